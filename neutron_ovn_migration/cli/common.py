@@ -1,0 +1,79 @@
+"""The flags and the output that all commands share."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from neutron_ovn_migration.conf.configuration import Configuration
+
+PROGRAM = "neutron-ovn-migration"
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+class Terminated(BaseException):
+    """SIGINT or SIGTERM came."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    run: Callable[[argparse.Namespace], int],
+    summary: str,
+    example: str,
+    *,
+    uses_databases: bool = True,
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"example:\n  {PROGRAM} {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=run)
+    shared = parser.add_argument_group("common options")
+    for flag, metavar, action, text in (
+        ("--config-file", "FILE", "append", "read this file; a later one wins"),
+        ("--config-dir", "DIR", "append", "then read the *.conf files here"),
+        ("--nb", "REMOTE", "store", "NB's remotes; else the config's, else OVN_NB_DB"),
+        ("--sb", "REMOTE", "store", "SB's remotes; else the config's, else OVN_SB_DB"),
+    ):
+        # Every command accepts them, so that a script can pass one set to all.
+        shown = text if uses_databases else argparse.SUPPRESS
+        shared.add_argument(flag, metavar=metavar, action=action, help=shown)
+    shared.add_argument("--json", action="store_true", help="print one JSON document")
+    return parser
+
+
+def load_configuration(arguments: argparse.Namespace) -> "Configuration":
+    from neutron_ovn_migration.conf import files
+    from neutron_ovn_migration.conf.configuration import Configuration
+
+    paths = list(arguments.config_file or ())
+    for folder in arguments.config_dir or ():
+        paths += files.files_in(folder)
+    configuration = Configuration(paths)
+    for warning in configuration.warnings:
+        note(f"{PROGRAM}: warning: {warning}")
+    return configuration
+
+
+def printable(text: str) -> str:
+    """Keep line breaks and terminal escapes in a name from acting."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))

@@ -1,0 +1,100 @@
+"""`demo`."""
+
+import argparse
+import dataclasses
+from typing import TYPE_CHECKING
+
+from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
+from neutron_ovn_migration.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from neutron_ovn_migration.lab.demo import Run
+
+_LET_GO = {
+    "immediate": "at the plug",
+    "claim": "at the claim",
+    "barrier": "when ready",
+}
+_FEWEST_FLOWS, _MOST_FLOWS = 200, 200_000
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "demo",
+        _run,
+        "migrate a port in a private OVN, with and without the barrier",
+        "demo --flows 80000",
+        uses_databases=False,
+    )
+    parser.add_argument(
+        "--flows",
+        type=int,
+        default=40_000,
+        metavar="N",
+        help="about how many flows the destination must install (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--datapath",
+        choices=("auto", "netdev", "dummy"),
+        default="auto",
+        help="netdev carries real packets and needs root (default: it, if possible)",
+    )
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.lab import Lab, demo
+
+    if not _FEWEST_FLOWS <= arguments.flows <= _MOST_FLOWS:
+        raise ConfigError(f"--flows must be from {_FEWEST_FLOWS} to {_MOST_FLOWS}")
+    with Lab(datapath=arguments.datapath) as lab:
+        version = lab.version
+        note(
+            f"Started OVN {version} with three chassis, on the {lab.datapath} datapath"
+        )
+        if lab.why_dummy:
+            note(f"Packets are not counted: {lab.why_dummy}")
+        demo.set_up(lab, arguments.flows)
+        runs = []
+        for number, policy in enumerate(demo.POLICIES, 1):
+            note(f"[{number}/3] Migrating, and letting the guest go {_LET_GO[policy]}")
+            runs.append(demo.measure(lab, policy))
+    if arguments.json:
+        rows = [dataclasses.asdict(run) for run in runs]
+        print_json({"datapath": lab.datapath, "ovn_version": version, "runs": rows})
+    else:
+        _print(runs)
+    return 0
+
+
+def _print(runs: list["Run"]) -> None:
+    print()
+    _table(
+        ["Seconds", *runs[0].timeline],
+        *(
+            [
+                run.policy,
+                *("-" if t is None else f"{t:.3f}" for t in run.timeline.values()),
+            ]
+            for run in runs
+        ),
+    )
+    print()
+    _table(
+        ["Policy", "Guest let go", "Flows missing", "Packets lost"],
+        *(
+            [
+                run.policy,
+                _LET_GO[run.policy],
+                f"{run.flows_missing:,} of {run.flows_total:,}",
+                "-" if run.packets_lost is None else str(run.packets_lost),
+            ]
+            for run in runs
+        ),
+    )
+
+
+def _table(*rows: list[str]) -> None:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for label, *cells in rows:
+        print(label.ljust(first), *map(str.rjust, cells, widths), sep="  ")

@@ -1,0 +1,36 @@
+"""`lab fetch`."""
+
+import argparse
+
+from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
+from neutron_ovn_migration.core.errors import ConfigError
+
+
+def register(commands: Commands) -> None:
+    steps = commands.add_parser(
+        "lab", help="get OVN's programs for the demo and the test fixtures"
+    ).add_subparsers(title="steps", metavar="STEP", required=True)
+    add_command(
+        steps,
+        "fetch",
+        _fetch,
+        "unpack Debian's OVN into your cache folder, unless OVN is already here",
+        "lab fetch",
+        uses_databases=False,
+    )
+
+
+def _fetch(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.lab import debian, programs
+
+    if programs.missing():
+        note(f"Unpacking OVN into {programs.cache()}")
+        try:
+            debian.fetch(programs.cache())
+        except OSError as error:
+            raise ConfigError(f"cannot unpack OVN: {error}") from None
+    if arguments.json:
+        print_json({name: programs.require(name) for name in programs.PROGRAMS})
+    else:
+        print(f"The lab uses {programs.require('ovn-northd')}")
+    return 0

@@ -1,0 +1,66 @@
+"""What every long-running command does: log, wait for OVN, and report to systemd."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import tenacity
+from oslo_config import cfg
+from oslo_log import log as oslo_log
+
+from neutron_ovn_migration.cli import systemd
+from neutron_ovn_migration.cli.common import PROGRAM, printable
+from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
+
+LOG = logging.getLogger(__name__)
+
+_REMIND_EVERY = 30  # tries
+
+
+def set_up_logging(conf: cfg.ConfigOpts) -> None:
+    # oslo.log falls back to standard output, which belongs to --json.
+    if not (conf.log_file or conf.log_dir or conf.use_journal):
+        conf.set_override("use_stderr", True)
+    conf.set_override("publish_errors", False)  # We have no message bus.
+    try:
+        try:
+            oslo_log.setup(conf, PROGRAM)
+        except (OSError, oslo_log.LogConfigError) as error:
+            # Neutron's files name Neutron's log folder, which may not be ours.
+            for option in ("log_file", "log_dir", "log_config_append"):
+                conf.set_override(option, None)
+            conf.set_override("use_stderr", True)
+            oslo_log.setup(conf, PROGRAM)
+            LOG.warning("Logging to standard error instead: %s", error)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ConfigError(f"bad logging options: {error}") from None
+    # Its debug lines hold whole URLs, and a webhook's may be a secret.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
+
+
+def start_when_reachable(start: Callable[[], None]) -> None:
+    def report(state: tenacity.RetryCallState) -> None:
+        cause = printable(str(state.outcome and state.outcome.exception()))
+        systemd.notify(f"STATUS=Waiting: {cause}")
+        if state.attempt_number % _REMIND_EVERY == 1:
+            LOG.warning("Waiting: %s", cause)
+
+    tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(UnreachableError),
+        wait=tenacity.wait_exponential(0.1, max=1),
+        before_sleep=report,
+    )(start)
+
+
+def serve(healthy: Callable[[], bool], status: Callable[[], str]) -> NoReturn:
+    """Tell systemd that we are ready, and feed its watchdog until a signal comes."""
+    interval = systemd.watchdog_interval()
+    systemd.notify("READY=1", f"STATUS={(shown := status())}")
+    while True:
+        if interval and healthy():
+            systemd.notify("WATCHDOG=1")
+        if (current := status()) != shown:
+            systemd.notify(f"STATUS={(shown := current)}")
+        time.sleep(min(interval or 1, 1))

@@ -1,0 +1,1 @@
+"""oslo.config options in, plain settings out."""

@@ -1,0 +1,153 @@
+"""Turn options into the plain values that the library takes."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oslo_config import cfg
+from oslo_log import _options as oslo_log_options
+from stevedore import extension, named
+
+from neutron_ovn_migration.conf import files, options, spelling
+from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.placement import activation_strategy
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.notifiers.base import Notifier
+from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, uses_tls
+
+NOTIFIERS = "neutron_ovn_migration.notifiers"
+
+
+class Configuration:
+    """A private ConfigOpts, so that no option clashes with a host's."""
+
+    def __init__(self, paths: Sequence[str] = ()) -> None:
+        self.conf = cfg.ConfigOpts()
+        self.conf.register_opts(options.OVN, "ovn")
+        self.conf.register_opts(options.OVN_MIGRATION, "ovn_migration")
+        entries = files.parse(self.conf, paths)
+        # Registered after parsing, since a bad value of a command-line option
+        # makes oslo.config print its own usage and exit.
+        for _, log_options in oslo_log_options.list_opts():
+            self.conf.register_opts(log_options)
+        known = {group: {o.dest for o in opts} for group, opts in options.list_opts()}
+        self.warnings = list(spelling.near_misses(entries, known))
+        self._check_values()
+        ours = self.conf.ovn_migration
+        self.settings = Settings(
+            ovs_create_tap=self.conf.ovn.ovs_create_tap,
+            **{
+                field.name: ours[field.name]
+                for field in dataclasses.fields(Settings)
+                if field.name in ours
+            },
+        )
+        self.activation_strategy = activation_strategy(
+            self.conf.ovn.live_migration_activation_strategy
+        )
+
+    def databases(self, nb: str | None = None, sb: str | None = None) -> Databases:
+        """A remote comes from the argument, else the files, else the environment."""
+        ovn = self.conf.ovn
+        remotes = {"nb": self._remote("nb", nb), "sb": self._remote("sb", sb)}
+        tls = [self._tls(db) for db, remote in remotes.items() if uses_tls(remote)]
+        if tls and tls[0].contents() != tls[-1].contents():
+            raise ConfigError(
+                "[ovn] names different TLS files for NB and SB, and python-ovs "
+                "allows one set a process"
+            )
+        return Databases(
+            nb=remotes["nb"],
+            sb=remotes["sb"],
+            tls=tls[0] if tls else None,
+            timeout=ovn.ovsdb_connection_timeout,
+            probe_interval=ovn.ovsdb_probe_interval / 1000,
+        )
+
+    def notifiers(self) -> list[Notifier]:
+        names = list(dict.fromkeys(filter(None, self.conf.ovn_migration.notifiers)))
+        if not names:
+            raise ConfigError("[ovn_migration] notifiers is empty")
+        classes = _load_notifier_classes(names)
+        notifiers = []
+        for name in names:
+            with self._blaming(name):
+                notifiers.append(classes[name].from_config(self.conf))
+        return notifiers
+
+    def _remote(self, db: str, given: str | None) -> str:
+        option, variable = f"ovn_{db}_connection", f"OVN_{db.upper()}_DB"
+        if given is not None:
+            return given
+        if remote := self.conf.ovn[option] or os.environ.get(variable):
+            return str(remote)
+        raise ConfigError(
+            f"no {db.upper()} remote: give --{db}, or set [ovn] {option} or {variable}"
+        )
+
+    def _tls(self, db: str) -> Tls:
+        paths = {}
+        for field in dataclasses.fields(Tls):
+            option = f"ovn_{db}_{field.name}"
+            paths[field.name] = self.conf.ovn[option]
+            if not paths[field.name]:
+                raise ConfigError(f"an ssl: remote needs [ovn] {option}")
+        return Tls(**paths)
+
+    @contextlib.contextmanager
+    def _blaming(self, notifier: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError:
+            raise
+        except Exception as error:
+            self._check_values()
+            raise ConfigError(
+                f"cannot set up the notifier {notifier!r}: {error!r}"
+            ) from None
+
+    def _check_values(self) -> None:
+        """oslo.config converts a value only when it is first read."""
+        for name in list(self.conf):
+            value = _read(self.conf, "DEFAULT", name)
+            if isinstance(value, cfg.ConfigOpts.GroupAttr):
+                for option in value:
+                    _read(value, name, option)
+
+
+def _read(group: Any, section: str, option: str) -> Any:
+    try:
+        return group[option]
+    except cfg.NoSuchOptError:
+        # Its own message would repeat part of the value, maybe a password.
+        cause = "'$' refers to another option; write '$$' for a dollar sign"
+    except (cfg.Error, ValueError) as error:
+        cause = str(error).rpartition("is not valid: ")[2].replace("\n", " ")
+    raise ConfigError(f"bad value for [{section}] {option}: {cause}")
+
+
+def _load_notifier_classes(names: list[str]) -> dict[str, type[Notifier]]:
+    def failed(manager: object, entry_point: Any, error: BaseException) -> None:
+        raise ConfigError(f"cannot load the notifier {entry_point.name!r}: {error!r}")
+
+    def missing(unknown: Any) -> None:
+        manager: Any = extension.ExtensionManager(
+            NOTIFIERS, on_load_failure_callback=lambda *_: None
+        )
+        raise ConfigError(
+            f"[ovn_migration] notifiers names {min(unknown)!r}, but those installed "
+            f"are {', '.join(sorted(manager.entry_points_names()))}"
+        )
+
+    loaded: Any = named.NamedExtensionManager(
+        NOTIFIERS,
+        names,
+        on_load_failure_callback=failed,
+        on_missing_entrypoints_callback=missing,
+    )
+    for found in loaded:
+        if not (isinstance(found.plugin, type) and issubclass(found.plugin, Notifier)):
+            raise ConfigError(f"the notifier {found.name!r} is not a Notifier subclass")
+    return {found.name: found.plugin for found in loaded}

@@ -1,0 +1,90 @@
+"""Read configuration files as people save them, and hand them to oslo.config."""
+
+import codecs
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oslo_config import cfg, iniparser
+
+from neutron_ovn_migration.core.errors import ConfigError
+
+_MAX_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where one option was set."""
+
+    path: str
+    section: str
+    key: str
+
+
+def files_in(folder: str) -> list[str]:
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.endswith(".conf"))
+    except OSError as error:
+        raise ConfigError(f"cannot read {folder!r}: {error.strerror}") from None
+    return [os.path.join(folder, name) for name in names]
+
+
+def parse(conf: cfg.ConfigOpts, paths: Sequence[str]) -> list[Entry]:
+    """Load exactly these files into `conf`, and return what they set."""
+    arguments: list[str] = []
+    entries: list[Entry] = []
+    with contextlib.ExitStack() as stack:
+        for path in paths:
+            # oslo.config reads only by name and trips on a byte-order mark, so
+            # it gets a clean copy. That may hold passwords: keep it off disk.
+            copy = stack.enter_context(
+                open(os.memfd_create("config"), "w", errors="replace")
+            )
+            copy.write(_read(path))
+            copy.flush()
+            name = f"/proc/self/fd/{copy.fileno()}"
+            entries += _entries(name, path)
+            arguments += ["--config-file", name]
+        try:
+            conf(
+                arguments,
+                project="neutron-ovn-migration",
+                prog="neutron-ovn-migration",
+                default_config_files=[],
+                default_config_dirs=[],
+            )
+        except cfg.Error as error:
+            raise ConfigError(f"bad configuration: {error}") from None
+    return entries
+
+
+def _read(path: str) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path!r}: {error.strerror}") from None
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(f"{path!r} is over 4 MiB, too large for a configuration file")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for number, line in enumerate(lines, 1):
+        # Another encoding is harmless in a comment, but would corrupt a value.
+        if ("\ufffd" in line or "\0" in line) and not line.startswith(("#", ";")):
+            raise ConfigError(f"{path!r}, line {number}: not UTF-8 text")
+    # Trailing blanks would make a section's header invalid.
+    return "".join(line.lstrip("\ufeff").rstrip() + "\n" for line in lines)
+
+
+def _entries(name: str, path: str) -> list[Entry]:
+    sections: dict[str, dict[str, list[str]]] = {}
+    try:
+        cfg.ConfigParser(name, sections).parse()
+    except iniparser.ParseError as error:
+        # Not the line itself, which may hold a secret.
+        raise ConfigError(f"{path!r}, line {error.lineno}: {error.msg}") from None
+    return [
+        Entry(path, section, key) for section in sections for key in sections[section]
+    ]

@@ -1,0 +1,108 @@
+"""The options. [ovn] and [nova] keep Neutron's names and meanings."""
+
+import copy
+
+from oslo_config import cfg
+
+from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
+from neutron_ovn_migration.notifiers import nova, webhook
+from neutron_ovn_migration.ovsdb.remotes import Databases
+
+
+def _database_options(db: str) -> list[cfg.Opt]:
+    title = db.upper()
+    return [
+        cfg.StrOpt(
+            f"ovn_{db}_connection",
+            help=f"{title}'s remotes, separated by commas: unix:PATH, tcp:HOST:PORT "
+            f"or ssl:HOST:PORT. If unset, OVN_{title}_DB is read.",
+        ),
+        cfg.StrOpt(f"ovn_{db}_private_key", help=f"PEM key for ssl: to {title}."),
+        cfg.StrOpt(f"ovn_{db}_certificate", help="PEM certificate for that key."),
+        cfg.StrOpt(f"ovn_{db}_ca_cert", help=f"PEM authority that signed {title}'s."),
+    ]
+
+
+OVN: list[cfg.Opt] = [
+    *_database_options("nb"),
+    *_database_options("sb"),
+    cfg.IntOpt(
+        "ovsdb_probe_interval",
+        default=int(Databases.probe_interval * 1000),
+        min=0,
+        help="Milliseconds of silence before a tcp: or ssl: connection is probed. "
+        "0 turns probes off.",
+    ),
+    cfg.FloatOpt(
+        "ovsdb_connection_timeout",
+        default=Databases.timeout,
+        help="Seconds to wait for a database to connect or answer.",
+    ),
+    cfg.BoolOpt(
+        "ovs_create_tap",
+        default=Settings.ovs_create_tap,
+        help="Whether the destination's interface is plugged before the guest "
+        "moves. If not, there is nothing to wait for: every claim is unverified.",
+    ),
+    cfg.StrOpt(
+        "live_migration_activation_strategy",
+        default="rarp",
+        help="What unblocks the port on its destination: rarp, empty for no "
+        "block, or from OVN 25.09 a list of rarp, garp and na.",
+    ),
+]
+
+OVN_MIGRATION: list[cfg.Opt] = [
+    cfg.ListOpt(
+        "notifiers",
+        default=["log"],
+        help="Who hears outcomes: any of log, nova, webhook and plug-ins' names.",
+    ),
+    cfg.FloatOpt(
+        "ready_timeout",
+        default=Settings.ready_timeout,
+        help="Seconds from the claim until the wait times out.",
+    ),
+    cfg.FloatOpt(
+        "delivery_timeout",
+        default=Settings.delivery_timeout,
+        help="Seconds for which an outcome's delivery is retried.",
+    ),
+    cfg.FloatOpt(
+        "notifier_timeout",
+        default=Settings.notifier_timeout,
+        help="Seconds after which one call of a notifier counts as hung, and is "
+        "repeated on a new thread.",
+    ),
+    cfg.StrOpt(
+        "on_timeout",
+        default=Settings.on_timeout,
+        choices=list(STATUS_ON_TIMEOUT),
+        help="What Nova hears of a timeout: nothing (log), status failed (fail), "
+        "or status completed (release).",
+    ),
+    cfg.FloatOpt(
+        "bump_interval",
+        default=Settings.bump_interval,
+        help="Least seconds between bumps of nb_cfg, each of which makes every "
+        "chassis write to SB. The first after a quiet spell goes at once.",
+    ),
+    cfg.ListOpt(
+        "skip_datapath_types",
+        default=[],
+        help="Destinations with these datapath types are not waited for. netdev "
+        "gives Neutron's rule for DPDK hosts.",
+    ),
+]
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """Every group, for oslo-config-generator."""
+    return copy.deepcopy(
+        [
+            ("ovn", OVN),
+            ("ovn_migration", OVN_MIGRATION),
+            (webhook.GROUP, webhook.OPTIONS),
+            (nova.GROUP, nova.options()),
+        ]
+    )

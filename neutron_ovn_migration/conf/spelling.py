@@ -1,0 +1,43 @@
+"""Find options that were meant for us, but that oslo.config would ignore."""
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from neutron_ovn_migration.conf.files import Entry
+
+_OURS_ALONE = ("ovn_migration", "ovn_migration_webhook")
+# Shared sections are full of other programs' options, so the match must be close.
+_CLOSE, _VERY_CLOSE = 0.7, 0.88
+
+
+def near_misses(
+    entries: Iterable[Entry], known: Mapping[str, Collection[str]]
+) -> Iterator[str]:
+    """Yield a warning for each entry that looks like one of the `known` options."""
+    for entry in entries:
+        section = entry.section.lower()
+        if entry.key in known.get(section, ()):
+            continue
+        ignored = (
+            f"{entry.path!r}: {entry.key!r} in section {entry.section!r} is ignored"
+        )
+        if meant := _meant(section, entry.key, known):
+            yield f"{ignored}; did you mean {meant}?"
+        elif section in _OURS_ALONE:
+            yield f"{ignored}: there is no such option"
+
+
+def _meant(section: str, key: str, known: Mapping[str, Collection[str]]) -> str | None:
+    key = key.lower().replace("-", "_")
+    if section in known:
+        cutoff = _CLOSE if section in _OURS_ALONE else _VERY_CLOSE
+        for name in difflib.get_close_matches(key, known[section], 1, cutoff):
+            return f"[{section}] {name}"
+    if section == "default" or section in known:
+        homes = ["ovn", "ovn_migration"]
+        homes += [_OURS_ALONE[1]] if section in _OURS_ALONE else []
+    else:
+        homes = difflib.get_close_matches(section, known, 2, _CLOSE)
+    # [ovs] is real, and shares an option's name with [ovn].
+    homes = [] if section == "ovs" else homes
+    return next((f"[{home}] {key}" for home in homes if key in known[home]), None)

@@ -1,0 +1,17 @@
+"""What callers may catch. Each message is one line that names the cause."""
+
+
+class MigrationError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class ConfigError(MigrationError):
+    """A setting is missing or wrong; trying again will not help."""
+
+
+class RefusedError(MigrationError):
+    """The request does not fit what OVN holds. Nothing was written."""
+
+
+class UnreachableError(MigrationError):
+    """A service did not answer; trying again may help."""

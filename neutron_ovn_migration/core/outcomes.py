@@ -1,0 +1,73 @@
+"""How a wait ends."""
+
+import dataclasses
+import enum
+from typing import Any
+
+
+class Outcome(str, enum.Enum):
+    """Every wait ends in exactly one of these."""
+
+    #: The destination acknowledged a generation newer than the claim.
+    READY = "ready"
+    #: Waiting cannot work here, so the port was let go at its claim.
+    UNVERIFIED = "unverified"
+    #: The claim, the port or the chassis went first.
+    CANCELLED = "cancelled"
+    #: `ready_timeout` passed.
+    TIMED_OUT = "timed_out"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MigrationEvent:
+    """The end of one port's wait for one destination."""
+
+    port: str
+    #: The destination's chassis name.
+    chassis: str
+    outcome: Outcome
+    reason: str
+    #: The status of `network-vif-plugged`: "completed", "failed", or None
+    #: when the compute layer must hear nothing.
+    status: str | None = None
+    #: For a timeout, who lagged: "chassis", "northd", "northbound" or "southbound".
+    laggard: str | None = None
+    #: The chassis that held the port meanwhile.
+    source: str | None = None
+    device_id: str | None = None
+    device_owner: str | None = None
+    #: Seconds from the start of the wait.
+    waited: float = 0.0
+
+    def as_dict(self) -> dict[str, Any]:
+        """The event as JSON data."""
+        return {**dataclasses.asdict(self), "outcome": self.outcome.value}
+
+
+@dataclasses.dataclass(eq=False)
+class Announcement:
+    """An event on its way to the notifiers, which the barrier keeps truthful.
+
+    Nova's event names no host, so a stale one would free a later attempt. If
+    the claim goes, `event` turns into a cancellation; if a new wait takes over
+    after a reconnect, it turns into None.
+    """
+
+    event: MigrationEvent | None
+
+    def withdraw(self, why: str) -> None:
+        if self.event and self.event.status:
+            self.event = dataclasses.replace(
+                self.event,
+                outcome=Outcome.CANCELLED,
+                reason=f"{why} before the wait's outcome could be delivered",
+                status=None,
+                laggard=None,
+            )
+
+    def supersede(self) -> None:
+        if self.event and self.event.status:
+            self.event = None

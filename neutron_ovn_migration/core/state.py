@@ -1,0 +1,54 @@
+"""Plain copies of what the Southbound database holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Chassis:
+    name: str
+    hostname: str = ""
+    datapath_type: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """A VM's Port_Binding. One that is gone has no chassis of any kind."""
+
+    #: The row's UUID: a port deleted and made again is another port.
+    row: str
+    port: str
+    chassis: str | None = None
+    requested_chassis: str | None = None
+    #: `requested_additional_chassis`, by name.
+    requested: Mapping[str, Chassis] = field(default_factory=dict)
+    #: `additional_chassis`.
+    claimed: frozenset[str] = frozenset()
+    activated: frozenset[str] = frozenset()
+    device_id: str | None = None
+    device_owner: str | None = None
+
+    @property
+    def standing(self) -> list[str]:
+        """The destinations whose claim stands: both requested and claimed."""
+        return [name for name in self.requested if name in self.claimed]
+
+    def why_not_standing(self, destination: str) -> str:
+        if destination in (self.chassis, self.requested_chassis):
+            return "the migration finished"
+        if destination in self.requested:
+            return "the destination withdrew its claim"
+        if destination in self.claimed:
+            return "the migration was rolled back"
+        return "the migration ended, or the port or the chassis was deleted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """Some rows, with SB_Global as it stood in the same replica at that moment."""
+
+    generation: int
+    acks_enabled: bool = True
+    #: Chassis_Private.nb_cfg by chassis name; None where no row is visible.
+    acks: Mapping[str, int | None] = field(default_factory=dict)
+    bindings: tuple[Binding, ...] = ()

@@ -1,0 +1,77 @@
+"""A network namespace with no name, which ends with the process that holds it."""
+
+import ctypes
+import os
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from neutron_ovn_migration.lab import programs
+from neutron_ovn_migration.lab.sandbox import TIMEOUT, LabError, Sandbox, wait_until
+
+_CLONE_NEWNET = 0x40000000
+
+
+def why_unavailable() -> str | None:
+    """Why real packets cannot be carried here, or None if they can."""
+    if os.geteuid() != 0:
+        return "not running as root"
+    for program in ("ip", "unshare", "nsenter"):
+        if not programs.find(program):
+            return f"{program} is not installed"
+    unshare, ip = programs.require("unshare"), programs.require("ip")
+    trial = subprocess.run(
+        [unshare, "--net", ip, "-batch", "-"],
+        input="link add v0 type veth peer name v1\nlink add b0 type bridge\n"
+        "tuntap add t0 mode tap\n",
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    return (
+        f"no network namespaces: {trial.stderr.strip()!r}" if trial.returncode else None
+    )
+
+
+class Namespace:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._holder = sandbox.spawn(
+            [programs.require("unshare"), "--net", "sleep", "infinity"], sandbox.folder
+        )
+        self.pid = self._holder.pid
+        self._path = f"/proc/{self.pid}/ns/net"
+        #: Put before a command to run it inside.
+        self.enter = (programs.require("nsenter"), f"--net={self._path}")
+        # Until unshare has done its work, that path is the host's namespace.
+        ours = os.readlink("/proc/thread-self/ns/net")
+        try:
+            wait_until(lambda: os.readlink(self._path) != ours, "a network namespace")
+        except OSError:
+            raise LabError("cannot make a network namespace") from None
+        self.ip("link set lo up")
+
+    def close(self) -> None:
+        self._holder.kill()
+        self._holder.wait(TIMEOUT)
+
+    def run(self, *argv: str, stdin: str = "") -> str:
+        return self._sandbox.run([*self.enter, *argv], self._sandbox.folder, stdin)
+
+    def ip(self, *commands: str) -> None:
+        self.run(
+            programs.require("ip"), "-batch", "-", stdin="\n".join(commands) + "\n"
+        )
+
+    def socket(self, family: int, kind: int) -> socket.socket:
+        """A socket stays in the namespace of the thread that made it."""
+
+        def make() -> socket.socket:
+            with open(self._path) as handle:
+                libc = ctypes.CDLL(None, use_errno=True)
+                if libc.setns(handle.fileno(), _CLONE_NEWNET):
+                    raise LabError(f"setns: {os.strerror(ctypes.get_errno())}")
+            return socket.socket(family, kind)
+
+        with ThreadPoolExecutor(1) as throwaway:
+            return throwaway.submit(make).result()

@@ -1,0 +1,1 @@
+"""The notifier interface, and the backends that ship with it."""

@@ -1,0 +1,25 @@
+"""A notifier that writes a line an outcome."""
+
+import logging
+from collections.abc import Sequence
+
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.notifiers.base import Notifier
+
+LOG = logging.getLogger(__name__)
+
+
+class LogNotifier(Notifier):
+    def notify(self, events: Sequence[MigrationEvent]) -> None:
+        for event in events:
+            doubtful = event.outcome in (Outcome.UNVERIFIED, Outcome.TIMED_OUT)
+            LOG.log(
+                logging.WARNING if doubtful else logging.INFO,
+                "%sport=%r chassis=%r outcome=%s waited=%.3fs: %s",
+                f"network-vif-plugged status={event.status} " if event.status else "",
+                event.port,
+                event.chassis,
+                event.outcome,
+                event.waited,
+                event.reason,
+            )

@@ -1,0 +1,1 @@
+"""Connections, RowEvents and commands. No Row leaves this folder."""

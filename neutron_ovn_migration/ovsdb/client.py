@@ -1,0 +1,252 @@
+"""Single OVSDB requests (RFC 7047), each with a deadline.
+
+An IDL is the wrong tool for reading one port: it must download before it can
+answer. And python-ovs's own blocking calls have no timeout, and report a
+rejected certificate as a bare errno.
+"""
+
+import contextlib
+import functools
+import json
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import tenacity
+
+from neutron_ovn_migration.core.errors import (
+    ConfigError,
+    MigrationError,
+    UnreachableError,
+)
+from neutron_ovn_migration.ovsdb.remotes import Databases, Remote, Tls, parse_remotes
+from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND, Schema
+
+Json = Any
+
+
+class TransactionError(MigrationError):
+    """The server refused a request, and changed nothing."""
+
+    def __init__(self, error: Json) -> None:
+        details = error if isinstance(error, dict) else {"error": error}
+        self.kind = str(details["error"])
+        said = ": ".join(filter(None, (self.kind, details.get("details"))))
+        super().__init__(f"the database refused the request: {said!r}")
+
+
+class _NoQuorumError(UnreachableError):
+    """A server answers, but is cut off from its cluster."""
+
+
+def select(table: str, columns: list[str], *where: Json) -> Json:
+    return {"op": "select", "table": table, "columns": columns, "where": list(where)}
+
+
+def atoms(datum: Json) -> list[Json]:
+    """The members of a set, which the protocol writes bare when there is one."""
+    return list(datum[1]) if isinstance(datum, list) and datum[0] == "set" else [datum]
+
+
+class Client:
+    """One connection to one server. Use it from one thread at a time."""
+
+    def __init__(
+        self, remote: Remote, database: str, timeout: float, tls: Tls | None = None
+    ) -> None:
+        self.remote, self.database, self.timeout = remote, database, timeout
+        self._received = b""
+        try:
+            self._socket = self._connect(tls)
+        except OSError as error:
+            raise self._unreachable(error) from None
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def call(self, method: str, *params: Json) -> Json:
+        deadline = time.monotonic() + self.timeout
+        try:
+            self._socket.settimeout(self.timeout)
+            self._send({"id": 0, "method": method, "params": params})
+            while (reply := self._receive(deadline)).get("method"):
+                if reply["method"] == "echo":
+                    self._send(
+                        {"id": reply["id"], "result": reply["params"], "error": None}
+                    )
+        except OSError as error:
+            self.close()  # A late reply must not be taken for the next one.
+            raise self._unreachable(error) from None
+        if reply.get("error"):
+            raise TransactionError(reply["error"])
+        return reply.get("result")
+
+    def next_update(self) -> Json:
+        """After a `monitor` call, wait for the next change."""
+        try:
+            return self._receive(time.monotonic() + self.timeout)["params"][-1]
+        except OSError as error:
+            raise self._unreachable(error) from None
+
+    def interrupt(self) -> None:
+        """Make another thread's wait on this connection fail."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def transact(self, *operations: Json, database: str | None = None) -> list[Json]:
+        results = self.call("transact", database or self.database, *operations)
+        for result in results:
+            if result and "error" in result:
+                raise TransactionError(result)
+        return list(results)
+
+    def rows(self, table: str, columns: list[str], *where: Json) -> list[Json]:
+        return list(self.transact(select(table, columns, *where))[0]["rows"])
+
+    def served(self) -> dict[str, Json]:
+        """The server's databases by name, each with `connected` and `leader`."""
+        query = select("Database", ["name", "connected", "leader"])
+        rows = self.transact(query, database="_Server")[0]["rows"]
+        return {row["name"]: row for row in rows}
+
+    @functools.cached_property
+    def schema(self) -> Json:
+        return self.call("get_schema", self.database)
+
+    def check_schema(self, needs: Schema) -> None:
+        tables = self.schema["tables"]
+        needs.check_server({name: tables[name]["columns"] for name in tables})
+
+    def _connect(self, tls: Tls | None) -> socket.socket:
+        remote = self.remote
+        with contextlib.ExitStack() as on_failure:
+            if remote.scheme == "unix":
+                sock = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+                sock.settimeout(self.timeout)
+                sock.connect(remote.address)
+            else:
+                sock = on_failure.enter_context(
+                    socket.create_connection(
+                        (remote.address, remote.port), self.timeout
+                    )
+                )
+            if remote.scheme == "ssl" and tls:
+                sock = tls.context().wrap_socket(sock)
+            on_failure.pop_all()
+        return sock
+
+    def _send(self, message: Json) -> None:
+        self._socket.sendall(json.dumps(message).encode())
+
+    def _receive(self, deadline: float) -> dict[str, Json]:
+        while True:
+            self._received = self._received.lstrip()
+            if self._received[:1] not in (b"", b"{"):
+                raise ConnectionError("what answers there does not speak OVSDB")
+            if self._received.rstrip().endswith(b"}"):
+                # It may be an inner brace: then the message is not whole yet.
+                with contextlib.suppress(ValueError):
+                    text = self._received.decode()
+                    message, end = json.JSONDecoder().raw_decode(text)
+                    self._received = text[end:].encode()
+                    return dict(message)
+            if (remaining := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            self._socket.settimeout(remaining)
+            if not (chunk := self._socket.recv(1 << 20)):
+                raise ConnectionError("the server closed the connection")
+            self._received += chunk
+
+    def _unreachable(self, error: OSError) -> UnreachableError:
+        silent = isinstance(error, TimeoutError)
+        cause = "no answer in time" if silent else error.strerror or error
+        return UnreachableError(f"{self.remote}: {cause}")
+
+
+def connect(remotes: str, schema: Schema, timeout: float, tls: Tls | None) -> Client:
+    """Connect to the cluster's leader, or failing that to any healthy member.
+
+    Waits up to `timeout` for an election, but not for servers that are down.
+    """
+    deadline = time.monotonic() + timeout
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_NoQuorumError),
+        stop=tenacity.stop_after_delay(timeout),
+        wait=tenacity.wait_fixed(0.1),
+        reraise=True,
+    )
+    client = retrying(_best_member, parse_remotes(remotes), schema, deadline, tls)
+    client.timeout = timeout
+    return client
+
+
+def _best_member(
+    remotes: list[Remote], schema: Schema, deadline: float, tls: Tls | None
+) -> Client:
+    opened: list[Client] = []
+    best, failures, kind = None, [], UnreachableError
+    try:
+        for tried, remote in enumerate(remotes):
+            # A frozen member must leave time for the others.
+            share = max((deadline - time.monotonic()) / (len(remotes) - tried), 0.1)
+            try:
+                opened.append(Client(remote, schema.name, share, tls))
+                status = _status(opened[-1], schema)
+            except UnreachableError as error:
+                failures.append(str(error))
+                continue
+            if not status["connected"]:
+                failures.append(f"{remote}: not connected to its cluster")
+                kind = _NoQuorumError
+                continue
+            best = opened[-1]
+            if status["leader"]:
+                break
+        if best is None:
+            causes = "; ".join(failures)
+            raise kind(f"cannot reach the {schema.title} database: {causes}")
+        opened.remove(best)
+        return best
+    finally:
+        for client in opened:
+            client.close()
+
+
+def _status(client: Client, schema: Schema) -> Json:
+    served = client.served()
+    if schema.name in served:
+        return served[schema.name]
+    others = sorted(served.keys() - {"_Server"})
+    swapped = {NORTHBOUND.name, SOUTHBOUND.name} & served.keys()
+    raise ConfigError(
+        f"the {schema.title} remote {client.remote} serves {others}, not "
+        f"{schema.name}" + ("; are NB and SB swapped?" if swapped else "")
+    )
+
+
+@contextlib.contextmanager
+def connect_both(databases: Databases) -> Iterator[tuple[Client, Client]]:
+    """Connect to NB and SB. One being down does not hide a wrong other."""
+    clients, failures = [], []
+    deadline = time.monotonic() + databases.timeout
+    with contextlib.ExitStack() as stack:
+        for remotes, schema in ((databases.nb, NORTHBOUND), (databases.sb, SOUTHBOUND)):
+            remaining = max(deadline - time.monotonic(), 0.5)
+            try:
+                client = connect(remotes, schema, remaining, databases.tls)
+            except UnreachableError as error:
+                failures.append(str(error))
+                continue
+            client.timeout = databases.timeout
+            clients.append(stack.enter_context(client))
+            client.check_schema(schema)
+        if failures:
+            raise UnreachableError("; ".join(failures))
+        yield clients[0], clients[1]

@@ -1,0 +1,1 @@
+"""The running engine, which joins core, ovsdb and notifiers."""

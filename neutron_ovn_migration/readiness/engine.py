@@ -1,0 +1,217 @@
+"""The engine: events wake it, and the barrier decides from current state."""
+
+import contextlib
+import functools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from neutron_ovn_migration.core.barrier import Barrier
+from neutron_ovn_migration.core.errors import ConfigError, MigrationError
+from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
+from neutron_ovn_migration.ovsdb.bump import bump_above
+from neutron_ovn_migration.ovsdb.connections import HostConnections, borrow, open_own
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.southbound import Southbound
+from neutron_ovn_migration.readiness.bumper import Bumper
+from neutron_ovn_migration.readiness.courier import Courier
+
+LOG = logging.getLogger(__name__)
+
+AnyNotifier = Notifier | Callable[[MigrationEvent], object]
+
+#: python-ovs has no callback for a lost connection, so we look this often.
+TICK = 0.25
+_STALLED_AFTER = 10
+
+
+class Engine:
+    """Tells the notifiers when a migrating port's destination is ready.
+
+    It starts no thread and opens no connection before `start`, so it may be
+    built before a fork. Any number of engines may watch one OVN.
+    """
+
+    #: Set by a subclass that waits for a single port.
+    _only_port: str | None = None
+
+    def __init__(
+        self,
+        databases: Databases | HostConnections,
+        notifiers: Iterable[AnyNotifier],
+        settings: Settings | None = None,
+    ) -> None:
+        self._databases = databases
+        self._notifiers = [_as_notifier(notifier) for notifier in notifiers]
+        if not self._notifiers:
+            raise ConfigError("an engine needs at least one notifier")
+        self._settings = settings or Settings()
+        self._lock = threading.Lock()  # Guards the barrier and SB's journal.
+        self._wake = threading.Event()
+        self._couriers: list[Courier] = []
+        self._cleanup: contextlib.ExitStack | None = None
+        self._running = False
+        self._connected = False
+        self._last_step = 0.0
+
+    def __enter__(self) -> "Engine":
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+    @property
+    def connected(self) -> bool:
+        """Whether the engine has a current view of SB."""
+        return self._running and self._connected
+
+    @property
+    def healthy(self) -> bool:
+        """Whether its threads make progress. An outage of OVN is no illness."""
+        return (
+            self._running
+            and time.monotonic() - self._last_step < _STALLED_AFTER
+            and all(courier.healthy for courier in self._couriers)
+        )
+
+    def start(self) -> None:
+        """Connect, and begin to watch. From then on it reconnects by itself.
+
+        Raises UnreachableError if a database is down; calling again is safe.
+        """
+        if self._running:
+            raise MigrationError("the engine is already running")
+        with contextlib.ExitStack() as stack:
+            if isinstance(self._databases, HostConnections):
+                connections = borrow(self._databases)
+            else:
+                connections = stack.enter_context(
+                    open_own(self._databases, self._only_port)
+                )
+            self._barrier = Barrier(self._settings)
+            self._southbound = Southbound(
+                connections, self._wake.set, self._settings.ready_timeout
+            )
+            stack.callback(self._southbound.close)
+            self._bumper = Bumper(
+                functools.partial(bump_above, connections.nb), self._bump_answered
+            )
+            stack.callback(self._bumper.stop)
+            self._couriers = [
+                Courier(notifier, self._settings, self._step)
+                for notifier in self._notifiers
+            ]
+            thread = threading.Thread(
+                target=self._run, name="ovn-migration-engine", daemon=True
+            )
+            stack.callback(self._stop_threads, thread)
+            self._running, self._connected = True, False
+            self._step()
+            thread.start()
+            self._cleanup = stack.pop_all()
+
+    def stop(self) -> None:
+        """Stop within a few seconds. The next start finds what was unfinished."""
+        cleanup, self._cleanup = self._cleanup, None
+        if cleanup:
+            cleanup.close()
+
+    def _stop_threads(self, thread: threading.Thread) -> None:
+        with self._lock:
+            self._running = False
+        self._wake.set()
+        for courier in self._couriers:
+            courier.ask_to_stop()
+        deadline = time.monotonic() + 1
+        for courier in self._couriers:
+            courier.join(deadline)
+        if thread.is_alive():
+            thread.join(0.5)
+
+    def _run(self) -> None:
+        while self._running:
+            self._wake.clear()
+            current = self._step()
+            now = time.monotonic()
+            for courier in self._couriers:
+                courier.supervise(now)
+            with self._lock:
+                pause = self._barrier.wake_at() - now if current else TICK
+            self._wake.wait(min(pause, TICK))
+
+    def _step(self) -> bool:
+        """Catch up with SB and act. Returns whether announcements are current.
+
+        Couriers call it too, so that a try never follows a cancellation which
+        has reached this process.
+        """
+        with self._lock:
+            if not self._running:
+                return False
+            try:
+                with self._southbound.between_batches() as readable:
+                    now = time.monotonic()
+                    if readable:
+                        self._catch_up(now)
+                        self._act(now)
+                    else:
+                        self._post(self._barrier.expire(now), now)
+            except Exception:
+                LOG.exception("The engine failed a step, and will read SB afresh")
+                self._barrier.suspend()
+                self._southbound.distrust()
+                return False
+            self._last_step = now
+            return readable and self._connected
+
+    def _catch_up(self, now: float) -> None:
+        barrier, southbound = self._barrier, self._southbound
+        for observation in southbound.take_journal():
+            barrier.observe(observation, now)
+        if not southbound.connected:
+            if self._connected:
+                LOG.warning("Lost the Southbound database; no port is let go meanwhile")
+            barrier.suspend()
+        elif everything := southbound.take_reload():
+            LOG.info("Watching SB; %d ports are migrating", len(everything.bindings))
+            barrier.resume(everything, self._is_undelivered, now)
+        else:
+            # A watcher sees only what changed after it was installed.
+            barrier.observe(southbound.look({name for name, _ in barrier.watches}), now)
+        self._connected = southbound.connected
+
+    def _act(self, now: float) -> None:
+        self._post(self._barrier.decide(now), now)
+        if self._connected:
+            self._southbound.watch(self._barrier.watches)
+        if (baseline := self._barrier.take_bump(now)) is not None:
+            self._bumper.request(baseline)
+
+    def _post(self, announcements: list[Announcement], now: float) -> None:
+        if not announcements:
+            return
+        for event in (announcement.event for announcement in announcements):
+            if event and event.outcome is Outcome.TIMED_OUT:
+                # Said here too, since a notifier may rightly pass nothing on.
+                LOG.error("Port %r is stuck, %s", event.port, event.reason)
+        for courier in self._couriers:
+            courier.post(announcements, now)
+
+    def _is_undelivered(self, announcement: Announcement) -> bool:
+        return any(courier.holds(announcement) for courier in self._couriers)
+
+    def _bump_answered(self, baseline: int, committed: bool) -> None:
+        with self._lock:
+            self._barrier.bump_answered(baseline, committed)
+
+
+def _as_notifier(given: AnyNotifier) -> Notifier:
+    if isinstance(given, Notifier):
+        return given
+    if callable(given) and not isinstance(given, type):
+        return CallableNotifier(given)
+    raise ConfigError(f"{given!r} is neither a Notifier nor a function")

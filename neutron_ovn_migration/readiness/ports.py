@@ -1,0 +1,192 @@
+"""One port's whole migration, for any manager: prepare, wait, finish or roll back."""
+
+import dataclasses
+import queue
+import time
+from collections.abc import Callable
+from typing import Any
+
+import tenacity
+
+from neutron_ovn_migration.core import placement as plans
+from neutron_ovn_migration.core.errors import RefusedError, UnreachableError
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.placement import Placement, PortState
+from neutron_ovn_migration.core.settings import (
+    STATUS_ON_TIMEOUT,
+    Settings,
+    check_seconds,
+)
+from neutron_ovn_migration.ovsdb.client import connect, connect_both
+from neutron_ovn_migration.ovsdb.ports import ConflictError, SwitchPort
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.schema import NORTHBOUND
+from neutron_ovn_migration.readiness.engine import Engine
+
+_TRIES = 20
+_POLL = 0.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PortChange:
+    """A port's two options after a step. An empty one is absent."""
+
+    port: str
+    requested_chassis: str
+    activation_strategy: str
+    #: False if the options were already so.
+    changed: bool
+
+    def as_dict(self) -> dict[str, Any]:
+        """The change as JSON data."""
+        return dataclasses.asdict(self)
+
+
+def prepare_port(
+    databases: Databases,
+    port: str,
+    *,
+    to: str,
+    source: str | None = None,
+    activation_strategy: str = "rarp",
+    vif_type: str = "ovs",
+) -> PortChange:
+    """Let chassis `to` claim the port beside its source.
+
+    `source` is needed only for a port that is neither pinned nor bound.
+    """
+    strategy = plans.activation_strategy(activation_strategy, vif_type)
+    return _apply(
+        databases, port, lambda state: plans.plan_prepare(state, to, source, strategy)
+    )
+
+
+def finish_port(
+    databases: Databases, port: str, *, to: str | None = None
+) -> PortChange:
+    """Pin the port to its destination. If given, `to` must be that chassis."""
+    return _apply(databases, port, lambda state: plans.plan_finish(state, to))
+
+
+def rollback_port(databases: Databases, port: str) -> PortChange:
+    """Pin the port to its source."""
+    return _apply(databases, port, plans.plan_rollback)
+
+
+def _apply(
+    databases: Databases, name: str, plan: Callable[[PortState], Placement]
+) -> PortChange:
+    with connect_both(databases) as (nb, sb):
+        for attempt in tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(ConflictError),
+            stop=tenacity.stop_after_attempt(_TRIES),
+            wait=tenacity.wait_random_exponential(0.01, max=0.25),
+            reraise=True,
+        ):
+            with attempt:
+                port = SwitchPort(nb, name)
+                wanted = plan(port.state(sb))
+                if wanted != port.placement:
+                    port.write(wanted)
+    return PortChange(
+        port=name,
+        requested_chassis=",".join(wanted.chassis),
+        activation_strategy=wanted.strategy,
+        changed=wanted != port.placement,
+    )
+
+
+def wait_for_port(
+    databases: Databases,
+    port: str,
+    *,
+    timeout: float | None = None,
+    settings: Settings | None = None,
+) -> MigrationEvent:
+    """Wait for the destination's claim and then for its flows.
+
+    `timeout` covers both, and defaults to `ready_timeout`. The guest may move
+    if the event's `status` is "completed".
+    """
+    settings = settings or Settings()
+    timeout = settings.ready_timeout if timeout is None else timeout
+    check_seconds("the timeout", timeout)
+    deadline = time.monotonic() + timeout
+    with connect_both(databases) as (nb, sb):
+        state = SwitchPort(nb, port).state(sb)
+    names = [plans.resolve(name, state.fleet) for name in state.placement.chassis]
+    cancelled = MigrationEvent(
+        port=port,
+        chassis=names[-1] if names else "",
+        source=state.binding.chassis,
+        outcome=Outcome.CANCELLED,
+        reason="no migration is requested: it ended, or was never prepared",
+    )
+    if len(names) < 2:
+        return cancelled
+
+    settings = dataclasses.replace(settings, ready_timeout=timeout)
+    with _SinglePortEngine(databases, port, names[1:], settings) as engine:
+        while (remaining := deadline - time.monotonic()) > 0:
+            if event := engine.outcome(min(remaining, _POLL)):
+                return event
+            # With no claim yet, the engine has no wait that it could cancel.
+            if _was_replaced(databases, port, state.placement):
+                return cancelled
+        if event := engine.give_up():
+            return event
+        if not engine.connected:
+            raise UnreachableError("lost the Southbound database while waiting")
+    return dataclasses.replace(
+        cancelled,
+        outcome=Outcome.TIMED_OUT,
+        reason=f"chassis {names[-1]!r} has not claimed the port after {timeout:g} s; "
+        f"is its interface plugged there?",
+        status=STATUS_ON_TIMEOUT[settings.on_timeout],
+        waited=timeout,
+    )
+
+
+def _was_replaced(databases: Databases, port: str, placement: Placement) -> bool:
+    try:
+        with connect(databases.nb, NORTHBOUND, _POLL, databases.tls) as nb:
+            return SwitchPort(nb, port).placement.chassis != placement.chassis
+    except UnreachableError:
+        return False
+    except RefusedError:
+        return True  # The port is gone.
+
+
+class _SinglePortEngine(Engine):
+    def __init__(
+        self,
+        databases: Databases,
+        port: str,
+        destinations: list[str],
+        settings: Settings,
+    ) -> None:
+        self._only_port, self._destinations = port, destinations
+        self._outcomes: queue.SimpleQueue[MigrationEvent] = queue.SimpleQueue()
+        super().__init__(databases, [self._collect], settings)
+
+    def __enter__(self) -> "_SinglePortEngine":
+        self.start()
+        return self
+
+    def _collect(self, event: MigrationEvent) -> None:
+        # SB may still show an earlier migration, to another chassis.
+        if event.chassis in self._destinations:
+            self._outcomes.put(event)
+
+    def outcome(self, timeout: float) -> MigrationEvent | None:
+        try:
+            return self._outcomes.get(timeout=timeout)
+        except queue.Empty:
+            return None
+
+    def give_up(self) -> MigrationEvent | None:
+        """End the wait now, so that its outcome says who lagged."""
+        with self._lock:
+            self._barrier.expire_all(time.monotonic())
+        self._step()
+        return self.outcome(_POLL)
