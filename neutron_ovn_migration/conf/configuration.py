@@ -63,7 +63,7 @@ class Configuration:
             sb=remotes["sb"],
             tls=tls[0] if tls else None,
             timeout=ovn.ovsdb_connection_timeout,
-            probe_interval=ovn.ovsdb_probe_interval / 1000,
+            probe_interval=ovn.ovsdb_probe_interval and ovn.ovsdb_probe_interval / 1000,
         )
 
     def notifiers(self) -> list[Notifier]:

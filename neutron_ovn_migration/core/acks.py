@@ -33,7 +33,9 @@ class Acknowledgement:
         self.trusted = False
         if self.value is None:
             return
-        start, stop = self.value, baseline + 1
+        # A value above the baseline is from a count older still: all of the
+        # one just abandoned lies ahead of that chassis.
+        start, stop = self.value if self.value <= baseline else 0, baseline + 1
         if self._echoes:
             start, stop = min(start, self._echoes.start), max(stop, self._echoes.stop)
         self._echoes = range(start, stop)

@@ -14,6 +14,8 @@ _MAX_SECONDS = 10**6
 
 
 def check_seconds(name: str, value: float, *, allow_zero: bool = False) -> None:
+    if not isinstance(value, int | float):  # oslo.config reads "" as None.
+        raise ConfigError(f"{name} must be a number of seconds")
     if math.isnan(value) or value < 0 or (value == 0 and not allow_zero):
         least = "0 or more" if allow_zero else "more than 0"
         raise ConfigError(f"{name} must be {least} seconds, not {value:g}")

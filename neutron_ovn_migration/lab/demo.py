@@ -7,7 +7,7 @@ and times the stages, with nothing held.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome

@@ -139,6 +139,7 @@ def _running(idl: "_Idl", schema: Schema, timeout: float) -> Iterator[Any]:
             connection.txns.alert_notify()
             connection.thread.join(1)
         idl.close()
+        connection.txns.close()
 
 
 class _Closing(BaseException):

@@ -1,0 +1,125 @@
+import contextlib
+import dataclasses
+import itertools
+import os
+
+import pytest
+import trustme
+
+from neutron_ovn_migration import Engine, Settings, Tls
+from neutron_ovn_migration.lab import namespace
+from tests.support import command, http
+from tests.support.inbox import Inbox
+
+
+@pytest.fixture
+def lab(ovn_lab_factory):
+    """Real ovn-controllers, with port "p" on "src"."""
+    lab = ovn_lab_factory(("src", "dst"))
+    lab.add_ports("p", on="src", external_ids=http.OF_A_SERVER)
+    return lab
+
+
+@pytest.fixture
+def sim(ovn_lab_factory):
+    """Real databases and northd, chassis driven by hand, and every counter at 10."""
+    lab = ovn_lab_factory(())
+    lab.simulated.add("src", "dst", "other")
+    lab.add_ports("p", on="src", external_ids=http.OF_A_SERVER)
+    lab.set_generation(10)
+    for name in ("src", "dst", "other"):
+        lab.simulated.acknowledge(name, 10)
+    return lab
+
+
+@pytest.fixture
+def cleanup(ovn_lab_factory):
+    """Unwinds before any lab ends."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def watch(cleanup):
+    """Start an engine on a lab, and return its inbox."""
+
+    def start(lab, *notifiers, nb=None, sb=None, **settings):
+        databases = dataclasses.replace(
+            lab.databases, nb=nb or lab.nb.remote, sb=sb or lab.sb.remote
+        )
+        inbox = Inbox()
+        inbox.engine = Engine(databases, [*notifiers, inbox], Settings(**settings))
+        cleanup.enter_context(inbox.engine)
+        return inbox
+
+    return start
+
+
+@pytest.fixture
+def recorder():
+    with contextlib.closing(http.Recorder()) as recorder:
+        yield recorder
+
+
+@pytest.fixture
+def config(tmp_path):
+    """Write a configuration file, and return its path."""
+    numbers = itertools.count()
+
+    def write(content):
+        path = tmp_path / f"{next(numbers)}.conf"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    return write
+
+
+@pytest.fixture
+def background(cleanup, tmp_path):
+    numbers = itertools.count()
+
+    def start(*arguments, **env):
+        started = command.Background(
+            tmp_path / f"run{next(numbers)}", *arguments, **env
+        )
+        cleanup.callback(started.kill)
+        return started
+
+    return start
+
+
+@pytest.fixture
+def agent(background, config):
+    """Start the agent on a lab, and wait until it watches."""
+
+    def start(lab, text="", **env):
+        arguments = ["agent", *command.remotes(lab), "--config-file", config(text)]
+        return background(*arguments, **env).wait_for_log("Watching SB")
+
+    return start
+
+
+@pytest.fixture
+def make_tls(tmp_path):
+    """Each call makes a new authority, and a key that it has signed."""
+    numbers = itertools.count()
+
+    def make():
+        authority, stem = trustme.CA(), tmp_path / f"tls{next(numbers)}"
+        issued = authority.issue_cert("lab.invalid")
+        tls = Tls(
+            private_key=f"{stem}.key", certificate=f"{stem}.crt", ca_cert=f"{stem}.ca"
+        )
+        issued.private_key_pem.write_to_path(tls.private_key)
+        issued.cert_chain_pems[0].write_to_path(tls.certificate)
+        authority.cert_pem.write_to_path(tls.ca_cert)
+        return tls
+
+    return make
+
+
+@pytest.fixture
+def as_root():
+    """Real packets need root. CI must have it; a developer need not."""
+    if why := namespace.why_unavailable():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)

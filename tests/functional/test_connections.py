@@ -1,0 +1,54 @@
+import json
+
+import pytest
+
+from tests.support import command
+from tests.support.steps import await_generation, claim
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_tcp_with_a_dead_member_in_the_list(sim, watch, host):
+    nb, sb = (
+        f"unix:{sim.folder}/dead, "
+        + db.leader().listen("tcp").replace("127.0.0.1", host)
+        for db in (sim.nb, sim.sb)
+    )
+    inbox = watch(sim, nb=nb, sb=sb)
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        assert inbox.wait().outcome == "ready"
+
+
+def tls_options(tls):
+    return "[ovn]\n" + "".join(
+        f"ovn_{db}_{role} = {path}\n"
+        for db in ("nb", "sb")
+        for role, path in vars(tls).items()
+    )
+
+
+def test_ssl(ovn_lab_factory, make_tls, config):
+    lab = ovn_lab_factory(("src", "dst"), tls=(tls := make_tls()))
+    lab.add_ports("p", on="src")
+    claim(lab, "p")
+    wait = ["port", "wait", "p", "--json"]
+    wait += [
+        "--nb",
+        lab.nb.leader().listen("ssl"),
+        "--sb",
+        lab.sb.leader().listen("ssl"),
+    ]
+    done = command.run(*wait, "--config-file", config(tls_options(tls)))
+    assert json.loads(done.stdout)["outcome"] == "ready"
+    done = command.run(*wait, "--config-file", config(tls_options(make_tls())))
+    assert "certificate verify failed" in command.the_one_error(done, 3)
+
+
+def test_own_connections_hold_only_migrating_ports_and_their_destinations(sim, watch):
+    sim.add_ports("idle", on="src")
+    tables = watch(sim).engine._southbound._idl.tables
+    claim(sim, "p")
+    await_generation(sim, 11)
+    assert [row.logical_port for row in tables["Port_Binding"].rows.values()] == ["p"]
+    assert [row.name for row in tables["Chassis_Private"].rows.values()] == ["dst"]
+    assert "mac" not in tables["Port_Binding"].columns

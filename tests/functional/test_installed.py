@@ -1,0 +1,48 @@
+"""The package as a user gets it, far from the checkout. Needs a package index."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*argv, cwd):
+    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=500)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_demo_runs_when_installed(tmp_path, origin):
+    source = tmp_path / "source"
+    litter = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "dist")
+    shutil.copytree(ROOT, source, ignore=litter)
+    if origin == "wheel":
+        # By way of the sdist, so that it must be whole too.
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for arguments in (
+            ["init"],
+            ["add", "."],
+            ["commit", "--no-gpg-sign", "-m", "."],
+        ):
+            run(*git, *arguments, cwd=source)
+        requirement = f"git+file://{source}"
+    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    run("venv/bin/pip", "install", requirement, cwd=tmp_path)
+    shutil.rmtree(source)
+    output = run(
+        "venv/bin/neutron-ovn-migration", "demo", "--flows", "2000", cwd=tmp_path
+    )
+    assert " when ready " in output.splitlines()[-1]
+    assert " 0 of 2," in output.splitlines()[-1]
+    assert list(
+        tmp_path.glob("venv/lib/*/site-packages/neutron_ovn_migration/py.typed")
+    )

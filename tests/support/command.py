@@ -1,0 +1,72 @@
+"""Runs the real command in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+from neutron_ovn_migration.lab import wait_until
+
+COMMAND = [sys.executable, "-m", "neutron_ovn_migration"]
+
+
+def environment(**extra):
+    ours = ("OVN_NB_DB", "OVN_SB_DB", "NOTIFY_SOCKET")
+    return {k: v for k, v in os.environ.items() if k not in ours} | extra
+
+
+def run(*arguments, **env):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        env=environment(**env),
+    )
+
+
+def remotes(lab):
+    return ["--nb", lab.nb.remote, "--sb", lab.sb.remote]
+
+
+def the_one_error(done, code):
+    """Check for the exit code and a single line with no traceback; return it."""
+    assert done.returncode == code, done.stderr
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("neutron-ovn-migration: error: ")
+    return line
+
+
+class Background:
+    def __init__(self, folder, *arguments, **env):
+        folder.mkdir()
+        self._log, self._output = folder / "stderr", folder / "stdout"
+        with open(self._log, "w") as log, open(self._output, "w") as output:
+            self.process = subprocess.Popen(
+                [*COMMAND, *map(str, arguments)],
+                stdout=output,
+                stderr=log,
+                env=environment(**env),
+                start_new_session=True,
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def wait_for_log(self, text):
+        def logged():
+            running = self.process.poll() is None
+            found = text in self.log
+            assert found or running, self.log
+            return found
+
+        wait_until(logged, repr(text))
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

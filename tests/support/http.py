@@ -1,0 +1,91 @@
+"""Stand-ins for a webhook, Nova and Keystone, on loopback."""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from neutron_ovn_migration.lab import wait_until
+
+SERVER = "6f1e3b52-0c1d-4a57-9a0e-3f5d7c9b1a20"
+OF_A_SERVER = {"neutron:device_id": SERVER, "neutron:device_owner": "compute:nova"}
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: dict
+    status: int = 0
+
+
+class Recorder:
+    """Answers each POST with `answer(request)`: a status, or a status and a body."""
+
+    def __init__(self):
+        self.requests = []
+        self.answer = lambda request: 200
+        recorder = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                request = Request(self.path, dict(self.headers), body)
+                answer = recorder.answer(request)
+                status, reply = answer if isinstance(answer, tuple) else (answer, {})
+                request.status = status
+                recorder.requests.append(request)
+                data = json.dumps(reply).encode()
+                self.send_response(status)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("Content-Length", str(len(data)))
+                self.send_header("X-Subject-Token", "a-secret-token")
+                self.end_headers()
+                self.wfile.write(data)
+
+            def log_message(self, *args):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = lambda *_: None
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(
+            target=self._server.serve_forever, args=(0.02,), daemon=True
+        ).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def accepted(self):
+        return [
+            event
+            for request in list(self.requests)
+            if 200 <= request.status < 300
+            for event in request.body.get("events", [])
+        ]
+
+    def wait(self, count=1):
+        wait_until(lambda: len(self.accepted) >= count, f"{count} events", 30)
+        return self.accepted
+
+    def nova_config(self):
+        return f"[nova]\nauth_type = none\nendpoint = {self.url}/v2.1\n"
+
+
+def keystone_token(roles, compute_url):
+    endpoints = [
+        {"interface": "internal", "region_id": "east", "url": f"{compute_url}/east"},
+        {"interface": "public", "region_id": "east", "url": f"{compute_url}/public"},
+        {"interface": "internal", "region_id": "west", "url": f"{compute_url}/west"},
+    ]
+    return {
+        "token": {
+            "methods": ["password"],
+            "expires_at": "2999-01-01T00:00:00Z",
+            "roles": [{"id": role, "name": role} for role in roles],
+            "project": {"id": "service"},
+            "catalog": [{"type": "compute", "endpoints": endpoints}],
+        }
+    }

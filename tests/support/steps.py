@@ -1,0 +1,39 @@
+"""The steps of a migration from "src" to "dst"."""
+
+import contextlib
+
+from neutron_ovn_migration.lab import wait_until
+
+
+def claim(lab, *ports, to="dst"):
+    """Request the ports, and have the destination claim them."""
+    lab.request(ports, "src", to)
+    if to in lab.simulated:
+        lab.simulated.claim(dict.fromkeys(ports, to))
+    else:
+        for port in ports:
+            lab.chassis[to].plug(port)
+        await_claims(lab, ports, to)
+
+
+def await_claims(lab, ports, to="dst"):
+    wait_until(lambda: all(lab.claimed_by(p) == [to] for p in ports), "the claims")
+
+
+def await_generation(lab, value):
+    wait_until(lambda: lab.sb_generation >= value, f"generation {value}", 30)
+    assert lab.sb_generation == value
+
+
+@contextlib.contextmanager
+def claimed_but_stalled(lab, *ports):
+    """A real destination claims the ports, while its switch takes no flow."""
+    destination = lab.chassis["dst"]
+    for port in ports:
+        destination.plug(port)
+    lab.settle()
+    before = lab.generation
+    with destination.stalled():
+        lab.request(ports, "src", "dst")
+        await_claims(lab, ports)
+        yield before

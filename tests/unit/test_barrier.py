@@ -1,0 +1,199 @@
+"""The barrier's rules, one at a time, on a clock of our own."""
+
+import math
+
+import pytest
+
+from neutron_ovn_migration import Settings
+from neutron_ovn_migration.core.barrier import Barrier
+from neutron_ovn_migration.core.state import Binding, Chassis, Observation
+
+
+class Driver:
+    """A barrier whose destination "dst" and counter both start at 10."""
+
+    def __init__(self, **settings):
+        self.barrier = Barrier(Settings(**settings))
+        self.now, self.generation, self.ack = 0.0, 10, 10
+        self.bindings, self.announced = {}, []
+        self.reconnect()
+
+    def _seen(self, *bindings):
+        return Observation(
+            generation=self.generation, acks={"dst": self.ack}, bindings=bindings
+        )
+
+    def _decide(self):
+        new = self.barrier.decide(self.now)
+        self.announced += new
+        return [(a.event.port, a.event.outcome.value) for a in new]
+
+    def see(self, **changes):
+        vars(self).update(changes)
+        self.barrier.observe(self._seen(), self.now)
+        return self._decide()
+
+    def port(self, name="p", requested=True, claimed=True, **columns):
+        self.bindings[name] = Binding(
+            row=name,
+            port=name,
+            requested={"dst": Chassis("dst")} if requested else {},
+            claimed=frozenset(["dst"] if claimed else []),
+            **columns,
+        )
+        self.barrier.observe(self._seen(self.bindings[name]), self.now)
+        return self._decide()
+
+    def reconnect(self, undelivered=False):
+        self.barrier.suspend()
+        everything = self._seen(*self.bindings.values())
+        self.barrier.resume(everything, lambda _: undelivered, self.now)
+        return self._decide()
+
+    def bump(self):
+        return self.barrier.take_bump(self.now)
+
+    def make_ready(self, **columns):
+        self.port(**columns)
+        self.see(generation=self.generation + 1)
+        assert self.see(ack=self.generation) == [("p", "ready")]
+        return self.announced[-1]
+
+
+def test_one_watcher_and_one_bump_serve_all_ports_of_a_baseline():
+    d = Driver()
+    for name in "pqr":
+        d.port(name)
+    assert d.barrier.watches == {("dst", 11)}
+    assert (d.bump(), d.bump()) == (10, None)
+    d.see(generation=11)
+    d.port("late")
+    assert d.see(ack=11) == [("p", "ready"), ("q", "ready"), ("r", "ready")]
+    assert d.barrier.watches == {("dst", 12)}
+
+
+def test_no_bump_before_the_destinations_row_is_visible():
+    d = Driver()
+    d.see(ack=None)
+    d.port()
+    assert d.bump() is None
+    d.see(ack=10)
+    assert d.bump() == 10
+
+
+def test_a_value_that_was_there_at_first_sight_proves_nothing():
+    d = Driver()
+    d.see(ack=None)
+    d.port()
+    assert d.see(generation=11, ack=11) == []
+    d.see(now=1)
+    assert d.bump() == 11
+    assert d.see(generation=12, ack=12) == [("p", "ready")]
+
+
+def test_a_late_report_from_before_a_restore_frees_nothing():
+    d = Driver()
+    d.see(ack=7)  # 8, 9 and 10 are still on their way.
+    d.port()
+    d.see(generation=8)
+    d.see(generation=9)
+    assert d.see(ack=9) == []
+    assert d.see(generation=11, ack=11) == [("p", "ready")]
+
+
+def test_nor_does_one_from_between_two_restores():
+    d = Driver()
+    d.see(generation=6)
+    d.port()
+    d.see(generation=5)
+    d.see(generation=6)
+    assert d.see(ack=6) == []
+    assert d.see(generation=7, ack=7) == [("p", "ready")]
+
+
+def test_the_interval_runs_from_a_generation_that_a_stranger_made():
+    d = Driver(bump_interval=2)
+    d.port()
+    d.see(now=5, generation=11)
+    d.port("q")
+    assert d.bump() is None
+    assert d.barrier.wake_at() == 7
+
+
+def test_a_generation_that_no_wait_needed_delays_nothing():
+    d = Driver(bump_interval=2)
+    d.see(now=5, generation=11)
+    d.port()
+    assert d.bump() == 11
+
+
+@pytest.mark.parametrize("interval", [0, 60])
+def test_a_bump_is_repeated_twice_a_second_whatever_the_interval(interval):
+    d = Driver(bump_interval=interval)
+    d.port()
+    assert d.bump() == 10
+    assert d.barrier.wake_at() == 0.5
+
+
+def test_an_idle_barrier_sleeps_and_holds_nothing():
+    d = Driver()
+    d.make_ready()
+    d.port(requested=False, claimed=False)
+    assert d.barrier.wake_at() == math.inf
+    assert not any((d.barrier._attempts, d.barrier._destinations, d.barrier._waiting))
+
+
+def test_a_pending_wait_keeps_its_deadline_across_a_reconnect():
+    d = Driver()
+    d.port()
+    d.see(now=100)
+    d.reconnect()
+    assert d.see(now=119.9) == []
+    assert d.see(now=120) == [("p", "timed_out")]
+
+
+@pytest.mark.parametrize(
+    ("activated", "undelivered", "waits_again"),
+    [(False, False, True), (True, False, False), (True, True, True)],
+)
+def test_an_announced_claim_after_a_reconnect(activated, undelivered, waits_again):
+    d = Driver()
+    first = d.make_ready(activated=frozenset(["dst"] if activated else []))
+    d.reconnect(undelivered)
+    assert bool(d.barrier.watches) == waits_again
+    assert (first.event is None) == waits_again
+
+
+def test_an_undelivered_failure_survives_a_reconnect():
+    d = Driver(on_timeout="fail")
+    d.port()
+    d.see(now=120)
+    d.reconnect(undelivered=True)
+    assert d.announced[0].event.status == "failed"
+    assert not d.barrier.watches
+
+
+def test_an_announcement_turns_into_a_cancellation_when_the_claim_goes():
+    d = Driver()
+    announcement = d.make_ready()
+    assert d.port(requested=False) == []
+    assert (announcement.event.outcome, announcement.event.status) == (
+        "cancelled",
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"requested": False}, "rolled back"),
+        ({"claimed": False}, "withdrew its claim"),
+        ({"requested": False, "requested_chassis": "dst"}, "finished"),
+        ({"requested": False, "claimed": False}, "deleted"),
+    ],
+)
+def test_a_cancellation_says_why(change, reason):
+    d = Driver()
+    d.port()
+    assert d.port(**change) == [("p", "cancelled")]
+    assert reason in d.announced[0].event.reason

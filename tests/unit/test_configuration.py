@@ -1,0 +1,127 @@
+import codecs
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from neutron_ovn_migration import ConfigError, Settings
+from neutron_ovn_migration.conf.configuration import Configuration
+from neutron_ovn_migration.ovsdb.remotes import parse_remotes
+
+ROOT = Path(__file__).parents[2]
+TEXT = """\
+[ovn]
+# Grüße
+ovn_nb_connection = tcp:127.0.0.1:1, tcp:[::1]:2
+ovn_sb_connection = unix:/nowhere/sb.sock
+[ovn_migration]
+ready_timeout = 7.5
+"""
+
+
+def test_defaults(config):
+    configuration = Configuration([config("")])
+    assert configuration.settings == Settings(
+        ready_timeout=120,
+        delivery_timeout=180,
+        on_timeout="log",
+        bump_interval=0.5,
+        skip_datapath_types=[],
+    )
+    assert configuration.activation_strategy == "rarp"
+    assert [type(n).__name__ for n in configuration.notifiers()] == ["LogNotifier"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT.encode(),
+        codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace("\n", "\r").encode(),
+        TEXT.replace("\n", " \t\n").rstrip().encode(),
+        TEXT.encode("utf-16"),
+        TEXT.encode("cp1252"),
+    ],
+)
+def test_files_as_people_save_them(config, content):
+    configuration = Configuration([config(content)])
+    assert configuration.settings.ready_timeout == 7.5
+    assert configuration.databases().sb == "unix:/nowhere/sb.sock"
+    assert not configuration.warnings
+
+
+def test_a_remote_comes_from_the_flag_then_the_files_then_the_environment(
+    config, monkeypatch
+):
+    monkeypatch.setenv("OVN_NB_DB", "unix:/env")
+    monkeypatch.setenv("OVN_SB_DB", "unix:/env")
+    files = [config(f"[ovn]\novn_sb_connection = unix:/{n}") for n in ("old", "new")]
+    configuration = Configuration(files)
+    assert configuration.databases().nb == "unix:/env"
+    assert configuration.databases().sb == "unix:/new"
+    assert configuration.databases(sb="unix:/flag").sb == "unix:/flag"
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "ending"),
+    [
+        ("ovn_migration", "ready_timout", "[ovn_migration] ready_timeout?"),
+        ("ovn_migration", "notifier", "[ovn_migration] notifiers?"),
+        ("ovn_migration", "On-Timeout", "[ovn_migration] on_timeout?"),
+        ("ovn_migration", "url", "[ovn_migration_webhook] url?"),
+        ("ovn_migration", "colour", "there is no such option"),
+        ("ovn-migration", "ready_timeout", "[ovn_migration] ready_timeout?"),
+        ("DEFAULT", "ready_timeout", "[ovn_migration] ready_timeout?"),
+        ("ovn", "bump_interval", "[ovn_migration] bump_interval?"),
+        ("ovn", "ovn_nb_conection", "[ovn] ovn_nb_connection?"),
+    ],
+)
+def test_a_near_miss_is_warned_of(config, section, key, ending):
+    (warning,) = Configuration([config(f"[{section}]\n{key} = 1\n")]).warnings
+    assert repr(key) in warning
+    assert warning.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[ovn_migration_webhook]\nurl = http://h/$hunter2",
+        "[ovn_migration_webhook]\nurl = hunter2",
+        "[ovn_migration_webhook]\nurl hunter2",
+    ],
+)
+def test_an_error_never_repeats_a_secret(config, text):
+    with pytest.raises(ConfigError) as caught:
+        Configuration(
+            [config(f"[ovn_migration]\nnotifiers=webhook\n{text}")]
+        ).notifiers()
+    assert "hunter2" not in str(caught.value)
+    assert "url" in str(caught.value) or "line 4" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "/run/nb.sock", "unix:", "tcp:h", "tcp:h:0", "tcp:h:70000", "tcp:a..b:1",
+     "ptcp:1", "tcp://h:1", "tcp:::1:1", "unix:/a,b", "unix:/" + "x" * 200],
+)  # fmt: skip
+def test_malformed_remotes(text):
+    with pytest.raises(ConfigError, match="malformed remote"):
+        parse_remotes(text)
+
+
+def test_a_relative_socket_is_never_looked_for_among_the_hosts(tmp_path, monkeypatch):
+    monkeypatch.chdir("/")
+    assert str(parse_remotes("unix:db.sock")[0]) == "unix:/db.sock"
+
+
+def test_the_sample_is_current_and_loads(tmp_path):
+    sample, fresh = ROOT / "etc/neutron-ovn-migration.conf.sample", tmp_path / "fresh"
+    generator = [sys.executable, "-m", "oslo_config.generator", "--output-file", fresh]
+    generator += ["--wrap-width", "79"]
+    subprocess.run(
+        [*generator, "--namespace", "neutron_ovn_migration"],
+        check=True,
+    )
+    assert sample.read_text() == fresh.read_text(), "run 'tox -e genconfig'"
+    assert not Configuration([str(sample)]).warnings

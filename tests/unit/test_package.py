@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+from ovsdbapp.event import RowEvent
+
+import neutron_ovn_migration as package
+
+
+def python(code):
+    return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+def test_importing_starts_nothing_and_registers_no_option():
+    assert python(
+        "import threading, oslo_config.cfg as cfg\n"
+        "before = set(cfg.CONF)\n"
+        "from neutron_ovn_migration import *\n"
+        "import neutron_ovn_migration.conf.configuration, neutron_ovn_migration.lab\n"
+        "print(threading.active_count(), len(set(cfg.CONF) - before))"
+    ) == ["1", "0"]
+
+
+def test_help_loads_no_large_library():
+    loaded = python(
+        "import sys, neutron_ovn_migration.cli.main as main\n"
+        "main.build_parser(); print(*sys.modules)"
+    )
+    assert not {"ovs", "oslo_config", "requests"} & set(loaded)
+
+
+def test_the_events_are_row_events():
+    assert issubclass(package.PortBindingChassisUpdateEvent, RowEvent)
+    assert issubclass(package.WaitForChassisNbCfgEvent, RowEvent)
+    assert package.WaitForChassisNbCfgEvent.ONETIME
