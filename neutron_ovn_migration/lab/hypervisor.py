@@ -54,6 +54,12 @@ class Hypervisor:
         self.vswitchd = Daemon(sandbox, self._folder, "ovs-vswitchd", flags, enter)
         if fabric and self.namespace:
             self._join(fabric, self.namespace, number)
+        # If ovn-controller has to make it, the thread that handles RARPs finds no
+        # bridge at first, and is deaf for a second.
+        self.vsctl(
+            *("add-br", "br-int", "--", "set", "Bridge", "br-int", "fail_mode=secure"),
+            f"datapath_type={settings['ovn-bridge-datapath-type']}",
+        )
         self.controller = Daemon(
             sandbox, self._folder, "ovn-controller", [self.ovs.remote], enter
         )

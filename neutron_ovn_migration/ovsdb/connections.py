@@ -139,7 +139,8 @@ def _running(idl: "_Idl", schema: Schema, timeout: float) -> Iterator[Any]:
             connection.txns.alert_notify()
             connection.thread.join(1)
         idl.close()
-        connection.txns.close()
+        if hasattr(connection.txns, "close"):  # Older ovsdbapp leaves it to the GC.
+            connection.txns.close()
 
 
 class _Closing(BaseException):

@@ -1,0 +1,62 @@
+"""The manual's examples run as printed."""
+
+import re
+import threading
+from pathlib import Path
+
+import neutron_ovn_migration
+from neutron_ovn_migration.lab import wait_until
+from tests.support.host import Host
+from tests.support.inbox import Inbox
+from tests.support.steps import claim
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def source(page):
+    return "\n".join(
+        re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
+    )
+
+
+def examples(page):
+    exec(source(page), names := {})
+    return names
+
+
+def test_every_public_name_is_documented():
+    text = (DOCS / "library.md").read_text()
+    assert [
+        name for name in neutron_ovn_migration.__all__ if f"`{name}" not in text
+    ] == []
+
+
+def test_both_ways_to_embed(lab, cleanup):
+    library, own, attached = examples("library.md"), Inbox(), Inbox()
+    host, until = Host(lab.nb.remote, lab.sb.remote), threading.Event()
+    cleanup.callback(host.close)
+    cleanup.callback(library["attach"](host.nb, host.sb, host.handler, attached).stop)
+    arguments = (lab.nb.remote, lab.sb.remote, own, until)
+    (thread := threading.Thread(target=library["run"], args=arguments)).start()
+    cleanup.callback(thread.join)
+    cleanup.callback(until.set)
+    claim(lab, "p")
+    assert own.wait().outcome == attached.wait().outcome == "ready"
+
+
+def test_a_plug_in_notifier_is_loaded_by_name(lab, agent, tmp_path):
+    (tmp_path / "spool.py").write_text(source("notifiers.md"))
+    (metadata := tmp_path / "spool-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: spool\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(
+        "[neutron_ovn_migration.notifiers]\nspool = spool:SpoolNotifier\n"
+    )
+    (spool := tmp_path / "events").touch()
+    text = f"[ovn_migration]\nnotifiers = spool\n[spool]\npath = {spool}\n"
+    agent(lab, text, PYTHONPATH=str(tmp_path))
+    claim(lab, "p")
+    assert wait_until(spool.read_text) == "p ready\n"
+
+
+def test_the_fixture_example(ovn_lab):
+    examples("lab.md")["test_a_stalled_destination_is_waited_for"](ovn_lab)
