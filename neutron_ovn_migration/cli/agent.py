@@ -40,7 +40,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     configuration = load_configuration(arguments)
     engine = Engine(
         configuration.databases(arguments.nb, arguments.sb),
-        configuration.notifiers(),
+        configuration.notifiers().values(),
         configuration.settings,
     )
     service.set_up_logging(configuration.conf)

@@ -55,12 +55,12 @@ def add_command(
 
 def load_configuration(arguments: argparse.Namespace) -> "Configuration":
     from neutron_ovn_migration.conf import files
-    from neutron_ovn_migration.conf.configuration import Configuration
+    from neutron_ovn_migration.conf.configuration import read_files
 
     paths = list(arguments.config_file or ())
     for folder in arguments.config_dir or ():
         paths += files.files_in(folder)
-    configuration = Configuration(paths)
+    configuration = read_files(paths)
     for warning in configuration.warnings:
         note(f"{PROGRAM}: warning: {warning}")
     return configuration

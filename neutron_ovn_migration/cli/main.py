@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from neutron_ovn_migration.cli import agent, demo, lab, port
+from neutron_ovn_migration.cli import agent, bindings, demo, lab, port
 from neutron_ovn_migration.cli.common import PROGRAM, Terminated, print_json, printable
 from neutron_ovn_migration.core.errors import (
     ConfigError,
@@ -44,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, agent, port, lab):
+    for module in (demo, agent, port, bindings, lab):
         module.register(commands)
     return parser
 

@@ -26,10 +26,12 @@ def set_up_logging(conf: cfg.ConfigOpts) -> None:
     try:
         try:
             oslo_log.setup(conf, PROGRAM)
-        except (OSError, oslo_log.LogConfigError) as error:
-            # Neutron's files name Neutron's log folder, which may not be ours.
+        except (OSError, RuntimeError, oslo_log.LogConfigError) as error:
+            # Neutron's files name Neutron's log folder, which may not be ours, or
+            # the journal, whose bindings may not be installed.
             for option in ("log_file", "log_dir", "log_config_append"):
                 conf.set_override(option, None)
+            conf.set_override("use_journal", False)
             conf.set_override("use_stderr", True)
             oslo_log.setup(conf, PROGRAM)
             LOG.warning("Logging to standard error instead: %s", error)

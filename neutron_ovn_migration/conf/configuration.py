@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from oslo_config import cfg
@@ -20,21 +20,39 @@ from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, uses_tls
 NOTIFIERS = "neutron_ovn_migration.notifiers"
 
 
-class Configuration:
-    """A private ConfigOpts, so that no option clashes with a host's."""
+def read_files(paths: Sequence[str]) -> "Configuration":
+    """Parse into a private ConfigOpts, so that no option clashes with a host's."""
+    conf = cfg.ConfigOpts()
+    conf.register_opts(options.OVN, "ovn")
+    entries = files.parse(conf, paths)
+    # Registered after parsing, since a bad value of a command-line option
+    # makes oslo.config print its own usage and exit.
+    for _, log_options in oslo_log_options.list_opts():
+        conf.register_opts(log_options)
+    conf.register_opts(options.REFERRED_TO)
+    configuration = Configuration(conf, entries)
+    check_values(conf, list(conf))
+    return configuration
 
-    def __init__(self, paths: Sequence[str] = ()) -> None:
-        self.conf = cfg.ConfigOpts()
-        self.conf.register_opts(options.OVN, "ovn")
-        self.conf.register_opts(options.OVN_MIGRATION, "ovn_migration")
-        entries = files.parse(self.conf, paths)
-        # Registered after parsing, since a bad value of a command-line option
-        # makes oslo.config print its own usage and exit.
-        for _, log_options in oslo_log_options.list_opts():
-            self.conf.register_opts(log_options)
+
+class Configuration:
+    """Reads a parsed ConfigOpts whose [ovn] options are ours, or Neutron's own."""
+
+    def __init__(
+        self, conf: cfg.ConfigOpts, entries: Sequence[files.Entry] = ()
+    ) -> None:
+        self.conf = conf
+        conf.register_opts(options.OVN_MIGRATION, "ovn_migration")
         known = {group: {o.dest for o in opts} for group, opts in options.list_opts()}
         self.warnings = list(spelling.near_misses(entries, known))
-        self._check_values()
+        for entry in entries:
+            if entry.swallows and entry.section.lower() in known:
+                raise ConfigError(
+                    f"{entry.path!r}: the option below {entry.key!r} is indented, "
+                    f"which makes it part of that value"
+                )
+        self._registered = set(conf)
+        check_values(conf, ["ovn", "ovn_migration"])
         ours = self.conf.ovn_migration
         self.settings = Settings(
             ovs_create_tap=self.conf.ovn.ovs_create_tap,
@@ -58,23 +76,26 @@ class Configuration:
                 "[ovn] names different TLS files for NB and SB, and python-ovs "
                 "allows one set a process"
             )
+        if ovn.ovsdb_probe_interval is None:
+            raise ConfigError("ovsdb_probe_interval must be a number of milliseconds")
         return Databases(
             nb=remotes["nb"],
             sb=remotes["sb"],
             tls=tls[0] if tls else None,
             timeout=ovn.ovsdb_connection_timeout,
-            probe_interval=ovn.ovsdb_probe_interval and ovn.ovsdb_probe_interval / 1000,
+            probe_interval=ovn.ovsdb_probe_interval / 1000,
         )
 
-    def notifiers(self) -> list[Notifier]:
-        names = list(dict.fromkeys(filter(None, self.conf.ovn_migration.notifiers)))
-        if not names:
+    def notifiers(self, without: Collection[str] = ()) -> dict[str, Notifier]:
+        listed = dict.fromkeys(filter(None, self.conf.ovn_migration.notifiers))
+        if not listed and not without:
             raise ConfigError("[ovn_migration] notifiers is empty")
+        names = [name for name in listed if name not in without]
         classes = _load_notifier_classes(names)
-        notifiers = []
+        notifiers = {}
         for name in names:
-            with self._blaming(name):
-                notifiers.append(classes[name].from_config(self.conf))
+            with self.blaming(f"the notifier {name!r}"):
+                notifiers[name] = classes[name].from_config(self.conf)
         return notifiers
 
     def _remote(self, db: str, given: str | None) -> str:
@@ -82,7 +103,8 @@ class Configuration:
         if given is not None:
             return given
         if remote := self.conf.ovn[option] or os.environ.get(variable):
-            return str(remote)
+            # Neutron declares a list.
+            return ",".join(remote) if isinstance(remote, list) else str(remote)
         raise ConfigError(
             f"no {db.upper()} remote: give --{db}, or set [ovn] {option} or {variable}"
         )
@@ -97,24 +119,24 @@ class Configuration:
         return Tls(**paths)
 
     @contextlib.contextmanager
-    def _blaming(self, notifier: str) -> Iterator[None]:
+    def blaming(self, what: str) -> Iterator[None]:
+        """Turn any failure to build `what` from the options into a ConfigError."""
         try:
             yield
         except ConfigError:
             raise
         except Exception as error:
-            self._check_values()
-            raise ConfigError(
-                f"cannot set up the notifier {notifier!r}: {error!r}"
-            ) from None
+            check_values(self.conf, set(self.conf) - self._registered)
+            raise ConfigError(f"cannot set up {what}: {error!r}") from None
 
-    def _check_values(self) -> None:
-        """oslo.config converts a value only when it is first read."""
-        for name in list(self.conf):
-            value = _read(self.conf, "DEFAULT", name)
-            if isinstance(value, cfg.ConfigOpts.GroupAttr):
-                for option in value:
-                    _read(value, name, option)
+
+def check_values(conf: cfg.ConfigOpts, names: Iterable[str]) -> None:
+    """Read these groups and options: oslo.config converts a value only then."""
+    for name in names:
+        value = _read(conf, "DEFAULT", name)
+        if isinstance(value, cfg.ConfigOpts.GroupAttr):
+            for option in value:
+                _read(value, name, option)
 
 
 def _read(group: Any, section: str, option: str) -> Any:
@@ -123,6 +145,8 @@ def _read(group: Any, section: str, option: str) -> Any:
     except cfg.NoSuchOptError:
         # Its own message would repeat part of the value, maybe a password.
         cause = "'$' refers to another option; write '$$' for a dollar sign"
+    except RecursionError:
+        cause = "its '$' refers to itself"
     except (cfg.Error, ValueError) as error:
         cause = str(error).rpartition("is not valid: ")[2].replace("\n", " ")
     raise ConfigError(f"bad value for [{section}] {option}: {cause}")

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from oslo_config import cfg, iniparser
 from neutron_ovn_migration.core.errors import ConfigError
 
 _MAX_BYTES = 4 << 20
+_NEXT_OPTION = re.compile(r"\n\w+\s*=")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Entry:
     path: str
     section: str
     key: str
+    #: Whether an indented option below it has become part of its value.
+    swallows: bool = False
 
 
 def files_in(folder: str) -> list[str]:
@@ -44,7 +48,7 @@ def parse(conf: cfg.ConfigOpts, paths: Sequence[str]) -> list[Entry]:
             copy.write(_read(path))
             copy.flush()
             name = f"/proc/self/fd/{copy.fileno()}"
-            entries += _entries(name, path)
+            entries += entries_of(name, shown_as=path)
             arguments += ["--config-file", name]
         try:
             conf(
@@ -78,7 +82,8 @@ def _read(path: str) -> str:
     return "".join(line.lstrip("\ufeff").rstrip() + "\n" for line in lines)
 
 
-def _entries(name: str, path: str) -> list[Entry]:
+def entries_of(name: str, shown_as: str | None = None) -> list[Entry]:
+    path = shown_as or name
     sections: dict[str, dict[str, list[str]]] = {}
     try:
         cfg.ConfigParser(name, sections).parse()
@@ -86,5 +91,7 @@ def _entries(name: str, path: str) -> list[Entry]:
         # Not the line itself, which may hold a secret.
         raise ConfigError(f"{path!r}, line {error.lineno}: {error.msg}") from None
     return [
-        Entry(path, section, key) for section in sections for key in sections[section]
+        Entry(path, section, key, any(map(_NEXT_OPTION.search, values)))
+        for section, options in sections.items()
+        for key, values in options.items()
     ]

@@ -1,11 +1,12 @@
 """The options. [ovn] and [nova] keep Neutron's names and meanings."""
 
 import copy
+import socket
 
 from oslo_config import cfg
 
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
-from neutron_ovn_migration.notifiers import nova, webhook
+from neutron_ovn_migration.notifiers import keystone, nova, webhook
 from neutron_ovn_migration.ovsdb.remotes import Databases
 
 
@@ -96,6 +97,13 @@ OVN_MIGRATION: list[cfg.Opt] = [
 ]
 
 
+#: Neutron's options that its files use in others' values, as in `$state_path/ca.pem`.
+REFERRED_TO: list[cfg.Opt] = [
+    cfg.StrOpt("state_path", default="/var/lib/neutron"),
+    cfg.StrOpt("host", default=socket.gethostname()),
+]
+
+
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     """Every group, for oslo-config-generator."""
     return copy.deepcopy(
@@ -103,6 +111,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             ("ovn", OVN),
             ("ovn_migration", OVN_MIGRATION),
             (webhook.GROUP, webhook.OPTIONS),
-            (nova.GROUP, nova.options()),
+            (nova.GROUP, keystone.options("Nova")),
+            ("neutron", keystone.options("Neutron")),
         ]
     )

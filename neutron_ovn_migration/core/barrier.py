@@ -210,10 +210,8 @@ class Barrier:
         announcement = attempt.announcement
         if not announcement or not announcement.event:
             return
-        if undelivered(announcement) and announcement.event.status:
-            if announcement.event.outcome is Outcome.TIMED_OUT:
-                return  # The gap does not move a deadline; let it be heard.
-        elif attempt.chassis.name in attempt.binding.activated:
+        arrived = attempt.chassis.name in attempt.binding.activated
+        if arrived and not (announcement.event.status and undelivered(announcement)):
             return
         announcement.supersede()
         self._begin_wait(attempt, now)
@@ -291,10 +289,12 @@ class Barrier:
                 reason=reason,
                 status=self._status(outcome),
                 laggard=laggard,
+                hostname=attempt.chassis.hostname,
                 source=attempt.binding.chassis,
                 device_id=attempt.binding.device_id,
                 device_owner=attempt.binding.device_owner,
                 waited=round(now - attempt.started, 3),
+                _began=attempt.started,
             )
         )
         self._outbox.append(attempt.announcement)

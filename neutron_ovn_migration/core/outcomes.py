@@ -35,16 +35,21 @@ class MigrationEvent:
     status: str | None = None
     #: For a timeout, who lagged: "chassis", "northd", "northbound" or "southbound".
     laggard: str | None = None
+    #: The destination's host name.
+    hostname: str = ""
     #: The chassis that held the port meanwhile.
     source: str | None = None
     device_id: str | None = None
     device_owner: str | None = None
     #: Seconds from the start of the wait.
     waited: float = 0.0
+    # When the wait began, on this process's monotonic clock.
+    _began: float = dataclasses.field(default=0.0, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         """The event as JSON data."""
-        return {**dataclasses.asdict(self), "outcome": self.outcome.value}
+        public = {k: v for k, v in vars(self).items() if not k.startswith("_")}
+        return public | {"outcome": self.outcome.value}
 
 
 @dataclasses.dataclass(eq=False)

@@ -46,3 +46,9 @@ class Settings:
             )
         if isinstance(self.skip_datapath_types, str):
             raise ConfigError("skip_datapath_types must be a list, not a string")
+        for name in self.skip_datapath_types:
+            if any(character.isspace() for character in name):
+                raise ConfigError(
+                    f"skip_datapath_types holds {name!r}; separate types with commas, "
+                    f"and put comments on lines of their own"
+                )

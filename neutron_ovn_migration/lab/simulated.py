@@ -5,6 +5,7 @@ They claim and acknowledge when told to, and install no flows.
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterable, Iterator
 
 from neutron_ovn_migration.core.errors import UnreachableError
@@ -37,7 +38,11 @@ class SimulatedChassis:
                 "encaps": ["named-uuid", f"e{i}"],
                 "other_config": as_map({"datapath-type": datapath_type}),
             }
-            private = {"name": name, "chassis": ["named-uuid", f"c{i}"]}
+            private = {
+                "name": name,
+                "chassis": ["named-uuid", f"c{i}"],
+                "nb_cfg_timestamp": int(time.time() * 1000),  # Neutron's sign of life.
+            }
             operations += [
                 insert("Chassis", chassis, f"c{i}"),
                 insert("Encap", encap, f"e{i}"),

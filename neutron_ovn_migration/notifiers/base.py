@@ -1,6 +1,7 @@
 """What a notifier must do, and how it says that it could not."""
 
 import abc
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,6 +23,10 @@ class Undelivered:
     retry: bool = True
 
 
+class Deferred(Undelivered):
+    """Not a failure: another process is delivering it, and we stand by."""
+
+
 class DeliveryError(MigrationError):
     """The whole batch failed, and may pass later. The message is logged."""
 
@@ -35,6 +40,9 @@ class Notifier(abc.ABC):
 
     #: The most ports in one call of `notify`.
     batch_size = 100
+
+    def __str__(self) -> str:
+        return type(self).__name__
 
     @classmethod
     def from_config(cls, conf: "cfg.ConfigOpts") -> "Notifier":
@@ -53,6 +61,13 @@ class Notifier(abc.ABC):
         """Let go of connections. Called when the engine stops."""
 
 
+def refuse_awaitable(result: object) -> None:
+    """Nothing would await it, and the event would count as delivered."""
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("a notifier must not be asynchronous")
+
+
 class CallableNotifier(Notifier):
     """Calls a function for each event, and again later if it raises."""
 
@@ -65,7 +80,7 @@ class CallableNotifier(Notifier):
         failed = []
         for event in events:
             try:
-                self._function(event)
+                refuse_awaitable(self._function(event))
             except Exception as error:
                 failed.append(Undelivered(event, repr(error)))
         return failed

@@ -1,16 +1,15 @@
 """A notifier that sends `network-vif-plugged` to Nova's external events route."""
 
 import logging
-import os
 import uuid
 from collections.abc import Sequence
 
 import requests
-from keystoneauth1 import adapter, exceptions, identity, loading
+from keystoneauth1 import adapter, exceptions
 from oslo_config import cfg
 
-from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
+from neutron_ovn_migration.notifiers import keystone
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
     DeliveryError,
@@ -21,24 +20,7 @@ from neutron_ovn_migration.notifiers.base import (
 LOG = logging.getLogger(__name__)
 
 GROUP = "nova"
-_DEFAULT_TIMEOUT = 10
 _MAY_PASS = (401, 408, 409, 422, 429)  # 422: the server has no host just now.
-
-
-def options() -> list[cfg.Opt]:
-    """Neutron's [nova] options, less those that `auth_type` brings."""
-    return [
-        cfg.StrOpt("region_name", help="The region whose Nova to call."),
-        cfg.StrOpt(
-            "endpoint_type",
-            default="public",
-            choices=["public", "admin", "internal"],
-            help="Which of Nova's endpoints in the catalog to call.",
-        ),
-        cfg.StrOpt("endpoint_override", help="Nova's URL, in place of the catalog's."),
-        *loading.get_auth_common_conf_options(),
-        *loading.get_session_conf_options(),
-    ]
 
 
 class NovaNotifier(Notifier):
@@ -49,32 +31,7 @@ class NovaNotifier(Notifier):
 
     @classmethod
     def from_config(cls, conf: cfg.ConfigOpts) -> "NovaNotifier":
-        conf.register_opts(options(), GROUP)
-        group = conf[GROUP]
-        try:
-            auth = loading.load_auth_from_conf_options(conf, GROUP)
-        except (exceptions.ClientException, exceptions.OptionError) as error:
-            raise ConfigError(f"[{GROUP}] {error}") from None
-        if auth is None:
-            raise ConfigError(f"the nova notifier needs [{GROUP}] auth_type")
-        for name in ("cafile", "certfile", "keyfile"):
-            if group[name] and not os.access(group[name], os.R_OK):
-                raise ConfigError(f"[{GROUP}] {name}: cannot read {group[name]!r}")
-        session = loading.load_session_from_conf_options(conf, GROUP, auth=auth)
-        session.timeout = session.timeout or _DEFAULT_TIMEOUT
-        if not isinstance(auth, identity.BaseIdentityPlugin):
-            endpoint = group.endpoint_override or auth.get_endpoint(session)
-            if not str(endpoint).startswith(("http://", "https://")):
-                raise ConfigError(f"[{GROUP}] endpoint must be Nova's http(s) URL")
-        return cls(
-            adapter.Adapter(
-                session,
-                service_type="compute",
-                interface=group.endpoint_type,
-                region_name=group.region_name,
-                endpoint_override=group.endpoint_override,
-            )
-        )
+        return cls(keystone.load_adapter(conf, GROUP, "compute"))
 
     def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered]:
         wanted = [(e, server) for e in events if e.status and (server := _server(e))]
@@ -118,9 +75,12 @@ class NovaNotifier(Notifier):
                 json={"events": events},
                 raise_exc=False,
                 log=False,
+                timeout=keystone.timeout(self._compute),
             )
         except exceptions.ClientException as error:
-            raise DeliveryError(f"cannot call Nova: {str(error)!r}") from None
+            raise DeliveryError(
+                f"cannot call Nova: {keystone.describe(error)}"
+            ) from None
 
     def _explain(self, code: int, server: str, of_the_event: bool) -> str:
         if code == 403:

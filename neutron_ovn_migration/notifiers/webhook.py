@@ -1,6 +1,7 @@
 """A notifier that posts every outcome as JSON."""
 
 import os
+import re
 import urllib.parse
 from collections.abc import Sequence
 
@@ -42,8 +43,8 @@ class WebhookNotifier(Notifier):
         check_seconds(f"[{GROUP}] timeout", timeout)
         if cafile and not os.access(cafile, os.R_OK):
             raise ConfigError(f"[{GROUP}] cafile: cannot read {cafile!r}")
-        if token and not (token.isascii() and token.isprintable()):
-            raise ConfigError(f"[{GROUP}] token must be one line of ASCII")
+        if token and not re.fullmatch(r"[!-~]+", token):
+            raise ConfigError(f"[{GROUP}] token must be ASCII with no spaces")
         self._url, self._timeout, self._verify = url, timeout, cafile or True
         self._session = requests.Session()
         if token:
@@ -85,5 +86,5 @@ def _check_url(url: str) -> None:
         valid = urllib.parse.urlsplit(url).scheme in ("http", "https")
     except ValueError:
         valid = False
-    if not valid:
+    if not valid or re.search(r"\s", url):
         raise ConfigError(f"[{GROUP}] url is not a valid http or https URL")

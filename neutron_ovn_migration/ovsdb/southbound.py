@@ -32,7 +32,7 @@ class Southbound:
         self._watchers: dict[tuple[str, int], WaitForChassisNbCfgEvent] = {}
         # Destinations are followed from the request on, so that their rows are
         # here by the time of the claim.
-        self._requested: dict[str, tuple[str, ...]] = {}
+        self._requested: dict[str, Binding] = {}
         self._followers: Counter[str] = Counter()
         self._followed: set[str] = set()
         self._events = [
@@ -68,6 +68,10 @@ class Southbound:
     @property
     def connected(self) -> bool:
         return current_session(self._idl) is not None
+
+    @property
+    def migrating_ports(self) -> set[str]:
+        return {binding.port for binding in self._requested.values()}
 
     def take_journal(self) -> list[Observation]:
         journal, self._journal = self._journal, []
@@ -135,12 +139,13 @@ class Southbound:
         )
 
     def _note_request(self, binding: Binding) -> None:
-        for name in self._requested.pop(binding.row, ()):
+        before = self._requested.pop(binding.row, None)
+        for name in before.requested if before else ():
             self._followers[name] -= 1
             if not self._followers[name]:
                 del self._followers[name]
         if binding.requested:
-            self._requested[binding.row] = tuple(binding.requested)
+            self._requested[binding.row] = binding
             self._followers.update(binding.requested.keys())
 
     # These run on the connection's thread, which holds the lock.

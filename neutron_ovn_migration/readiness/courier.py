@@ -10,6 +10,7 @@ from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
+    Deferred,
     DeliveryError,
     Notifier,
     Undelivered,
@@ -18,7 +19,6 @@ from neutron_ovn_migration.readiness.mailbag import Letter, Mailbag
 
 LOG = logging.getLogger(__name__)
 
-_PAUSE = 0.1
 #: Python cannot end a hung thread, so only this many are left behind.
 MAX_HUNG_CALLS = 8
 
@@ -29,12 +29,12 @@ class Courier:
     ) -> None:
         """`refresh` brings announcements up to date, or returns False."""
         self._notifier, self._settings, self._refresh = notifier, settings, refresh
-        self._name = type(notifier).__name__
+        self._name = str(notifier)
         self._changed = threading.Condition()
         self._bag = Mailbag(settings.delivery_timeout)
-        self._stopping = False
+        self._stopping = self._holding = False
         self._hung: list[threading.Thread] = []
-        self._in_hand: Sequence[Letter] = ()
+        self._in_hand: dict[Letter, MigrationEvent] = {}
         self._hung_at = math.inf
         with self._changed:
             self._hire()
@@ -53,6 +53,14 @@ class Courier:
                 self._bag.add(announcement, now)
             self._changed.notify_all()
 
+    def release(self, now: float) -> None:
+        """SB is in view: try what was held back."""
+        with self._changed:
+            if self._holding:
+                self._holding = False
+                self._bag.wake_postponed(now)
+                self._changed.notify_all()
+
     def supervise(self, now: float) -> None:
         """Leave a hung call behind, and go on with a new thread."""
         with self._changed:
@@ -63,7 +71,8 @@ class Courier:
                 return
             self._hung.append(self._worker)
             why = f"no answer in notifier_timeout ({self._settings.notifier_timeout} s)"
-            self._fail([(letter, why, True) for letter in self._in_hand])
+            for letter, event in self._in_hand.items():
+                self._fail(letter, Undelivered(event, why))
             self._hire()
 
     def ask_to_stop(self) -> None:
@@ -110,7 +119,7 @@ class Courier:
         failed: Sequence[Undelivered]
         events = list(sending.values())
         try:
-            failed = self._call(list(sending), events)
+            failed = self._call(sending)
         except BatchRejectedError as error:
             if half := len(sending) // 2:
                 self._deliver(list(sending)[:half])
@@ -120,7 +129,7 @@ class Courier:
         except DeliveryError as error:
             failed = [Undelivered(event, str(error)) for event in events]
         except BaseException as error:  # Even SystemExit must not end delivery.
-            if not all(letter.failures for letter in sending):
+            if not all(letter.reported for letter in sending):
                 LOG.exception("%s raised", self._name)
             failed = [Undelivered(event, type(error).__name__) for event in events]
         self._settle(sending, {failure.event: failure for failure in failed})
@@ -135,19 +144,18 @@ class Courier:
                     self._bag.drop(letter)
                 elif event.status and not current:
                     # It would act on a guest, and we cannot see the claim.
-                    self._bag.postpone(letter, time.monotonic() + _PAUSE)
+                    self._bag.postpone(letter, math.inf)
+                    self._holding = True
                 else:
                     sending[letter] = event
         return sending
 
-    def _call(
-        self, letters: list[Letter], events: list[MigrationEvent]
-    ) -> list[Undelivered]:
+    def _call(self, sending: dict[Letter, MigrationEvent]) -> list[Undelivered]:
         with self._changed:
-            self._in_hand = letters
+            self._in_hand = sending
             self._hung_at = time.monotonic() + self._settings.notifier_timeout
         try:
-            failed = list(self._notifier.notify(events) or ())
+            failed = list(self._notifier.notify(list(sending.values())) or ())
         finally:
             with self._changed:
                 if self._worker is threading.current_thread():
@@ -162,25 +170,20 @@ class Courier:
         failed: dict[MigrationEvent, Undelivered],
     ) -> None:
         with self._changed:
-            self._fail(
-                [
-                    (letter, failed[event].reason, failed[event].retry)
-                    for letter, event in sent.items()
-                    if event in failed
-                ]
-            )
             for letter, event in sent.items():
-                if event not in failed:
+                if event in failed:
+                    self._fail(letter, failed[event])
+                else:
                     self._bag.delivered(letter)
 
-    def _fail(self, failures: list[tuple[Letter, str, bool]]) -> None:
-        now = time.monotonic()
-        for letter, why, may_pass in failures:
-            subject = f"{self._name} did not deliver for port {letter.key[0]!r}"
-            if not may_pass:
-                self._bag.drop(letter)
-                LOG.error("%s, and a retry cannot help: %s", subject, why)
-            elif not self._bag.retry(letter, now):
-                LOG.error("%s within delivery_timeout, giving up: %s", subject, why)
-            elif letter.failures == 1:
-                LOG.warning("%s, retrying: %s", subject, why)
+    def _fail(self, letter: Letter, failure: Undelivered) -> None:
+        subject = f"{self._name} did not deliver for port {failure.event.port!r}"
+        why = failure.reason
+        if not failure.retry:
+            self._bag.drop(letter)
+            LOG.error("%s, and a retry cannot help: %s", subject, why)
+        elif not self._bag.retry(letter, time.monotonic()):
+            LOG.error("%s within delivery_timeout, giving up: %s", subject, why)
+        elif not letter.reported and not isinstance(failure, Deferred):
+            letter.reported = True
+            LOG.warning("%s, retrying: %s", subject, why)

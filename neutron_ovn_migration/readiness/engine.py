@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import logging
 import threading
 import time
@@ -44,6 +45,12 @@ class Engine:
         notifiers: Iterable[AnyNotifier],
         settings: Settings | None = None,
     ) -> None:
+        if not isinstance(databases, Databases | HostConnections):
+            raise ConfigError("databases must be a Databases or a HostConnections")
+        if not isinstance(notifiers, Iterable):
+            raise ConfigError("notifiers must be a list")
+        if not isinstance(settings, Settings | None):
+            raise ConfigError("settings must be a Settings")
         self._databases = databases
         self._notifiers = [_as_notifier(notifier) for notifier in notifiers]
         if not self._notifiers:
@@ -139,6 +146,8 @@ class Engine:
             now = time.monotonic()
             for courier in self._couriers:
                 courier.supervise(now)
+                if current:
+                    courier.release(now)
             with self._lock:
                 pause = self._barrier.wake_at() - now if current else TICK
             self._wake.wait(min(pause, TICK))
@@ -210,6 +219,8 @@ class Engine:
 
 
 def _as_notifier(given: AnyNotifier) -> Notifier:
+    if inspect.iscoroutinefunction(getattr(given, "notify", given)):
+        raise ConfigError(f"{given!r} is asynchronous, and nothing would await it")
     if isinstance(given, Notifier):
         return given
     if callable(given) and not isinstance(given, type):

@@ -17,6 +17,8 @@ class Letter:
     give_up_at: float
     due: float
     failures: int = 0
+    #: Whether a failure has been logged.
+    reported: bool = False
 
 
 class Mailbag:
@@ -56,6 +58,12 @@ class Mailbag:
         letter.due = until
         if letter.key in self._letters:
             self._letters.move_to_end(letter.key)  # Others go first.
+
+    def wake_postponed(self, now: float) -> None:
+        for letters in self._letters.values():
+            for letter in letters:
+                if letter.due == math.inf:
+                    letter.due = now
 
     def retry(self, letter: Letter, now: float) -> bool:
         """Schedule another try, or drop the letter if its time is up."""

@@ -13,7 +13,6 @@ from neutron_ovn_migration.core.errors import RefusedError, UnreachableError
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.placement import Placement, PortState
 from neutron_ovn_migration.core.settings import (
-    STATUS_ON_TIMEOUT,
     Settings,
     check_seconds,
 )
@@ -114,7 +113,7 @@ def wait_for_port(
     deadline = time.monotonic() + timeout
     with connect_both(databases) as (nb, sb):
         state = SwitchPort(nb, port).state(sb)
-    names = [plans.resolve(name, state.fleet) for name in state.placement.chassis]
+    names = [plans.resolve(name, state.fleet) for name in state.placement.chassis[1:]]
     cancelled = MigrationEvent(
         port=port,
         chassis=names[-1] if names else "",
@@ -122,11 +121,18 @@ def wait_for_port(
         outcome=Outcome.CANCELLED,
         reason="no migration is requested: it ended, or was never prepared",
     )
-    if len(names) < 2:
+    if not names:
         return cancelled
+    if not settings.ovs_create_tap:
+        return dataclasses.replace(
+            cancelled,
+            outcome=Outcome.UNVERIFIED,
+            reason="ovs_create_tap is off, so the claim comes only with the guest",
+            status="completed",
+        )
 
     settings = dataclasses.replace(settings, ready_timeout=timeout)
-    with _SinglePortEngine(databases, port, names[1:], settings) as engine:
+    with _SinglePortEngine(databases, port, names, settings) as engine:
         while (remaining := deadline - time.monotonic()) > 0:
             if event := engine.outcome(min(remaining, _POLL)):
                 return event
@@ -142,7 +148,6 @@ def wait_for_port(
         outcome=Outcome.TIMED_OUT,
         reason=f"chassis {names[-1]!r} has not claimed the port after {timeout:g} s; "
         f"is its interface plugged there?",
-        status=STATUS_ON_TIMEOUT[settings.on_timeout],
         waited=timeout,
     )
 

@@ -163,3 +163,15 @@ def test_wait_ends_with_the_migration(sim, claimed):
             await_generation(sim, 11)
         (finish_port if claimed else rollback_port)(sim.databases, "p")
         assert waiting.result().outcome == "cancelled"
+
+
+def test_wait_does_not_wait_for_a_claim_that_comes_only_with_the_guest(sim, config):
+    prepare_port(sim.databases, "p", to="dst")
+    file = config("[ovn]\novs_create_tap = false")
+    assert step(sim, "wait", "p", "--config-file", file)["outcome"] == "unverified"
+
+
+def test_wait_needs_no_source(sim):
+    claim(sim, "p")
+    sim.nbctl("--wait=sb", "lsp-set-options", "p", "requested-chassis=gone,dst")
+    assert step(sim, "wait", "p", "--timeout", "0.5", code=1)["chassis"] == "dst"

@@ -2,7 +2,8 @@
 
 import json
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from neutron_ovn_migration.lab import wait_until
@@ -17,6 +18,7 @@ class Request:
     headers: dict
     body: dict
     status: int = 0
+    at: float = field(default_factory=time.monotonic)
 
 
 class Recorder:
@@ -24,7 +26,9 @@ class Recorder:
 
     def __init__(self):
         self.requests = []
-        self.answer = lambda request: 200
+        self.answer = self.accept
+        #: What a GET returns, by path without the query; anything else is a 404.
+        self.pages = {}
         recorder = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -35,6 +39,14 @@ class Recorder:
                 status, reply = answer if isinstance(answer, tuple) else (answer, {})
                 request.status = status
                 recorder.requests.append(request)
+                self.reply(status, reply)
+
+            def do_GET(self):
+                page = recorder.pages.get(self.path.partition("?")[0], (404, {}))
+                page = page() if callable(page) else page
+                self.reply(*(page if isinstance(page, tuple) else (200, page)))
+
+            def reply(self, status, reply):
                 data = json.dumps(reply).encode()
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
@@ -52,6 +64,12 @@ class Recorder:
         threading.Thread(
             target=self._server.serve_forever, args=(0.02,), daemon=True
         ).start()
+
+    @staticmethod
+    def accept(request):
+        return 200, {
+            "events": [e | {"code": 200} for e in request.body.get("events", [])]
+        }
 
     def close(self):
         self._server.shutdown()

@@ -164,13 +164,14 @@ def test_an_announced_claim_after_a_reconnect(activated, undelivered, waits_agai
     assert (first.event is None) == waits_again
 
 
-def test_an_undelivered_failure_survives_a_reconnect():
-    d = Driver(on_timeout="fail")
+@pytest.mark.parametrize("on_timeout", ["fail", "release"])
+def test_an_undelivered_timeout_cannot_hit_a_retry_hidden_by_a_reconnect(on_timeout):
+    d = Driver(on_timeout=on_timeout)
     d.port()
     d.see(now=120)
     d.reconnect(undelivered=True)
-    assert d.announced[0].event.status == "failed"
-    assert not d.barrier.watches
+    assert d.announced[0].event is None
+    assert d.see(generation=11, ack=11) == [("p", "ready")]
 
 
 def test_an_announcement_turns_into_a_cancellation_when_the_claim_goes():

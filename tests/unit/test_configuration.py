@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from neutron_ovn_migration import ConfigError, Settings
-from neutron_ovn_migration.conf.configuration import Configuration
+from neutron_ovn_migration.conf.configuration import read_files
 from neutron_ovn_migration.ovsdb.remotes import parse_remotes
 
 ROOT = Path(__file__).parents[2]
@@ -21,7 +21,7 @@ ready_timeout = 7.5
 
 
 def test_defaults(config):
-    configuration = Configuration([config("")])
+    configuration = read_files([config("")])
     assert configuration.settings == Settings(
         ready_timeout=120,
         delivery_timeout=180,
@@ -30,7 +30,7 @@ def test_defaults(config):
         skip_datapath_types=[],
     )
     assert configuration.activation_strategy == "rarp"
-    assert [type(n).__name__ for n in configuration.notifiers()] == ["LogNotifier"]
+    assert list(configuration.notifiers()) == ["log"]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_defaults(config):
     ],
 )
 def test_files_as_people_save_them(config, content):
-    configuration = Configuration([config(content)])
+    configuration = read_files([config(content)])
     assert configuration.settings.ready_timeout == 7.5
     assert configuration.databases().sb == "unix:/nowhere/sb.sock"
     assert not configuration.warnings
@@ -57,7 +57,7 @@ def test_a_remote_comes_from_the_flag_then_the_files_then_the_environment(
     monkeypatch.setenv("OVN_NB_DB", "unix:/env")
     monkeypatch.setenv("OVN_SB_DB", "unix:/env")
     files = [config(f"[ovn]\novn_sb_connection = unix:/{n}") for n in ("old", "new")]
-    configuration = Configuration(files)
+    configuration = read_files(files)
     assert configuration.databases().nb == "unix:/env"
     assert configuration.databases().sb == "unix:/new"
     assert configuration.databases(sb="unix:/flag").sb == "unix:/flag"
@@ -78,7 +78,7 @@ def test_a_remote_comes_from_the_flag_then_the_files_then_the_environment(
     ],
 )
 def test_a_near_miss_is_warned_of(config, section, key, ending):
-    (warning,) = Configuration([config(f"[{section}]\n{key} = 1\n")]).warnings
+    (warning,) = read_files([config(f"[{section}]\n{key} = 1\n")]).warnings
     assert repr(key) in warning
     assert warning.endswith(ending)
 
@@ -89,13 +89,13 @@ def test_a_near_miss_is_warned_of(config, section, key, ending):
         "[ovn_migration_webhook]\nurl = http://h/$hunter2",
         "[ovn_migration_webhook]\nurl = hunter2",
         "[ovn_migration_webhook]\nurl hunter2",
+        "[ovn_migration_webhook]\nurl = http://h/\n  token = hunter2",
+        "[ovn_migration_webhook]\nurl = http://h/hunter2 # a comment",
     ],
 )
 def test_an_error_never_repeats_a_secret(config, text):
     with pytest.raises(ConfigError) as caught:
-        Configuration(
-            [config(f"[ovn_migration]\nnotifiers=webhook\n{text}")]
-        ).notifiers()
+        read_files([config(f"[ovn_migration]\nnotifiers=webhook\n{text}")]).notifiers()
     assert "hunter2" not in str(caught.value)
     assert "url" in str(caught.value) or "line 4" in str(caught.value)
 
@@ -124,4 +124,4 @@ def test_the_sample_is_current_and_loads(tmp_path):
         check=True,
     )
     assert sample.read_text() == fresh.read_text(), "run 'tox -e genconfig'"
-    assert not Configuration([str(sample)]).warnings
+    assert not read_files([str(sample)]).warnings

@@ -109,6 +109,7 @@ def test_without_a_view_of_sb_only_what_frees_no_guest_goes_out(deliver):
     )
     assert [event.port for event in wait_until(lambda: notifier.taken)] == ["q"]
     current.set()
+    notifier.courier.release(time.monotonic())
     wait_until(lambda: len(notifier.taken) == 2)
 
 

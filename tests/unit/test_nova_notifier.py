@@ -10,7 +10,7 @@ from neutron_ovn_migration import (
     MigrationEvent,
     Outcome,
 )
-from neutron_ovn_migration.conf.configuration import Configuration
+from neutron_ovn_migration.conf.configuration import read_files
 from tests.support.http import SERVER, keystone_token
 
 READY = MigrationEvent(
@@ -32,7 +32,7 @@ def event(**changes):
 def nova(config, recorder):
     def build(text=None):
         text = "[ovn_migration]\nnotifiers = nova\n" + (text or recorder.nova_config())
-        return Configuration([config(text)]).notifiers()[0]
+        return read_files([config(text)]).notifiers()["nova"]
 
     return build
 
@@ -95,10 +95,11 @@ def test_a_400_has_the_batch_split(nova, recorder):
 
 
 def test_a_nova_that_is_down_may_pass(nova, recorder):
-    notifier = nova()
+    notifier = nova(recorder.nova_config().replace("//", "//user:hunter2@"))
     recorder.close()
-    with pytest.raises(DeliveryError, match="cannot call Nova"):
+    with pytest.raises(DeliveryError, match="cannot call Nova") as caught:
         notifier.notify([READY])
+    assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 from ovsdbapp.event import RowEvent
 
 import neutron_ovn_migration as package
@@ -32,3 +33,23 @@ def test_the_events_are_row_events():
     assert issubclass(package.PortBindingChassisUpdateEvent, RowEvent)
     assert issubclass(package.WaitForChassisNbCfgEvent, RowEvent)
     assert package.WaitForChassisNbCfgEvent.ONETIME
+
+
+async def never_awaited(event):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"databases": "unix:/nb"}, "Databases"),
+        ({"notifiers": print}, "list"),
+        ({"notifiers": []}, "at least one"),
+        ({"notifiers": [never_awaited]}, "asynchronous"),
+        ({"settings": {}}, "Settings"),
+    ],
+)
+def test_wrong_arguments_are_named(changes, cause):
+    databases = package.Databases(nb="unix:/nb", sb="unix:/sb")
+    with pytest.raises(package.ConfigError, match=cause):
+        package.Engine(**{"databases": databases, "notifiers": [print], **changes})

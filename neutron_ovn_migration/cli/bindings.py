@@ -1,0 +1,86 @@
+"""`bindings clean`."""
+
+import argparse
+import dataclasses
+from typing import TYPE_CHECKING
+
+from neutron_ovn_migration.cli.common import (
+    PROGRAM,
+    Commands,
+    add_command,
+    load_configuration,
+    note,
+    print_json,
+    printable,
+)
+from neutron_ovn_migration.core.errors import MigrationError
+
+if TYPE_CHECKING:
+    from neutron_ovn_migration.conf.configuration import Configuration
+    from neutron_ovn_migration.ml2.bindings import Cleaner
+
+
+def register(commands: Commands) -> None:
+    steps = commands.add_parser(
+        "bindings", help="remove Neutron's duplicated port bindings safely"
+    ).add_subparsers(title="steps", metavar="STEP", required=True)
+    clean = add_command(
+        steps,
+        "clean",
+        _clean,
+        "list the inactive port bindings, and which of them no migration needs",
+        "bindings clean --config-file /etc/neutron/neutron.conf --apply",
+    )
+    clean.add_argument("ports", nargs="*", metavar="PORT", help="only these port IDs")
+    clean.add_argument("--apply", action="store_true", help="delete the stale ones")
+
+
+def _cleaner(configuration: "Configuration") -> "Cleaner":
+    from keystoneauth1 import adapter
+
+    from neutron_ovn_migration.ml2.apis import NeutronApi, NovaApi
+    from neutron_ovn_migration.ml2.bindings import Cleaner
+    from neutron_ovn_migration.notifiers import keystone
+
+    conf = configuration.conf
+    with configuration.blaming("the clients for Neutron and Nova"):
+        compute = keystone.load_adapter(conf, "nova", "compute")
+        conf.register_opts(keystone.options("Neutron"), "neutron")
+        own_login = conf.neutron.auth_type or conf.neutron.auth_section
+        if own_login or not keystone.has_catalog(compute):
+            network = keystone.load_adapter(conf, "neutron", "network")
+        else:  # neutron.conf has no section for Neutron itself.
+            network = adapter.Adapter(
+                compute.session,
+                service_type="network",
+                interface=compute.interface,
+                region_name=compute.region_name,
+                endpoint_override=conf.neutron.endpoint_override,
+            )
+    return Cleaner(NeutronApi(network), NovaApi(compute))
+
+
+def _clean(arguments: argparse.Namespace) -> int:
+    cleaner = _cleaner(load_configuration(arguments))
+    results = []
+    for found in cleaner.plan(arguments.ports):
+        try:
+            results.append(
+                result := cleaner.carry_out(found) if arguments.apply else found
+            )
+        except MigrationError as error:
+            gone = [f"{r.port} on {r.host}" for r in results if r.action == "deleted"]
+            raise type(error)(f"{error}; deleted before that: {gone}") from None
+        if not arguments.json:
+            action = "would delete" if result.action == "delete" else result.action
+            print(
+                printable(f"{result.port} on {result.host}: {action}: {result.reason}")
+            )
+    if arguments.json:
+        bindings = [dataclasses.asdict(result) for result in results]
+        print_json({"applied": arguments.apply, "bindings": bindings})
+    elif not results:
+        print("No port has an inactive binding.")
+    elif any(result.action == "delete" for result in results):
+        note(f"{PROGRAM}: this was a dry run; add --apply to delete")
+    return 0

@@ -1,0 +1,73 @@
+"""What the driver does with an outcome: tell Nova, and bring the port up."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from neutron_ovn_migration.core.outcomes import MigrationEvent
+from neutron_ovn_migration.ml2.seam import Seam
+from neutron_ovn_migration.notifiers.base import Notifier, Undelivered
+from neutron_ovn_migration.notifiers.nova import NovaNotifier
+
+LOG = logging.getLogger(__name__)
+
+
+class TellNova(Notifier):
+    """Sends at once, past Neutron's batching, and with Neutron's credentials."""
+
+    batch_size = NovaNotifier.batch_size
+
+    def __init__(self, seam: Seam) -> None:
+        self._seam, self._nova = seam, NovaNotifier(seam.compute)
+
+    def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered]:
+        causes, failing = {}, set()
+        for event in self._still_wanted([e for e in events if e.status]):
+            if event.status != "failed":
+                causes[event] = event
+            elif event.device_id not in failing:
+                failing.add(event.device_id)
+                causes |= dict.fromkeys(self._with_siblings(event), event)
+        return [
+            dataclasses.replace(failure, event=causes[failure.event])
+            for failure in self._nova.notify(list(causes))
+        ]
+
+    def _still_wanted(self, events: list[MigrationEvent]) -> list[MigrationEvent]:
+        """Neutron hears of a rollback before OVN does."""
+        try:
+            ports = self._seam.ports({event.port for event in events}) if events else {}
+        except Exception:
+            LOG.exception("Cannot read Neutron's database, so OVN's word stands")
+            return events
+        return [
+            event
+            for event in events
+            if event.port in ports
+            and ports[event.port].migrating_to in (event.hostname, event.chassis)
+        ]
+
+    def _with_siblings(self, event: MigrationEvent) -> list[MigrationEvent]:
+        """Nova waits for a server's ports in order, so one failure may go unread."""
+        if not event.device_id:
+            return [event]
+        siblings = self._seam.ports_of(event.device_id).values()
+        return [event] + [
+            dataclasses.replace(event, port=port.id, device_owner=port.device_owner)
+            for port in siblings
+            if port.id != event.port
+        ]
+
+
+class BringUp(Notifier):
+    """Makes the port ACTIVE when its guest may move, as Neutron would."""
+
+    batch_size = 5  # Each takes several SQL transactions, and a turn is short.
+
+    def __init__(self, seam: Seam) -> None:
+        self._seam = seam
+
+    def notify(self, events: Sequence[MigrationEvent]) -> None:
+        for event in events:
+            if event.status == "completed":
+                self._seam.bring_up(event.port)

@@ -1,0 +1,133 @@
+"""The `ovn-migration` mechanism driver. It binds nothing."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from neutron_lib.callbacks import events, priority_group, registry, resources
+from neutron_lib.plugins.ml2 import api
+from oslo_config import cfg
+
+from neutron_ovn_migration.conf import files
+from neutron_ovn_migration.conf.configuration import Configuration
+from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.ml2 import seam
+from neutron_ovn_migration.ml2.gate import Gate
+from neutron_ovn_migration.ml2.worker import Worker
+
+LOG = logging.getLogger(__name__)
+
+
+class MigrationMechanismDriver(api.MechanismDriver):
+    _seam: seam.Seam | None = None
+    _worker: Worker | None = None
+    _aside = False
+
+    def initialize(self) -> None:
+        """Runs before the fork, so it starts nothing."""
+        with self._guarded():
+            seam.check_release()
+            # The OVN driver replays every port's status as it connects, so the
+            # gate comes before its callback, and the rest after.
+            for callback, offset in ((self._attach, -1), (self._start, +1)):
+                registry.subscribe(
+                    callback,
+                    resources.PROCESS,
+                    events.AFTER_INIT,
+                    priority=priority_group.PRIORITY_DEFAULT + offset,
+                )
+
+    def _attach(self, *_: object, payload: object = None) -> None:
+        if self._seam or self._aside:
+            return
+        with self._guarded():
+            self._seam = seam.Seam()
+            configuration = Configuration(cfg.CONF, _entries())
+            for warning in configuration.warnings:
+                LOG.warning("%s", warning)
+            self._settings = configuration.settings
+            self._databases = configuration.databases()
+            self._notifiers = configuration.notifiers(without=["nova"])
+            self._seam.filter_events(Gate(self._seam).keep)
+
+    def _start(
+        self, resource: str, event: str, trigger: object, payload: object = None
+    ) -> None:
+        if self._worker or not self._seam or not seam.is_api_worker(trigger):
+            return
+        with self._guarded():
+            self._seam.take_over_claims()
+            self._worker = Worker(
+                self._seam, self._databases, self._settings, self._notifiers
+            )
+            LOG.info("ovn-migration is attached: live migrations wait for its barrier")
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """All or nothing: a gate with no engine behind it would hang migrations."""
+        try:
+            yield
+        except Exception as error:
+            LOG.critical(
+                "ovn-migration is NOT attached, and Neutron behaves as without it: %s",
+                error,
+                exc_info=not isinstance(error, seam.MisfitError | ConfigError),
+            )
+            if self._seam:
+                self._seam.detach()
+            self._seam, self._aside = None, True
+
+    def update_port_postcommit(self, context: Any) -> None:
+        now, before = context.current, context.original
+        if not (self._seam and self._worker and before):
+            return
+        if not (_destination(now) or _destination(before)):
+            return
+        self._worker.migration_changed(now["id"])
+        if not _destination(now):
+            return
+        if _destination(now) != _destination(before):
+            self._worker.migration_began(now["id"])
+        elif _skipped_by_ovn(now, before):
+            self._seam.write_update(context)
+
+    # Neutron asks every driver, so these leave the answer to the others.
+
+    def check_vlan_transparency(self, context: Any) -> bool | None:
+        return _no_objection()
+
+    def check_vlan_qinq(self, context: Any) -> bool | None:
+        return _no_objection()
+
+    def filter_hosts_with_segment_access(self, *_: Any, **__: Any) -> set[str]:
+        return set()
+
+
+def _destination(port: dict[str, Any]) -> object:
+    return (port.get("binding:profile") or {}).get("migrating_to")
+
+
+def _skipped_by_ovn(now: dict[str, Any], before: dict[str, Any]) -> bool:
+    """The OVN driver drops a user's changes to a port that waits for its claim."""
+    return bool(cfg.CONF.ovn.ovs_create_tap) and all(
+        port["status"] == "DOWN" and port["binding:vif_type"] == "ovs"
+        for port in (now, before)
+    )
+
+
+def _no_objection() -> bool | None:
+    """Older releases take None for a veto. The OVN driver always has an opinion."""
+    return True if "ovn" in cfg.CONF.ml2.mechanism_drivers else None
+
+
+def _entries() -> list[files.Entry]:
+    """What Neutron's files set. It is only for warnings, so it never fails."""
+    entries = []
+    with contextlib.suppress(ConfigError, OSError, ValueError):
+        paths = list(cfg.CONF.config_file)
+        for folder in cfg.CONF.config_dirs:
+            paths += files.files_in(folder)
+        for path in paths:
+            entries += files.entries_of(path)
+    return entries

@@ -1,0 +1,75 @@
+"""When to hold back Neutron's `network-vif-plugged`. Pure.
+
+Holding an event that Nova needs before the claim can happen fails every
+migration, so only one row of the table holds.
+"""
+
+import enum
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostBinding:
+    """A port's binding to one host, in Neutron."""
+
+    host: str
+    vif_type: str
+    vnic_type: str = "normal"
+    #: `ovs_create_tap` of its vif_details, which is what Nova obeys.
+    create_tap: bool = False
+    migrating_to: str | None = None
+
+    @property
+    def bound(self) -> bool:
+        return bool(self.host) and self.vif_type not in ("unbound", "binding_failed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeutronPort:
+    id: str
+    status: str = "ACTIVE"
+    device_id: str = ""
+    device_owner: str = "compute:nova"
+    active: HostBinding
+    inactive: tuple[HostBinding, ...] = ()
+
+    @property
+    def migrating_to(self) -> str | None:
+        """A mark that names the port's own host is a leftover."""
+        host = self.active.migrating_to
+        return host if host and host != self.active.host else None
+
+    @property
+    def destination(self) -> HostBinding | None:
+        return next((b for b in self.inactive if b.host == self.migrating_to), None)
+
+
+class Verdict(enum.Enum):
+    #: Not ours: Neutron's events go out as they are.
+    CONTINUE = "continue"
+    #: Nova is told after the claim and the barrier, and not before.
+    HOLD = "hold"
+    #: No claim can come until the guest does, so Nova is told at once, unverified.
+    LEGACY = "legacy"
+
+
+#: By the destination's VIF type, and whether its TAP is made beforehand.
+_TABLE = {
+    ("ovs", True): Verdict.HOLD,
+    ("ovs", False): Verdict.LEGACY,
+    ("vhostuser", True): Verdict.LEGACY,
+    ("vhostuser", False): Verdict.LEGACY,
+}
+
+
+def verdict(port: NeutronPort) -> Verdict:
+    # A live migration has both marks. An evacuation sets only `migrating_to`;
+    # a cross-cell move or a leftover has only the inactive binding.
+    destination = port.destination
+    # With no host Neutron requests no chassis, so nothing could be claimed. The
+    # source's VIF type does not count: setting `migrating_to` unbinds it briefly.
+    if destination is None or not port.active.host:
+        return Verdict.CONTINUE
+    if destination.vnic_type != "normal":
+        return Verdict.CONTINUE
+    return _TABLE.get((destination.vif_type, destination.create_tap), Verdict.CONTINUE)

@@ -1,0 +1,270 @@
+"""Every use of Neutron's internals, and the check that they are as we expect.
+
+Neutron has no supported hook for `network-vif-plugged`. The rest of the driver
+sees it only through this module, and only as plain values.
+"""
+
+import contextlib
+import copy
+import importlib
+import inspect
+import json
+import threading
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from keystoneauth1 import adapter
+from neutron_lib import context
+from neutron_lib.db import api as db_api
+from neutron_lib.plugins import directory
+from oslo_config import cfg
+
+from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+
+#: The releases whose behaviour we have tested. Names alone cannot show that.
+RELEASES = (28, 29)
+PLUGGED = "network-vif-plugged"
+
+NovaEvent = dict[str, str]
+
+_MONITOR = "neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb.ovsdb_monitor"
+_METHODS = {
+    "set_port_status_up": ["port_id"],
+    "set_port_status_down": ["port_id"],
+    "_ovn_update_port": [
+        "plugin_context",
+        "port",
+        "original_port",
+        "retry_on_revision_mismatch",
+    ],
+}
+
+
+class MisfitError(MigrationError):
+    """This Neutron is not one that the driver can attach to."""
+
+
+@dataclass(frozen=True)
+class OvnPort:
+    """What Neutron's own replicas of NB and SB say of a port."""
+
+    requested_chassis: str
+    up: bool
+    #: The name and the host name of the chassis that holds it.
+    held_by: tuple[str, ...]
+
+
+def is_api_worker(trigger: object) -> bool:
+    """Whether this is what an API worker publishes AFTER_INIT with."""
+    owner = getattr(trigger, "__self__", trigger)
+    kind = owner if isinstance(owner, type) else type(owner)
+    return kind.__name__ == "WorkerService"
+
+
+def check_release() -> None:
+    version = metadata.version("neutron")
+    if version.partition(".")[0] not in map(str, RELEASES):
+        supported = " and ".join(map(str, RELEASES))
+        raise MisfitError(f"this is Neutron {version}; the driver knows {supported}")
+
+
+class Seam:
+    def __init__(self) -> None:
+        """Find and check all that we need, and change nothing."""
+        self._undo = contextlib.ExitStack()
+        self._local = threading.local()
+        self._plugin = directory.get_plugin()
+        if not cfg.CONF.notify_nova_on_port_status_changes:
+            raise MisfitError("notify_nova_on_port_status_changes is off")
+        with _fitting():
+            drivers = self._plugin.mechanism_manager.mech_drivers
+            if "ovn" not in drivers:
+                raise MisfitError("'ovn' is not among the mechanism_drivers")
+            self._ovn = drivers["ovn"].obj
+            for name, expected in _METHODS.items():
+                found = list(inspect.signature(getattr(self._ovn, name)).parameters)
+                if found != expected:
+                    raise MisfitError(f"the OVN driver's {name} takes {found}")
+            notifier = self._plugin.nova_notifier
+            self._batcher = notifier.batch_notifier
+            self._send, self._queue = self._batcher.callback, self._batcher.queue_event
+            self._stock = importlib.import_module(
+                _MONITOR
+            ).PortBindingChassisUpdateEvent
+            port = importlib.import_module("neutron.db.models_v2").Port
+            binding = importlib.import_module("neutron.plugins.ml2.models").PortBinding
+            self._port_model, self._joined = port, (binding, binding.port_id == port.id)
+            self._columns = (
+                *(port.id, port.status, port.device_id, port.device_owner),
+                *(binding.status, binding.host, binding.vif_type, binding.vnic_type),
+                *(binding.vif_details, binding.profile),
+            )
+            self.compute = adapter.Adapter(
+                notifier.session,
+                service_type="compute",
+                interface=cfg.CONF.nova.endpoint_type,
+                region_name=cfg.CONF.nova.region_name,
+            )
+
+    # Changes to Neutron, all undone by `detach`.
+
+    def filter_events(self, keep: Callable[[list[NovaEvent]], list[NovaEvent]]) -> None:
+        """Pass each of Neutron's batches for Nova through `keep`.
+
+        That runs on the thread which sends it, outside any SQL transaction.
+        """
+
+        def send(batch: list[NovaEvent]) -> None:
+            if kept := keep(batch):
+                self._send(kept)
+
+        def queue(event: NovaEvent | None) -> None:
+            muted = getattr(self._local, "muted", False)
+            if not (muted and event and event.get("name") == PLUGGED):
+                self._queue(event)
+
+        self._batcher.callback, self._batcher.queue_event = send, queue
+        self._undo.callback(setattr, self._batcher, "callback", self._send)
+        self._undo.callback(setattr, self._batcher, "queue_event", self._queue)
+
+    def take_over_claims(self) -> None:
+        """Leave Neutron's RowEvent only its other job: plain changes of chassis.
+
+        Call it in an API worker, once the OVN driver has connected.
+        """
+        with _fitting():
+            handler = self._ovn.sb_ovn.idl.notify_handler
+            with handler._lock:
+                stock = [e for e in handler._watched_events if type(e) is self._stock]
+            if len(stock) != 1:
+                raise MisfitError(f"{len(stock)} {self._stock.__name__}s are watched")
+            self.ovn_port("")
+        event, matches = stock[0], stock[0].match_fn
+
+        def moved(kind: str, row: Any, old: Any = None) -> bool:
+            before = getattr(old, "chassis", None)
+            changed = before and row.chassis and before != row.chassis
+            return bool(changed and matches(kind, row, old))
+
+        event.run = lambda kind, row, old=None: self._ovn.set_port_status_up(
+            row.logical_port
+        )
+        event.match_fn = moved
+        for name in ("run", "match_fn"):
+            self._undo.callback(delattr, event, name)
+
+    def detach(self) -> None:
+        self._undo.close()
+
+    # Reading.
+
+    def ports(self, ids: Collection[str]) -> dict[str, NeutronPort]:
+        """From the database that all workers share. Deleted ports are absent."""
+        return self._query(self._port_model.id.in_(list(ids)))
+
+    def ports_of(self, server: str) -> dict[str, NeutronPort]:
+        return self._query(self._port_model.device_id == server)
+
+    def subports(self, port: str) -> list[str]:
+        trunk = self._get_port(port).get("trunk_details") or {}
+        return [subport["port_id"] for subport in trunk.get("sub_ports", ())]
+
+    def ovn_port(self, port: str) -> OvnPort | None:
+        nb, sb = self._ovn.nb_ovn, self._ovn.sb_ovn
+        with nb.ovsdb_connection.lock:
+            row = nb.lookup("Logical_Switch_Port", port, default=None)
+            if row is None:
+                return None
+            requested = row.options.get("requested-chassis", "")
+            up = row.up == [True] and row.enabled != [False]
+        with sb.ovsdb_connection.lock:
+            row = sb.lookup("Port_Binding", port, default=None)
+            held_by = [(c.name, c.hostname) for c in (row.chassis if row else ())]
+        return OvnPort(requested, up, held_by[0] if held_by else ())
+
+    def chassis_on(self, host: str) -> str | None:
+        sb = self._ovn.sb_ovn
+        with sb.ovsdb_connection.lock:
+            rows = sb.tables["Chassis"].rows.values()
+            return next((row.name for row in rows if row.hostname == host), None)
+
+    # Writing, as Neutron would.
+
+    def bring_up(self, port: str) -> None:
+        """Set the port ACTIVE if OVN has it up, with no event for Nova."""
+        if not self._is_up(port):
+            return
+        self._local.muted = True
+        try:
+            self._ovn.set_port_status_up(port)
+        finally:
+            self._local.muted = False
+        if not self._is_up(port):  # We may have overtaken Neutron's own port-down.
+            self._ovn.set_port_status_down(port)
+
+    def write_update(self, update: Any) -> None:
+        """Pass a PortContext on to OVN."""
+        current, original = (
+            copy.deepcopy(port) | {"network": update.network.current}
+            for port in (update.current, update.original)
+        )
+        self._ovn._ovn_update_port(update.plugin_context, current, original, False)
+
+    def rewrite(self, port: str) -> None:
+        """Write the port to OVN as Neutron has it now, unless OVN's is newer."""
+        admin, current = context.get_admin_context(), self._get_port(port)
+        current["network"] = self._plugin.get_network(admin, current["network_id"])
+        self._ovn._ovn_update_port(admin, current, current, False)
+
+    def _is_up(self, port: str) -> bool:
+        found = self.ovn_port(port)
+        return bool(found and found.up)
+
+    def _get_port(self, port: str) -> dict[str, Any]:
+        return dict(self._plugin.get_port(context.get_admin_context(), port))
+
+    def _query(self, condition: Any) -> dict[str, NeutronPort]:
+        # Neutron's own get_port loads a dozen tables, and this is on the fast path.
+        admin = context.get_admin_context()
+        with db_api.CONTEXT_READER.using(admin):
+            query = admin.session.query(*self._columns).select_from(self._port_model)
+            rows = query.join(*self._joined).filter(condition).all()
+        inactive: dict[str, list[HostBinding]] = {}
+        for row in rows:
+            if row[4] != "ACTIVE":
+                inactive.setdefault(row[0], []).append(_binding(*row[5:]))
+        return {
+            port: NeutronPort(
+                id=port,
+                status=status,
+                device_id=device_id,
+                device_owner=device_owner,
+                active=_binding(*binding),
+                inactive=tuple(inactive.get(port, ())),
+            )
+            for port, status, device_id, device_owner, state, *binding in rows
+            if state == "ACTIVE"
+        }
+
+
+def _binding(
+    host: str, vif_type: str, vnic_type: str, details: str, profile: str
+) -> HostBinding:
+    return HostBinding(
+        host=host,
+        vif_type=vif_type,
+        vnic_type=vnic_type,
+        create_tap=json.loads(details or "{}").get("ovs_create_tap") is True,
+        migrating_to=json.loads(profile or "{}").get("migrating_to"),
+    )
+
+
+@contextlib.contextmanager
+def _fitting() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, ImportError, KeyError, TypeError, cfg.Error) as error:
+        raise MisfitError(f"Neutron's internals have changed: {error!r}") from error

@@ -1,0 +1,120 @@
+"""What runs in each of Neutron's API workers, all on threads of our own."""
+
+import collections
+import logging
+import threading
+import time
+
+from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.ml2.delivery import BringUp, TellNova
+from neutron_ovn_migration.ml2.endings import Endings
+from neutron_ovn_migration.ml2.policy import Verdict, verdict
+from neutron_ovn_migration.ml2.seam import Seam
+from neutron_ovn_migration.notifiers.base import Notifier
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.readiness.engine import Engine
+from neutron_ovn_migration.readiness.turns import InTurns, tidy_marks
+
+LOG = logging.getLogger(__name__)
+
+_TICK = 0.25
+_PAUSE_AFTER_FAILURE = 1
+_TIDY_EVERY = 60
+
+
+class _Engine(Engine):
+    """On connections of its own: Neutron's hide rows behind the hash ring."""
+
+    def announce(self, event: MigrationEvent) -> None:
+        self._post([Announcement(event)], time.monotonic())
+
+    def migrating_ports(self) -> set[str] | None:
+        with self._lock, self._southbound.between_batches() as readable:
+            return self._southbound.migrating_ports if readable else None
+
+
+class Worker:
+    def __init__(
+        self,
+        seam: Seam,
+        databases: Databases,
+        settings: Settings,
+        others: dict[str, Notifier],
+    ) -> None:
+        self._seam, self._databases = seam, databases
+        notifiers = {"nova": TellNova(seam), "status": BringUp(seam), **others}
+        self._engine = _Engine(
+            databases,
+            [InTurns(name, each, databases) for name, each in notifiers.items()],
+            settings,
+        )
+        self._endings = Endings(seam)
+        self._begun: collections.deque[str] = collections.deque()
+        self._migrating: set[str] = set()
+        self._wake = threading.Event()
+        self._started = False
+        self._tidy_at = time.monotonic() + _TIDY_EVERY
+        threading.Thread(target=self._run, name="ovn-migration", daemon=True).start()
+
+    def migration_began(self, port: str) -> None:
+        self._begun.append(port)
+        self._wake.set()
+
+    def migration_changed(self, port: str) -> None:
+        self._endings.watch(port, time.monotonic(), ours=True)
+
+    def _run(self) -> None:
+        complaint = ""
+        while True:
+            try:
+                self._step()
+            except Exception as error:
+                if repr(error) != complaint:
+                    expected = isinstance(error, MigrationError)
+                    LOG.error("Trying again: %s", error, exc_info=not expected)
+                complaint = repr(error)
+                time.sleep(_PAUSE_AFTER_FAILURE)
+            else:
+                complaint = ""
+            self._wake.wait(_TICK)
+            self._wake.clear()
+
+    def _step(self) -> None:
+        if not self._started:
+            self._engine.start()
+            self._started = True
+        while self._begun:
+            self._release_if_legacy(self._begun.popleft())
+        now = time.monotonic()
+        # Every worker sees these in SB, so an ending outlives the one that made it.
+        if (migrating := self._engine.migrating_ports()) is not None:
+            for port in migrating | self._migrating:
+                self._endings.watch(port, now, ours=False)
+            self._migrating = migrating
+        self._endings.look(now)
+        if now >= self._tidy_at:
+            self._tidy_at = now + _TIDY_EVERY
+            tidy_marks(self._databases)
+
+    def _release_if_legacy(self, port_id: str) -> None:
+        port = self._seam.ports([port_id]).get(port_id)
+        if not port or verdict(port) is not Verdict.LEGACY:
+            return
+        host = port.migrating_to or ""
+        self._engine.announce(
+            MigrationEvent(
+                port=port.id,
+                chassis=self._seam.chassis_on(host) or host,
+                hostname=host,
+                outcome=Outcome.UNVERIFIED,
+                reason="no TAP is made beforehand, so the claim comes only with the "
+                "guest (ovs_create_tap is off, or the port is vhost-user)",
+                status="completed",
+                source=self._seam.chassis_on(port.active.host),
+                device_id=port.device_id,
+                device_owner=port.device_owner,
+                _began=time.monotonic(),
+            )
+        )

@@ -1,0 +1,82 @@
+"""A keystoneauth client for one OpenStack service, from that service's options."""
+
+import os
+import re
+
+from keystoneauth1 import adapter, exceptions, identity, loading
+from oslo_config import cfg
+
+from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.settings import check_seconds
+
+_DEFAULT_TIMEOUT = 10
+
+
+def options(service: str) -> list[cfg.Opt]:
+    """As Neutron's [nova] group has them, less those that `auth_type` brings."""
+    return [
+        cfg.StrOpt("region_name", help=f"The region whose {service} to call."),
+        cfg.StrOpt(
+            "endpoint_type",
+            default="public",
+            choices=["public", "admin", "internal"],
+            help=f"Which of {service}'s endpoints in the catalog to call.",
+        ),
+        cfg.StrOpt(
+            "endpoint_override", help=f"{service}'s URL, in place of the catalog's."
+        ),
+        *loading.get_auth_common_conf_options(),
+        *loading.get_session_conf_options(),
+    ]
+
+
+def load_adapter(
+    conf: cfg.ConfigOpts, group: str, service_type: str
+) -> adapter.Adapter:
+    conf.register_opts(options(group.title()), group)
+    values = conf[group]
+    try:
+        auth = loading.load_auth_from_conf_options(conf, group)
+    except (exceptions.ClientException, exceptions.OptionError) as error:
+        raise ConfigError(f"[{group}] {error}") from None
+    if auth is None:
+        raise ConfigError(f"calling {group.title()} needs [{group}] auth_type")
+    for name in ("cafile", "certfile", "keyfile"):
+        if values[name] and not os.access(values[name], os.R_OK):
+            raise ConfigError(f"[{group}] {name}: cannot read {values[name]!r}")
+    session = loading.load_session_from_conf_options(conf, group, auth=auth)
+    session.timeout = session.timeout or _DEFAULT_TIMEOUT
+    check_seconds(f"[{group}] timeout", session.timeout)
+    client = adapter.Adapter(
+        session,
+        service_type=service_type,
+        interface=values.endpoint_type,
+        region_name=values.region_name,
+        endpoint_override=values.endpoint_override,
+    )
+    if isinstance(auth, identity.BaseIdentityPlugin):
+        urls: dict[str, str | None] = {"auth_url": auth.auth_url}
+    else:
+        urls = (
+            {} if values.endpoint_override else {"endpoint": auth.get_endpoint(session)}
+        )
+    if values.endpoint_override:
+        urls["endpoint_override"] = values.endpoint_override
+    for name, url in urls.items():
+        if not re.fullmatch(r"https?://\S+", str(url)):
+            raise ConfigError(f"[{group}] {name} must be an http or https URL")
+    return client
+
+
+def has_catalog(client: adapter.Adapter) -> bool:
+    return isinstance(client.session.auth, identity.BaseIdentityPlugin)
+
+
+def timeout(client: adapter.Adapter) -> float:
+    """A session that is not ours may have no limit."""
+    return client.session.timeout or _DEFAULT_TIMEOUT
+
+
+def describe(error: Exception) -> str:
+    """keystoneauth's messages quote URLs, which may hold a password."""
+    return repr(re.sub(r"//\S*@", "//", str(error)))

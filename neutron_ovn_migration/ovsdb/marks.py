@@ -1,0 +1,39 @@
+"""Short-lived notes between processes, in NB_Global.external_ids."""
+
+from collections.abc import Collection, Mapping
+
+from neutron_ovn_migration.ovsdb.client import Json, connect, select
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.schema import NORTHBOUND
+
+PREFIX = "ovn-migration:"
+_TIMEOUT = 1
+
+
+def swap_marks(
+    databases: Databases,
+    remove: Mapping[str, str],
+    add: Mapping[str, str],
+    clear: Collection[str] = (),
+) -> dict[str, str]:
+    """Compare and swap many marks at once, and return all marks as they then are.
+
+    A mark is removed only if it has the given value, and added only if absent.
+    Those in `clear` go first, whatever their value.
+    """
+    mutations: list[Json] = [
+        ["external_ids", "delete", ["set", [PREFIX + key for key in clear]]]
+    ]
+    mutations += [
+        ["external_ids", verb, ["map", [[PREFIX + k, v] for k, v in marks.items()]]]
+        for verb, marks in (("delete", remove), ("insert", add))
+    ]
+    change = {"op": "mutate", "table": "NB_Global", "where": [], "mutations": mutations}
+    with connect(databases.nb, NORTHBOUND, _TIMEOUT, databases.tls) as nb:
+        rows = nb.transact(change, select("NB_Global", ["external_ids"]))[1]["rows"]
+    return {
+        key.removeprefix(PREFIX): value
+        for row in rows
+        for key, value in row["external_ids"][1]
+        if key.startswith(PREFIX)
+    }

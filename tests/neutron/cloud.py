@@ -1,0 +1,224 @@
+"""A real neutron-server with three workers, on the lab's OVN and its own MariaDB.
+
+Nova is a stand-in that records events. There is no Keystone and no message bus.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+from importlib import metadata
+from pathlib import Path
+
+import pymysql
+import requests
+
+from neutron_ovn_migration.lab import Lab, programs, wait_until
+from tests.support.http import Recorder
+
+RELEASE = int(metadata.version("neutron").partition(".")[0])
+WORKERS = 3
+#: Longer than Neutron's send_events_interval of 2 s.
+BATCH = 2.6
+READY_TIMEOUT = 25
+_BIN = Path(sys.executable).parent
+
+_CONFIG = """\
+[DEFAULT]
+host = lab
+log_file = {folder}/neutron.log
+state_path = {folder}
+api_paste_config = {prefix}/etc/neutron/api-paste.ini
+auth_strategy = noauth
+core_plugin = ml2
+service_plugins = ovn-router,trunk,qos
+transport_url = fake:/
+api_workers = {workers}
+rpc_workers = 0
+dhcp_agent_notification = false
+vlan_transparent = true
+vlan_qinq = true
+# Keeps simulated chassis alive, and Neutron's own liveness bumps away.
+agent_down_time = 86400
+[database]
+connection = mysql+pymysql://root@localhost/neutron?unix_socket={folder}/sql.sock
+[oslo_concurrency]
+lock_path = {folder}/lock
+[oslo_messaging_notifications]
+driver = noop
+{nova}
+[placement]
+auth_type = none
+endpoint = {nova_url}/placement
+[neutron]
+auth_type = none
+endpoint = {url}
+[ml2]
+mechanism_drivers = {drivers}
+type_drivers = geneve,flat,vlan
+tenant_network_types = geneve
+extension_drivers = port_security,qos
+[ml2_type_geneve]
+vni_ranges = 1:1000
+max_header_size = 38
+[ml2_type_vlan]
+network_vlan_ranges = provider:1:1000
+[ovn]
+ovn_nb_connection = {nb}
+ovn_sb_connection = {sb}
+ovsdb_connection_timeout = 8
+ovsdb_retry_max_interval = 1
+ovs_create_tap = {create_tap}
+dns_servers = 127.0.0.1
+[ovn_migration]
+ready_timeout = {ready_timeout}
+on_timeout = fail
+"""
+
+
+class Cloud:
+    def __init__(self, *, plugin, create_tap=True):
+        self.plugin, self.create_tap = plugin, create_tap
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self):
+        try:
+            self._start()
+        except BaseException:
+            self._stack.close()
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        self._stack.close()
+
+    def api(self, method, path, body=None):
+        response = requests.request(
+            method,
+            f"{self.url}/v2.0/{path}",
+            json=body,
+            headers={"X-Roles": "admin,service"},
+            timeout=60,
+        )
+        if not response.ok:
+            raise requests.HTTPError(response.text, response=response)
+        return response.json() if response.content else None
+
+    def create(self, kind, **fields):
+        return self.api("POST", f"{kind}s", {kind: {"project_id": "lab", **fields}})[
+            kind
+        ]
+
+    @property
+    def log(self):
+        return (self.folder / "neutron.log").read_text()
+
+    @property
+    def workers(self):
+        pid = self._uwsgi.pid
+        return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+    def restart(self, extra="", prelude=""):
+        """Start the API with more configuration, and Python to run before Neutron."""
+        self._stop_api()
+        (self.folder / "extra.conf").write_text(extra)
+        (self.folder / "app.py").write_text(
+            f"{prelude}\nfrom neutron.wsgi.api import application\n"
+        )
+        (self.folder / "neutron.log").touch()
+        known = len(self.log)
+        # Neutron keeps marker files, named after its parent's PID, in TMPDIR.
+        (scratch := self.folder / f"tmp{time.monotonic_ns()}").mkdir()
+        self._uwsgi = self.lab._sandbox.spawn(
+            [
+                *("env", f"TMPDIR={scratch}", f"OS_NEUTRON_CONFIG_DIR={self.folder}"),
+                "OS_NEUTRON_CONFIG_FILES=neutron.conf;extra.conf",
+                *(_BIN / "uwsgi", "--http-socket", self.url.removeprefix("http://")),
+                *("--wsgi-file", "app.py", "--virtualenv", sys.prefix),
+                *("--master", "--lazy-apps", "--need-app", "--die-on-term"),
+                *("--enable-threads", "--processes", str(WORKERS)),
+                *("--buffer-size", "65535", "--worker-reload-mercy", "1"),
+                *("--add-header", "Connection: close"),
+                *("--set", f"start-time={int(time.time())}"),
+            ],
+            self.folder,
+            self.folder / "uwsgi.log",
+        )
+
+        def all_up():
+            assert self._uwsgi.poll() is None, (self.folder / "uwsgi.log").read_text()
+            return self.log[known:].count("finished the post initialization") >= WORKERS
+
+        wait_until(all_up, "Neutron's workers", 240)
+        wait_until(self._answers, "Neutron's API")
+        return known
+
+    def _answers(self):
+        with contextlib.suppress(requests.RequestException):
+            return self.api("GET", "networks")
+
+    def _stop_api(self):
+        if self._uwsgi:
+            self._uwsgi.send_signal(signal.SIGTERM)
+            self._uwsgi.wait(60)
+
+    def _start(self):
+        self._uwsgi = None
+        self.lab = self._stack.enter_context(Lab(("src", "dst"), datapath="dummy"))
+        self.nova = self._stack.enter_context(contextlib.closing(Recorder()))
+        self.folder = self.lab.folder / "neutron"
+        (self.folder / "lock").mkdir(parents=True)
+        self.nb_link = self.lab.link(self.lab.nb.leader())
+        self.sb_link = self.lab.link(self.lab.sb.leader())
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.url = f"http://127.0.0.1:{probe.getsockname()[1]}"
+        self.config = self.folder / "neutron.conf"
+        self.config.write_text(
+            _CONFIG.format(
+                folder=self.folder,
+                prefix=sys.prefix,
+                workers=WORKERS,
+                url=self.url,
+                nova=self.nova.nova_config(),
+                nova_url=self.nova.url,
+                drivers="ovn,ovn-migration" if self.plugin else "ovn",
+                nb=self.nb_link.remote,
+                sb=self.sb_link.remote,
+                create_tap=self.create_tap,
+                ready_timeout=READY_TIMEOUT,
+            )
+        )
+        self._start_sql()
+        self.tool("neutron-db-manage", "upgrade", "heads")
+        self.restart()
+        self.network = self.create("network")["id"]
+        self.create("subnet", network_id=self.network, ip_version=4, cidr="10.0.0.0/20")
+
+    def tool(self, name, *arguments):
+        argv = [_BIN / name, "--config-file", self.config, *arguments]
+        return self.lab._sandbox.run(argv, self.folder)
+
+    def _start_sql(self):
+        (data := self.folder / "sql").mkdir()
+        path = str(self.folder / "sql.sock")
+        server = programs.find("mariadbd")
+        assert server, "these tests need mariadbd; tools/test-neutron installs it"
+        self.lab._sandbox.spawn(
+            [
+                *(server, "--no-defaults", f"--datadir={data}", f"--socket={path}"),
+                *("--skip-networking", "--skip-grant-tables"),
+                *("--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=0"),
+                *(["--user=root"] if os.geteuid() == 0 else []),
+            ],
+            self.folder,
+            self.folder / "sql.log",
+        )
+
+        def connect():
+            with contextlib.suppress(pymysql.Error, OSError):
+                return pymysql.connect(user="root", unix_socket=path)
+
+        with wait_until(connect, "MariaDB") as connection:
+            connection.query("CREATE DATABASE neutron CHARACTER SET utf8mb3")

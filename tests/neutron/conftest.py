@@ -1,0 +1,58 @@
+import contextlib
+
+import pytest
+
+from tests.neutron.cloud import Cloud
+from tests.neutron.server import Server
+
+CLOUDS = {
+    "stock": {"plugin": False},
+    "plugin": {"plugin": True},
+    "legacy": {"plugin": True, "create_tap": False},
+}
+
+
+def on(name):
+    """A parameter for `cloud`. Each cloud lives in one of pytest's workers."""
+    return pytest.param(name, marks=pytest.mark.xdist_group(name))
+
+
+@pytest.fixture(scope="session")
+def clouds():
+    with contextlib.ExitStack() as stack:
+        running = {}
+
+        def get(name):
+            if name not in running:
+                running[name] = stack.enter_context(Cloud(**CLOUDS[name]))
+            return running[name]
+
+        yield get
+
+
+@pytest.fixture(params=[on("plugin")])
+def cloud(request, clouds):
+    cloud = clouds(request.param)
+    known = len(cloud.log)
+    yield cloud
+    cloud.nova.answer = cloud.nova.accept
+    cloud.nb_link.mend()
+    cloud.sb_link.mend()
+    print(cloud.log[known:][-20_000:])  # pytest shows it for a failure.
+
+
+@pytest.fixture
+def boot(cloud):
+    """Boot a server, and delete its ports afterwards."""
+    servers = []
+
+    def start(*args, **kwargs):
+        servers.append(Server(cloud, *args, **kwargs))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        if server.subports:
+            cloud.api("DELETE", f"trunks/{server.trunk['id']}")
+        for port in server.ports + server.subports:
+            cloud.api("DELETE", f"ports/{port}")

@@ -1,0 +1,87 @@
+"""LP 1979072, LP 2000078: a leftover binding blocks the next migration."""
+
+import json
+
+import pytest
+
+from neutron_ovn_migration.cli.bindings import _cleaner
+from neutron_ovn_migration.conf.configuration import read_files
+from neutron_ovn_migration.ml2 import apis
+from tests.neutron.conftest import on
+from tests.support import command
+
+# The command needs no driver, and this cloud has the least to do.
+pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
+
+
+def clean(cloud, *arguments):
+    return command.run("bindings", "clean", "--config-file", cloud.config, *arguments)
+
+
+def actions(done):
+    assert done.returncode == 0, done.stderr
+    return [entry["action"] for entry in json.loads(done.stdout)["bindings"]]
+
+
+@pytest.fixture
+def leftover(boot):
+    server = boot()
+    server.bind()
+    server.tell_nova(migrations=["error", "completed"])
+    return server
+
+
+def test_a_dry_run_and_then_the_next_migration_works(cloud, leftover):
+    assert f"on {leftover.dst}: would delete" in clean(cloud).stdout
+    assert leftover.dst in leftover.bindings()
+    assert actions(clean(cloud, "--apply", "--json")) == ["deleted"]
+    assert leftover.bindings() == {leftover.src: "ACTIVE"}
+    leftover.bind()
+
+
+def test_whatever_may_be_in_use_is_kept(cloud, leftover):
+    for says in (
+        {"migrations": ["accepted"]},  # The conductor has bound; no mark yet.
+        {"task": "resize_prep", "status": "RESIZE"},  # Its cross-cell record is hidden.
+        {"status": "VERIFY_RESIZE"},
+        {"host": leftover.dst},
+    ):
+        leftover.tell_nova(**says)
+        assert actions(clean(cloud, "--apply", "--json")) == ["keep"], says
+    del cloud.nova.pages[f"/v2.1/servers/{leftover.id}"]
+    assert actions(clean(cloud, "--apply", "--json")) == ["keep"]
+    leftover.tell_nova()
+    leftover.mark()
+    assert actions(clean(cloud, "--apply", "--json", *leftover.ports)) == ["keep"]
+    assert leftover.dst in leftover.bindings()
+
+
+def test_everything_is_kept_if_nova_cannot_be_asked(cloud, leftover, boot):
+    other = boot()
+    other.bind()
+    cloud.nova.pages[f"/v2.1/servers/{other.id}"] = (503, {})
+    done = clean(cloud, "--apply", *leftover.ports, *other.ports)
+    assert "Nova answered 503" in command.the_one_error(done, 3)
+    assert leftover.dst in leftover.bindings()
+    assert "no port with the ID" in command.the_one_error(clean(cloud, "../x y"), 2)
+
+
+def test_each_deletion_is_checked_again(cloud, leftover):
+    cleaner = _cleaner(read_files([str(cloud.config)]))
+    (planned,) = cleaner.plan()
+    assert planned.action == "delete"
+    leftover.tell_nova("migrating", "MIGRATING")
+    assert cleaner.carry_out(planned).action == "keep"
+    leftover.tell_nova()
+    leftover.activate()
+    assert cleaner.carry_out(planned).action == "keep"
+    assert leftover.bindings()[leftover.dst] == "ACTIVE"
+
+
+def test_every_page_of_ports_is_read(cloud, boot, monkeypatch):
+    server = boot(5)
+    server.bind()
+    server.tell_nova()
+    monkeypatch.setattr(apis, "PAGE_SIZE", 2)
+    plan = _cleaner(read_files([str(cloud.config)])).plan()
+    assert sorted(found.port for found in plan) == sorted(server.ports)

@@ -1,0 +1,177 @@
+"""Each fault of stock Neutron, run with and without the driver.
+
+A scenario returns whether the right thing happened. Without the driver it must
+return False, which shows that the scenario can fail.
+"""
+
+import time
+
+import pytest
+
+from tests.neutron.cloud import BATCH, RELEASE
+from tests.neutron.conftest import on
+from tests.neutron.server import eventually
+from tests.support import command
+
+
+def ports_to_one_host_all_get_their_event(cloud, boot):
+    server = boot(8).begin()
+    server.claim()
+    return server.hears_all()
+
+
+def a_restart_does_not_skip_the_barrier(cloud, boot):
+    server = boot().begin()
+    server.claim()
+    cloud.restart()
+    time.sleep(BATCH)
+    return server.hears_nothing() and server.hears_all()
+
+
+def an_nb_reconnect_does_not_skip_the_barrier(cloud, boot):
+    server = boot().begin()
+    server.claim()
+    cloud.nb_link.cut()
+    cloud.nb_link.mend()
+    time.sleep(2 * BATCH)
+    return server.hears_nothing() and server.hears_all()
+
+
+def an_acknowledgement_during_an_sb_outage_is_not_missed(cloud, boot):
+    server = boot().begin()
+    server.claim()
+    cloud.sb_link.cut()
+    server.ack()
+    cloud.sb_link.mend()
+    return server.hears_all(12)
+
+
+def expiry_is_not_silent(cloud, boot):
+    server = boot().begin()
+    server.claim()
+    # Stock Neutron gives up at 120 s, and then ignores the acknowledgement too.
+    return eventually(lambda: server.heard("failed"), 123) or server.hears_all()
+
+
+def a_rolled_back_migration_is_not_signalled(cloud, boot):
+    server = boot().begin()
+    server.claim()
+    server.roll_back()
+    server.ack()
+    time.sleep(BATCH)
+    return server.hears_nothing()
+
+
+def a_retry_is_not_released_by_the_first_attempts_number(cloud, boot):
+    server = boot().begin()
+    server.claim()
+    first = cloud.lab.generation
+    server.roll_back()
+    server.forget()
+    server.begin().claim()
+    server.ack(first)
+    return server.hears_nothing() and server.hears_all()
+
+
+def a_failed_bump_is_retried(cloud, boot):
+    server = boot().begin()
+    cloud.nb_link.cut()
+    before = server.claim()
+    time.sleep(8)  # In all, longer than ovsdb_connection_timeout.
+    cloud.nb_link.mend()
+    bumped = eventually(lambda: cloud.lab.generation > before)
+    return bumped and server.hears_nothing() and server.hears_all()
+
+
+def eight_ports_cost_one_bump(cloud, boot):
+    server = boot(8).begin()
+    before = server.claim()
+    time.sleep(BATCH)
+    return cloud.lab.generation == before + 1
+
+
+def the_barrier_holds_for_any_datapath_type(cloud, boot):
+    server = boot(datapath="").begin()
+    server.claim()
+    return server.hears_nothing() and server.hears_all()
+
+
+def a_503_from_nova_loses_nothing(cloud, boot):
+    server = boot().begin()
+    cloud.nova.answer = lambda request: 503
+    server.claim()
+    server.ack()
+    time.sleep(2.5 * BATCH)
+    cloud.nova.answer = cloud.nova.accept
+    return server.hears_all()
+
+
+def nova_hears_each_port_once(cloud, boot):
+    server = boot().begin()
+    server.claim()
+    server.ack()
+    time.sleep(2 * BATCH)
+    return server.heard() == server.ports
+
+
+def an_update_reaches_ovn_while_the_port_waits(cloud, boot):
+    server = boot().begin()
+    (row,) = cloud.lab.nb.rows(
+        "Logical_Switch_Port", ["_uuid"], ["name", "==", server.ports[0]]
+    )
+
+    def groups():
+        member = ["ports", "includes", row["_uuid"]]
+        return len(cloud.lab.nb.rows("Port_Group", ["name"], member))
+
+    before = groups()
+    server.update({"security_groups": []})
+    return groups() == before - 1 and server.requested() == f"{server.src},{server.dst}"
+
+
+def the_port_is_active_again_after_a_rollback(cloud, boot):
+    server = boot(real=True).begin()
+    assert server.hears_all()
+    server.forget()
+    server.roll_back()
+    return eventually(server.is_active)
+
+
+def cleaning_bindings_spares_a_live_migration(cloud, boot):
+    server = boot().begin()
+    server.tell_nova("migrating", "MIGRATING", ["running"])
+    if cloud.plugin:
+        done = command.run(
+            "bindings", "clean", "--apply", "--config-file", cloud.config
+        )
+        assert done.returncode == 0, done.stderr
+    else:
+        cloud.tool("neutron-remove-duplicated-port-bindings")
+    return server.dst in server.bindings()
+
+
+SCENARIOS = [
+    ports_to_one_host_all_get_their_event,
+    a_restart_does_not_skip_the_barrier,
+    an_nb_reconnect_does_not_skip_the_barrier,
+    an_acknowledgement_during_an_sb_outage_is_not_missed,
+    expiry_is_not_silent,
+    a_rolled_back_migration_is_not_signalled,
+    a_retry_is_not_released_by_the_first_attempts_number,
+    a_failed_bump_is_retried,
+    eight_ports_cost_one_bump,
+    the_barrier_holds_for_any_datapath_type,
+    a_503_from_nova_loses_nothing,
+    nova_hears_each_port_once,
+    an_update_reaches_ovn_while_the_port_waits,
+    the_port_is_active_again_after_a_rollback,
+    cleaning_bindings_spares_a_live_migration,
+]
+# Neutron 28 has no barrier, so most of these faults have no meaning there.
+SIDES = [on("plugin"), on("stock")] if RELEASE >= 29 else [on("plugin")]
+
+
+@pytest.mark.parametrize("cloud", SIDES, indirect=True)
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_only_with_the_driver(scenario, cloud, boot):
+    assert bool(scenario(cloud, boot)) == cloud.plugin

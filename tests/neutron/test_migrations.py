@@ -1,0 +1,187 @@
+"""Whole migrations, their endings, and what is no live migration."""
+
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.lab.database import update
+from neutron_ovn_migration.ovsdb.marks import swap_marks
+from tests.neutron.cloud import BATCH, READY_TIMEOUT, WORKERS
+from tests.neutron.conftest import on
+from tests.neutron.server import eventually
+
+
+def test_a_migration_with_real_controllers(cloud, boot):
+    server = boot(2, real=True)
+    server.bind()
+    server.plug("dst")
+    cloud.lab.settle()
+    with cloud.lab.chassis["dst"].stalled():
+        server.mark()
+        wait_until(lambda: all(map(cloud.lab.claimed_by, server.ports)))
+        assert server.hears_nothing()
+        assert server.statuses() == {"DOWN"}
+    assert server.hears_all()
+    assert eventually(server.is_active)
+    time.sleep(BATCH)
+    assert sorted(server.heard()) == sorted(server.ports)
+    server.activate()
+    server.unplug("src")
+    assert eventually(lambda: server.requested() == "dst" and server.is_active())
+
+
+def test_a_timeout_fails_every_port_of_the_server(cloud, boot):
+    server, bystander = boot(3).begin(), boot()
+    cloud.lab.simulated.claim({server.ports[1]: server.chassis(server.dst)})
+    assert eventually(lambda: server.heard("failed"), READY_TIMEOUT + 5)
+    time.sleep(1)
+    assert sorted(server.heard("failed")) == sorted(server.ports)
+    assert not server.heard()
+    assert not bystander.heard("failed")
+
+
+def test_a_worker_that_dies_while_it_delivers_loses_no_event(cloud, boot, cleanup):
+    server = boot().begin()
+    server.claim()
+    reached, release = threading.Event(), threading.Event()
+    cleanup.callback(release.set)
+
+    def hang_once(request):
+        if reached.is_set() or "vif-plugged" not in str(request.body):
+            return cloud.nova.accept(request)
+        reached.set()
+        release.wait(60)
+        return 500
+
+    cloud.nova.answer = hang_once
+    server.ack()
+    assert reached.wait(10)
+    marks = swap_marks(cloud.lab.databases, {}, {})
+    (turn,) = [v for k, v in marks.items() if k.startswith(f"nova:{server.ports[0]}")]
+    pid = turn.split()[2].partition("-")[0]
+    assert pid in cloud.workers
+    cloud._uwsgi.send_signal(signal.SIGSTOP)  # A survivor must do it, not a new worker.
+    try:
+        os.kill(int(pid), signal.SIGKILL)
+        assert eventually(server.heard) == server.ports
+    finally:
+        cloud._uwsgi.send_signal(signal.SIGCONT)
+        cloud.restart()  # Neutron's hash ring would miss the dead worker for minutes.
+    assert len(cloud.workers) == WORKERS
+
+
+@pytest.mark.parametrize("order", ["down first", "activation first", "at once"])
+def test_the_sources_port_down_races_the_activation(cloud, boot, order):
+    """LP 1967144, LP 1988199."""
+    server = boot(real=True).begin()
+    assert server.hears_all()
+    steps = [lambda: server.unplug("src"), server.activate]
+    if order == "at once":
+        (racer := threading.Thread(target=steps.pop())).start()
+        steps.append(racer.join)
+    for step in reversed(steps) if order == "activation first" else steps:
+        step()
+    time.sleep(BATCH)
+    assert eventually(lambda: server.requested() == "dst" and server.is_active())
+
+
+def test_a_finish_that_was_overwritten_is_reported_and_repeated(cloud, boot):
+    """LP 1967144: the write of the port-down lands last."""
+    server = boot().begin()
+    server.activate()
+    option = f'options:requested-chassis="{server.src},{server.dst}"'
+    cloud.lab.nbctl("set", "Logical_Switch_Port", server.ports[0], option)
+    assert eventually(lambda: server.requested() == server.dst)
+    assert f"Neutron has port {server.ports[0]} on '{server.dst}', but" in cloud.log
+
+
+def test_the_port_comes_up_though_ovn_shows_no_edge_at_the_finish(cloud, boot):
+    """LP 1988199."""
+    server = boot().begin()
+    server.claim()
+    server.activate()
+    assert server.hears_nothing()
+    assert server.statuses() == {"DOWN"}  # It is not on its destination yet.
+    server.run_on(server.dst)
+    assert eventually(server.is_active, 20)
+
+
+def test_a_plain_change_of_chassis_is_announced_by_neutron(cloud, boot):
+    server = boot()
+    before = cloud.lab.generation
+    server.run_on(server.dst)
+    assert eventually(server.heard)
+    assert cloud.lab.generation == before
+
+
+@pytest.mark.parametrize("kind", ["cold", "cross-cell", "evacuation"])
+def test_other_moves_pass_untouched(cloud, boot, kind):
+    server = boot(real=True)
+    before = cloud.lab.generation
+    server.unplug("src")
+    if kind == "cross-cell":
+        server.bind()
+        server.activate()
+    else:
+        if kind == "evacuation":
+            server.mark()
+        server.update({"binding:host_id": "dst", "binding:profile": {}})
+    server.plug("dst")
+    assert server.hears_all()
+    assert eventually(server.is_active)
+    assert cloud.lab.generation == before
+    assert f"for port {server.ports[0]}, which is migrating" not in cloud.log
+
+
+def test_a_reboot_works_despite_the_marks_of_a_failed_rollback(cloud, boot):
+    server = boot().begin()
+    server.tell_nova("reboot_started_hard", "HARD_REBOOT")
+    where = ["logical_port", "==", server.ports[0]]
+    for up in (False, True):
+        cloud.lab.sb.transact(update("Port_Binding", {"up": up}, where))
+        time.sleep(1)
+    assert eventually(server.heard)
+
+
+def assert_released_unverified(cloud, server):
+    before = cloud.lab.generation
+    server.begin()
+    assert eventually(server.heard)
+    line = f"port='{server.ports[0]}' chassis='{server.chassis(server.dst)}' outcome="
+    assert eventually(lambda: f"{line}unverified" in cloud.log)
+    assert eventually(server.is_active)
+    assert cloud.lab.generation == before
+
+
+def test_vhost_user_is_released_before_any_claim(cloud, boot):
+    server = boot(datapath="netdev")
+    row = {
+        "other_config": [
+            "map",
+            [["datapath-type", "netdev"], ["iface-types", "dpdkvhostuser"]],
+        ]
+    }
+    cloud.lab.sb.transact(update("Chassis", row, ["hostname", "==", server.dst]))
+    time.sleep(0.5)
+    assert_released_unverified(cloud, server)
+
+
+@pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
+def test_without_a_premade_tap_the_legacy_event_goes_out(cloud, boot):
+    server = boot()
+    assert_released_unverified(cloud, server)
+    server.claim()
+    server.activate()
+    server.run_on(server.dst)
+    assert eventually(lambda: server.requested() == server.dst and server.is_active())
+
+
+@pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
+def test_without_a_premade_tap_a_rollback_ends_active(cloud, boot):
+    server = boot().begin()
+    server.roll_back()
+    assert eventually(server.is_active)

@@ -1,0 +1,147 @@
+"""The driver changes nothing else, and stands aside where it does not fit."""
+
+import time
+
+import pytest
+import requests
+
+from tests.neutron.cloud import BATCH, WORKERS
+from tests.neutron.conftest import on
+from tests.neutron.server import eventually
+
+pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
+TAP = "[ovn]\novs_create_tap = true\n"
+ASIDE = "ovn-migration is NOT attached"
+
+
+@pytest.fixture
+def restart(cloud):
+    def start(extra):
+        known = cloud.restart(extra)
+        return cloud.log[known:]
+
+    yield start
+    cloud.restart()
+
+
+def offerings(cloud, boot):
+    def accepts(**fields):
+        try:
+            cloud.create("network", **fields)
+        except requests.HTTPError as error:
+            return error.response.status_code
+        return True
+
+    kinds = {
+        "geneve": {},
+        "vlan": {
+            "provider:network_type": "vlan",
+            "provider:physical_network": "provider",
+        },
+    }
+    policy = cloud.api("POST", "qos/policies", {"policy": {"project_id": "lab"}})[
+        "policy"
+    ]
+    rule = {"bandwidth_limit_rule": {"max_kbps": 1234}}
+    cloud.api("POST", f"qos/policies/{policy['id']}/bandwidth_limit_rules", rule)
+    server = boot(subports=1)
+    server.update({"qos_policy_id": policy["id"]})
+    network, router = cloud.create("network"), cloud.create("router")
+    subnet = cloud.create(
+        "subnet", network_id=network["id"], ip_version=4, cidr="10.9.0.0/24"
+    )
+    cloud.api(
+        "PUT",
+        f"routers/{router['id']}/add_router_interface",
+        {"subnet_id": subnet["id"]},
+    )
+    port = cloud.api("GET", f"ports/{server.ports[0]}")["port"]
+    return {
+        "extensions": sorted(
+            e["alias"] for e in cloud.api("GET", "extensions")["extensions"]
+        ),
+        "rule types": sorted(
+            t["type"] for t in cloud.api("GET", "qos/rule-types")["rule_types"]
+        ),
+        "networks": {
+            (kind, feature): accepts(**fields, **{feature: True})
+            for kind, fields in kinds.items()
+            for feature in ("vlan_transparent", "qinq")
+        },
+        "binding": (port["binding:vif_type"], port["binding:vif_details"]),
+        "qos": cloud.lab.nbctl("qos-list", f"neutron-{cloud.network}").count(
+            port["id"]
+        ),
+        "router": len(
+            cloud.lab.nbctl("lrp-list", f"neutron-{router['id']}").splitlines()
+        ),
+        "trunk": cloud.api("GET", f"trunks/{server.trunk['id']}")["trunk"]["status"],
+    }
+
+
+def test_neutron_offers_the_same_with_and_without_the_driver(cloud, boot, restart):
+    with_driver = offerings(cloud, boot)
+    assert "ovn-migration" not in restart("[ml2]\nmechanism_drivers = ovn\n")
+    assert offerings(cloud, boot) == with_driver
+    networks = with_driver["networks"]
+    assert networks["geneve", "vlan_transparent"] is networks["vlan", "qinq"] is True
+    assert networks["geneve", "qinq"] is not True
+    assert (with_driver["qos"], with_driver["router"]) == (1, 1)
+
+
+RENAME = """
+from neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb import ovsdb_monitor as monitor
+connect = monitor.OvnSbIdl.post_connect
+def post_connect(self):
+    connect(self)
+    for event in self.notify_handler._watched_events:
+        if type(event) is monitor.PortBindingChassisUpdateEvent:
+            event.__class__ = type("Renamed", (type(event),), {})
+monitor.OvnSbIdl.post_connect = post_connect
+"""
+NEWER = """
+from importlib import metadata
+version = metadata.version
+metadata.version = lambda name: "30.0.0" if name == "neutron" else version(name)
+"""
+
+
+@pytest.mark.parametrize(
+    ("extra", "prelude", "cause"),
+    [
+        ("", RENAME, "0 PortBindingChassisUpdateEvents are watched"),
+        ("", NEWER, "this is Neutron 30.0.0"),
+        ("[ovn_migration]\non_timeout = panic\n", "", "[ovn_migration] on_timeout"),
+    ],
+    ids=["internals", "release", "option"],
+)
+def test_a_misfit_is_loud_and_leaves_neutron_as_it_was(
+    cloud, boot, restart, extra, prelude, cause
+):
+    known = cloud.restart(TAP + extra, prelude)
+
+    def complaints():
+        return [line for line in cloud.log[known:].splitlines() if ASIDE in line]
+
+    assert eventually(lambda: len(complaints()) == WORKERS)
+    assert all(" CRITICAL " in line and cause in line for line in complaints())
+    server = boot().begin()
+    server.claim()
+    assert server.hears_all()
+    time.sleep(BATCH)
+    assert "Nova took network-vif-plugged" not in cloud.log[known:]
+
+
+def test_other_notifiers_and_near_misses(cloud, boot, restart, recorder):
+    log = restart(
+        f"{TAP}[ovn_migration]\nnotifiers = nova,webhook\nbump_intervall = 1\n"
+        f"[ovn_migration_webhook]\nurl = {recorder.url}\n"
+    )
+    assert "did you mean [ovn_migration] bump_interval?" in log
+    server = boot(real=True).begin()
+    assert server.hears_all()
+    time.sleep(BATCH)
+    assert server.heard() == server.ports
+    assert [(e["port"], e["outcome"]) for e in recorder.accepted] == [
+        (server.ports[0], "ready")
+    ]
