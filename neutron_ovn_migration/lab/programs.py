@@ -7,6 +7,7 @@ from pathlib import Path
 from neutron_ovn_migration.core.errors import ConfigError
 
 PROGRAMS = (
+    "ovsdb-client",
     "ovsdb-server",
     "ovsdb-tool",
     "ovs-vswitchd",

@@ -141,7 +141,7 @@ class Seam:
                 stock = [e for e in handler._watched_events if type(e) is self._stock]
             if len(stock) != 1:
                 raise MisfitError(f"{len(stock)} {self._stock.__name__}s are watched")
-            self.ovn_port("")
+            self.ovn_port("any")
         event, matches = stock[0], stock[0].match_fn
 
         def moved(kind: str, row: Any, old: Any = None) -> bool:

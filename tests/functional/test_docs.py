@@ -1,22 +1,13 @@
 """The manual's examples run as printed."""
 
-import re
 import threading
-from pathlib import Path
 
 import neutron_ovn_migration
 from neutron_ovn_migration.lab import wait_until
 from tests.support.host import Host
 from tests.support.inbox import Inbox
+from tests.support.manual import DOCS, install, source
 from tests.support.steps import claim
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def source(page):
-    return "\n".join(
-        re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
-    )
 
 
 def examples(page):
@@ -45,11 +36,12 @@ def test_both_ways_to_embed(lab, cleanup):
 
 
 def test_a_plug_in_notifier_is_loaded_by_name(lab, agent, tmp_path):
-    (tmp_path / "spool.py").write_text(source("notifiers.md"))
-    (metadata := tmp_path / "spool-1.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Name: spool\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text(
-        "[neutron_ovn_migration.notifiers]\nspool = spool:SpoolNotifier\n"
+    install(
+        tmp_path,
+        "notifiers.md",
+        "neutron_ovn_migration.notifiers",
+        "spool",
+        "SpoolNotifier",
     )
     (spool := tmp_path / "events").touch()
     text = f"[ovn_migration]\nnotifiers = spool\n[spool]\npath = {spool}\n"

@@ -131,10 +131,12 @@ class Cloud:
         known = len(self.log)
         # Neutron keeps marker files, named after its parent's PID, in TMPDIR.
         (scratch := self.folder / f"tmp{time.monotonic_ns()}").mkdir()
+        ovs_programs = Path(programs.require("ovsdb-client")).parent
         self._uwsgi = self.lab._sandbox.spawn(
             [
                 *("env", f"TMPDIR={scratch}", f"OS_NEUTRON_CONFIG_DIR={self.folder}"),
                 "OS_NEUTRON_CONFIG_FILES=neutron.conf;extra.conf",
+                f"PATH={ovs_programs}:{os.environ['PATH']}",
                 *(_BIN / "uwsgi", "--http-socket", self.url.removeprefix("http://")),
                 *("--wsgi-file", "app.py", "--virtualenv", sys.prefix),
                 *("--master", "--lazy-apps", "--need-app", "--die-on-term"),
@@ -148,7 +150,8 @@ class Cloud:
         )
 
         def all_up():
-            assert self._uwsgi.poll() is None, (self.folder / "uwsgi.log").read_text()
+            output = (self.folder / "uwsgi.log").read_text()
+            assert self._uwsgi.poll() is None, output[-2000:] + self.log[-6000:]
             return self.log[known:].count("finished the post initialization") >= WORKERS
 
         wait_until(all_up, "Neutron's workers", 240)

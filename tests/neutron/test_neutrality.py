@@ -8,6 +8,7 @@ import requests
 from tests.neutron.cloud import BATCH, WORKERS
 from tests.neutron.conftest import on
 from tests.neutron.server import eventually
+from tests.support.manual import install
 
 pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
 TAP = "[ovn]\novs_create_tap = true\n"
@@ -145,3 +146,13 @@ def test_other_notifiers_and_near_misses(cloud, boot, restart, recorder):
     assert [(e["port"], e["outcome"]) for e in recorder.accepted] == [
         (server.ports[0], "ready")
     ]
+
+
+def test_the_manuals_own_driver(cloud, boot, restart, tmp_path):
+    install(tmp_path, "neutron.md", "neutron.ml2.mechanism_drivers", "mine", "MyDriver")
+    cloud.restart(
+        f"{TAP}[ml2]\nmechanism_drivers = ovn,mine\n",
+        f"import sys; sys.path.append({str(tmp_path)!r})",
+    )
+    (port,) = boot(real=True).begin().ports
+    assert eventually(lambda: f"My driver: port {port} is ready" in cloud.log)

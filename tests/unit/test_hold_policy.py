@@ -1,0 +1,62 @@
+import pytest
+
+from neutron_ovn_migration.ml2.apis import Server
+from neutron_ovn_migration.ml2.bindings import why_keep
+from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort, Verdict, verdict
+
+
+def port(*, source=None, destination=None, inactive=True):
+    active = {"host": "a", "vif_type": "ovs", "create_tap": True, "migrating_to": "b"}
+    other = {"host": "b", "vif_type": "ovs", "create_tap": True}
+    return NeutronPort(
+        id="p",
+        active=HostBinding(**active | (source or {})),
+        inactive=(HostBinding(**other | (destination or {})),) if inactive else (),
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        (port(), Verdict.HOLD),
+        (port(source={"create_tap": False}), Verdict.HOLD),  # Booted before the option.
+        (port(source={"vif_type": "unbound"}), Verdict.HOLD),  # While Nova marks it.
+        (port(destination={"create_tap": False}), Verdict.LEGACY),
+        (port(destination={"vif_type": "vhostuser"}), Verdict.LEGACY),
+        (
+            port(destination={"vif_type": "vhostuser", "create_tap": False}),
+            Verdict.LEGACY,
+        ),
+        (port(source={"host": "", "vif_type": "unbound"}), Verdict.CONTINUE),
+        (port(source={"vif_type": "unbound"}, inactive=False), Verdict.CONTINUE),
+        (port(destination={"vif_type": "unbound"}), Verdict.CONTINUE),
+        (port(destination={"vif_type": "binding_failed"}), Verdict.CONTINUE),
+        (port(destination={"vif_type": "hw_veb"}), Verdict.CONTINUE),
+        (port(destination={"vnic_type": "direct"}), Verdict.CONTINUE),
+        (port(inactive=False), Verdict.CONTINUE),  # An evacuation.
+        (port(source={"migrating_to": None}), Verdict.CONTINUE),  # A cross-cell move.
+        (port(source={"migrating_to": "a"}), Verdict.CONTINUE),
+        (port(source={"migrating_to": "c"}), Verdict.CONTINUE),
+    ],
+)
+def test_the_table(case, expected):
+    assert verdict(case) is expected
+
+
+@pytest.mark.parametrize(
+    ("server", "migrations", "kept"),
+    [
+        (Server("ACTIVE", None, "a"), ["completed", "error"], False),
+        (Server("SHUTOFF", None, "a"), [], False),
+        (Server("ACTIVE", None, "a"), ["finished"], True),
+        (Server("ACTIVE", None, "a"), ["a-new-status"], True),
+        (Server("ACTIVE", "migrating", "a"), [], True),
+        (Server("VERIFY_RESIZE", None, "a"), [], True),
+        (Server("UNKNOWN", None, "a"), [], True),
+        (Server("ACTIVE", None, None), [], True),
+        (Server("ACTIVE", None, "B.example.org"), [], True),
+        (None, [], True),
+    ],
+)
+def test_which_inactive_bindings_are_kept(server, migrations, kept):
+    assert bool(why_keep("b", server, migrations)) == kept
