@@ -141,9 +141,9 @@ def test_a_reboot_works_despite_the_marks_of_a_failed_rollback(cloud, boot):
     server = boot().begin()
     server.tell_nova("reboot_started_hard", "HARD_REBOOT")
     where = ["logical_port", "==", server.ports[0]]
-    for up in (False, True):
-        cloud.lab.sb.transact(update("Port_Binding", {"up": up}, where))
-        time.sleep(1)
+    cloud.lab.sb.transact(update("Port_Binding", {"chassis": ["set", []]}, where))
+    time.sleep(1)
+    server.run_on(server.src)
     assert eventually(server.heard)
 
 

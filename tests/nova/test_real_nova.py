@@ -8,6 +8,8 @@ migration really waits for events. Ours reach it over a socket.
 import os
 
 os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "true"
+# Nova's fixtures move HOME, under which the lab may have to find OVN.
+os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
 
 import sys
 import threading
