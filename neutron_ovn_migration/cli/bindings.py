@@ -11,9 +11,9 @@ from neutron_ovn_migration.cli.common import (
     load_configuration,
     note,
     print_json,
-    printable,
 )
-from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.errors import ConfigError, MigrationError
+from neutron_ovn_migration.core.text import printable
 
 if TYPE_CHECKING:
     from neutron_ovn_migration.conf.configuration import Configuration
@@ -36,28 +36,14 @@ def register(commands: Commands) -> None:
 
 
 def _cleaner(configuration: "Configuration") -> "Cleaner":
-    from keystoneauth1 import adapter
-
-    from neutron_ovn_migration.ml2.apis import NeutronApi, NovaApi
     from neutron_ovn_migration.ml2.bindings import Cleaner
-    from neutron_ovn_migration.notifiers import keystone
+    from neutron_ovn_migration.ml2.clients import clients
 
-    conf = configuration.conf
-    with configuration.blaming("the clients for Neutron and Nova"):
-        compute = keystone.load_adapter(conf, "nova", "compute")
-        conf.register_opts(keystone.options("Neutron"), "neutron")
-        own_login = conf.neutron.auth_type or conf.neutron.auth_section
-        if own_login or not keystone.has_catalog(compute):
-            network = keystone.load_adapter(conf, "neutron", "network")
-        else:  # neutron.conf has no section for Neutron itself.
-            network = adapter.Adapter(
-                compute.session,
-                service_type="network",
-                interface=compute.interface,
-                region_name=compute.region_name,
-                endpoint_override=conf.neutron.endpoint_override,
-            )
-    return Cleaner(NeutronApi(network), NovaApi(compute))
+    neutron, nova = clients(configuration)
+    if nova is None or neutron is None:
+        group = "nova" if nova is None else "neutron"
+        raise ConfigError(f"calling {group.title()} needs [{group}] auth_type")
+    return Cleaner(neutron, nova)
 
 
 def _clean(arguments: argparse.Namespace) -> int:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
+from neutron_ovn_migration.core.text import printable
+
 if TYPE_CHECKING:
     from neutron_ovn_migration.conf.configuration import Configuration
 
@@ -53,6 +55,14 @@ def add_command(
     return parser
 
 
+def add_metrics_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metrics",
+        metavar="[HOST:]PORT",
+        help="serve /metrics, /healthz and /readyz; on loopback unless HOST is given",
+    )
+
+
 def load_configuration(arguments: argparse.Namespace) -> "Configuration":
     from neutron_ovn_migration.conf import files
     from neutron_ovn_migration.conf.configuration import read_files
@@ -64,11 +74,6 @@ def load_configuration(arguments: argparse.Namespace) -> "Configuration":
     for warning in configuration.warnings:
         note(f"{PROGRAM}: warning: {warning}")
     return configuration
-
-
-def printable(text: str) -> str:
-    """Keep line breaks and terminal escapes in a name from acting."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def note(text: str) -> None:

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 from typing import TYPE_CHECKING
 
+from neutron_ovn_migration.cli import output
 from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
 from neutron_ovn_migration.core.errors import ConfigError
 
@@ -69,20 +70,21 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _print(runs: list["Run"]) -> None:
     print()
-    _table(
+    output.table(
         ["Seconds", *runs[0].timeline],
-        *(
+        [
             [
                 run.policy,
                 *("-" if t is None else f"{t:.3f}" for t in run.timeline.values()),
             ]
             for run in runs
-        ),
+        ],
+        right=True,
     )
     print()
-    _table(
+    output.table(
         ["Policy", "Guest let go", "Flows missing", "Packets lost"],
-        *(
+        [
             [
                 run.policy,
                 _LET_GO[run.policy],
@@ -90,11 +92,6 @@ def _print(runs: list["Run"]) -> None:
                 "-" if run.packets_lost is None else str(run.packets_lost),
             ]
             for run in runs
-        ),
+        ],
+        right=True,
     )
-
-
-def _table(*rows: list[str]) -> None:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for label, *cells in rows:
-        print(label.ljust(first), *map(str.rjust, cells, widths), sep="  ")

@@ -4,17 +4,31 @@ import argparse
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from neutron_ovn_migration.cli import agent, bindings, demo, lab, port
-from neutron_ovn_migration.cli.common import PROGRAM, Terminated, print_json, printable
+from neutron_ovn_migration.cli import (
+    agent,
+    audit,
+    bindings,
+    check,
+    demo,
+    explain,
+    lab,
+    port,
+    snapshot,
+    status,
+    timeline,
+)
+from neutron_ovn_migration.cli.common import PROGRAM, Terminated, print_json
 from neutron_ovn_migration.core.errors import (
     ConfigError,
     MigrationError,
     RefusedError,
     UnreachableError,
 )
+from neutron_ovn_migration.core.text import printable
 
 _EXIT_CODES = ((ConfigError, 2), (RefusedError, 2), (UnreachableError, 3))
 
@@ -38,19 +52,35 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog=PROGRAM,
         description="Tell the compute layer when OVN is ready for a migrating port.",
-        epilog="exit codes: 0 done; 1 a wait failed; 2 bad usage or configuration; "
-        "3 a service could not be reached",
+        epilog="exit codes: 0 done; 1 an error was found, or a wait failed; "
+        "2 bad usage or configuration; 3 a service could not be reached",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, agent, port, bindings, lab):
+    for module in (
+        demo,
+        agent,
+        port,
+        status,
+        explain,
+        check,
+        audit,
+        snapshot,
+        timeline,
+        bindings,
+        lab,
+    ):
         module.register(commands)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if not sys.warnoptions:
+        warnings.simplefilter(
+            "ignore"
+        )  # Libraries' deprecations are no user's concern.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _terminate)
     try:

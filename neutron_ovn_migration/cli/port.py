@@ -10,8 +10,8 @@ from neutron_ovn_migration.cli.common import (
     add_command,
     load_configuration,
     print_json,
-    printable,
 )
+from neutron_ovn_migration.core.text import printable
 
 if TYPE_CHECKING:
     from neutron_ovn_migration.readiness.ports import PortChange

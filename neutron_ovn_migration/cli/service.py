@@ -1,17 +1,21 @@
 """What every long-running command does: log, wait for OVN, and report to systemd."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+import prometheus_client as prometheus
 import tenacity
 from oslo_config import cfg
 from oslo_log import log as oslo_log
 
 from neutron_ovn_migration.cli import systemd
-from neutron_ovn_migration.cli.common import PROGRAM, printable
+from neutron_ovn_migration.cli.common import PROGRAM
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
+from neutron_ovn_migration.core.text import printable
+from neutron_ovn_migration.readiness.metrics import serving
 
 LOG = logging.getLogger(__name__)
 
@@ -40,6 +44,22 @@ def set_up_logging(conf: cfg.ConfigOpts) -> None:
     # Its debug lines hold whole URLs, and a webhook's may be a secret.
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
+
+
+def metrics(
+    listen: str | None,
+    registry: prometheus.CollectorRegistry,
+    healthy: Callable[[], bool],
+    connections: Mapping[str, Callable[[], bool]],
+) -> contextlib.AbstractContextManager[object]:
+    """Serve the metrics and the health routes, if `listen` says where."""
+    if not listen:
+        return contextlib.nullcontext()
+    host, _, port = listen.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65536):
+        raise ConfigError(f"the metrics address must be [HOST:]PORT, not {listen!r}")
+    address = (host.strip("[]") or "127.0.0.1", int(port))
+    return serving(address, registry, healthy, connections)
 
 
 def start_when_reachable(start: Callable[[], None]) -> None:

@@ -24,6 +24,7 @@ def read_files(paths: Sequence[str]) -> "Configuration":
     """Parse into a private ConfigOpts, so that no option clashes with a host's."""
     conf = cfg.ConfigOpts()
     conf.register_opts(options.OVN, "ovn")
+    conf.register_opts(options.OVS, "ovs")
     entries = files.parse(conf, paths)
     # Registered after parsing, since a bad value of a command-line option
     # makes oslo.config print its own usage and exit.

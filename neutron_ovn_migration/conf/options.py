@@ -94,6 +94,19 @@ OVN_MIGRATION: list[cfg.Opt] = [
         help="Destinations with these datapath types are not waited for. netdev "
         "gives Neutron's rule for DPDK hosts.",
     ),
+    cfg.StrOpt(
+        "metrics",
+        help="[HOST:]PORT on which the agent serves /metrics, /healthz and /readyz. "
+        "Off if unset, and on loopback unless HOST is given.",
+    ),
+]
+
+OVS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "ovsdb_connection",
+        help="On a hypervisor, its own Open vSwitch database, such as "
+        "unix:/run/openvswitch/db.sock.",
+    ),
 ]
 
 
@@ -109,6 +122,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return copy.deepcopy(
         [
             ("ovn", OVN),
+            ("ovs", OVS),
             ("ovn_migration", OVN_MIGRATION),
             (webhook.GROUP, webhook.OPTIONS),
             (nova.GROUP, keystone.options("Nova")),

@@ -161,6 +161,10 @@ class Barrier:
             for baseline in destination.by_baseline
         }
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
     def take_bump(self, now: float) -> int | None:
         """If a bump is due, the baseline that NB must now rise above."""
         if now < self._next_bump():

@@ -53,15 +53,17 @@ def resolve(name: str, fleet: Sequence[Chassis]) -> str:
     if matches:
         listed = ", ".join(map(repr, matches))
         raise RefusedError(f"{name!r} matches several chassis: {listed}")
-    raise RefusedError(f"no chassis is named {name!r}{_hint(name, fleet)}")
+    near = near_names(name, fleet)
+    hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+    raise RefusedError(f"no chassis is named {name!r}{hint}")
 
 
-def _hint(name: str, fleet: Sequence[Chassis]) -> str:
+def near_names(name: str, fleet: Sequence[Chassis]) -> list[str]:
+    """Likely intentions: above all, a short name for a full one or the reverse."""
     known = sorted({text for c in fleet for text in (c.name, c.hostname) if text})
-    short = name.partition(".")[0].lower()
+    short = name.strip().partition(".")[0].lower()
     near = [text for text in known if text.partition(".")[0].lower() == short]
-    near = near[:3] or difflib.get_close_matches(name, known)
-    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+    return near[:3] or difflib.get_close_matches(name, known)
 
 
 def plan_prepare(

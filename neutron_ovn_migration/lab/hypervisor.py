@@ -11,9 +11,8 @@ from neutron_ovn_migration.lab.database import Database, as_map, insert
 from neutron_ovn_migration.lab.guest import Guest, Port, RealGuest
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.sandbox import Sandbox
-from neutron_ovn_migration.ovsdb.schema import Schema
+from neutron_ovn_migration.ovsdb.schema import VSWITCH
 
-_VSWITCH = Schema("Open_vSwitch", "Open vSwitch", {})
 _DUMMY = ("--enable-dummy=override", "--disable-system-route")
 
 
@@ -38,7 +37,7 @@ class Hypervisor:
         self.namespace = Namespace(sandbox) if fabric else None
         enter = self.namespace.enter if self.namespace else ()
 
-        self.ovs = Database(sandbox, self._folder, _VSWITCH, programs.schema("vswitch"))
+        self.ovs = Database(sandbox, self._folder, VSWITCH, programs.schema("vswitch"))
         settings = {
             "system-id": name,
             "hostname": name,

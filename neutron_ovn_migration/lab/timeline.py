@@ -32,7 +32,7 @@ class Timeline:
             table: {"columns": list(SOUTHBOUND.columns[table])}
             for table in ("SB_Global", "Chassis_Private", "Port_Binding")
         }
-        self._client.call("monitor", SOUTHBOUND.name, None, tables)
+        self._updates = self._client.monitor(tables, 10 * TIMEOUT)
         self._thread.start()
         return self
 
@@ -59,8 +59,8 @@ class Timeline:
 
     def _run(self) -> None:
         with contextlib.suppress(UnreachableError):
-            while True:
-                for table, rows in self._client.next_update().items():
+            for update in self._updates:
+                for table, rows in update.items():
                     for change in rows.values():
                         if "new" in change:
                             self._see(table, change["new"])

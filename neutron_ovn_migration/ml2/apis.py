@@ -11,7 +11,15 @@ from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.notifiers import keystone
 
 PAGE_SIZE = 200
-_PORT_FIELDS = ["id", "device_id", "device_owner", "binding:profile"]
+_PORT_FIELDS = [
+    "id",
+    "device_id",
+    "device_owner",
+    "status",
+    "binding:profile",
+    "binding:host_id",
+    "binding:vif_type",
+]
 
 
 @dataclass(frozen=True)
@@ -112,11 +120,10 @@ class NeutronApi(_Api):
         answer = self._ask("GET", port, fields=_PORT_FIELDS)
         return None if answer is None else dict(self._member(answer, "port"))
 
-    def bindings(self, port: str) -> dict[str, str]:
-        """Each host's status; none for a port that is gone."""
+    def bindings(self, port: str) -> list[dict[str, Any]]:
+        """A port that is gone has none."""
         answer = self._ask("GET", port, "bindings")
-        bindings = [] if answer is None else self._member(answer, "bindings")
-        return {binding["host"]: binding["status"] for binding in bindings}
+        return [] if answer is None else list(self._member(answer, "bindings"))
 
     def delete_binding(self, port: str, host: str) -> bool:
         return self._ask("DELETE", port, "bindings", host) is not None

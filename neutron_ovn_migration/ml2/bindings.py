@@ -27,16 +27,23 @@ class Duplicate:
     reason: str
 
 
-def why_keep(host: str, server: Server | None, migrations: Sequence[str]) -> str | None:
-    """Why an inactive binding to `host` may be needed, by what Nova says."""
-    if server is None:
-        return "Nova does not show this server"
+def why_busy(server: Server, migrations: Sequence[str]) -> str | None:
+    """Why the server may be moving; None if Nova has it at rest."""
     if running := [status for status in migrations if status not in _ENDED]:
         return f"Nova has a migration in status {running[0]!r}"
     if server.task_state:
         return f"the server's task is {server.task_state!r}"
     if server.status not in _AT_REST:
         return f"the server's status is {server.status!r}"
+    return None
+
+
+def why_keep(host: str, server: Server | None, migrations: Sequence[str]) -> str | None:
+    """Why an inactive binding to `host` may be needed, by what Nova says."""
+    if server is None:
+        return "Nova does not show this server"
+    if busy := why_busy(server, migrations):
+        return busy
     if not server.host:
         return "Nova does not say where the server runs"
     if server.host.partition(".")[0].lower() == host.partition(".")[0].lower():
@@ -77,7 +84,7 @@ class Cleaner:
         server = port["device_id"]
         if not (server and port["device_owner"].startswith("compute:")):
             return
-        bindings = self._neutron.bindings(port["id"])
+        bindings = {b["host"]: b["status"] for b in self._neutron.bindings(port["id"])}
         for host, status in bindings.items():
             if status != "INACTIVE":
                 continue

@@ -28,7 +28,8 @@ class _Engine(Engine):
     """On connections of its own: Neutron's hide rows behind the hash ring."""
 
     def announce(self, event: MigrationEvent) -> None:
-        self._post([Announcement(event)], time.monotonic())
+        with self._lock:
+            self._post([Announcement(event)], time.monotonic())
 
     def migrating_ports(self) -> set[str] | None:
         with self._lock, self._southbound.between_batches() as readable:

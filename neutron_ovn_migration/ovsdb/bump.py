@@ -6,33 +6,34 @@ from ovsdbapp import exceptions as ovsdbapp_exceptions
 from ovsdbapp.backend.ovs_idl import command, transaction
 
 from neutron_ovn_migration.core.errors import UnreachableError
-from neutron_ovn_migration.ovsdb.session import current_session
+from neutron_ovn_migration.ovsdb.session import is_connected
 
 MAX_GENERATION = 2**63 - 1
 _TIMEOUT = 3
 
 
-class _BumpCommand(command.BaseCommand):
+def bump_operation(baseline: int) -> dict[str, Any]:
     """The server checks the condition, so replicas and retries share one bump."""
+    wrap = baseline == MAX_GENERATION  # Start again at 0, like ovn-nbctl.
+    return {
+        "op": "mutate",
+        "table": "NB_Global",
+        "where": [["nb_cfg", "==" if wrap else "<=", baseline]],
+        "mutations": [["nb_cfg", "*=", 0] if wrap else ["nb_cfg", "+=", 1]],
+    }
 
+
+class _BumpCommand(command.BaseCommand):
     def __init__(self, api: Any, baseline: int) -> None:
         super().__init__(api)
         self.baseline = baseline
 
     def run_idl(self, txn: Any) -> None:
-        wrap = self.baseline == MAX_GENERATION  # Start again at 0, like ovn-nbctl.
-        txn.add_op(
-            {
-                "op": "mutate",
-                "table": "NB_Global",
-                "where": [["nb_cfg", "==" if wrap else "<=", self.baseline]],
-                "mutations": [["nb_cfg", "*=", 0] if wrap else ["nb_cfg", "+=", 1]],
-            }
-        )
+        txn.add_op(bump_operation(self.baseline))
 
 
 def bump_above(connection: Any, baseline: int) -> None:
-    if current_session(connection.idl) is None:
+    if not is_connected(connection):
         raise UnreachableError("not connected to the Northbound database")
     # A transaction of our own never merges into one that the host has open.
     txn = transaction.Transaction(

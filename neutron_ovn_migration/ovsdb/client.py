@@ -56,7 +56,7 @@ class Client:
         self, remote: Remote, database: str, timeout: float, tls: Tls | None = None
     ) -> None:
         self.remote, self.database, self.timeout = remote, database, timeout
-        self._received = b""
+        self._received = bytearray()
         try:
             self._socket = self._connect(tls)
         except OSError as error:
@@ -77,10 +77,7 @@ class Client:
             self._socket.settimeout(self.timeout)
             self._send({"id": 0, "method": method, "params": params})
             while (reply := self._receive(deadline)).get("method"):
-                if reply["method"] == "echo":
-                    self._send(
-                        {"id": reply["id"], "result": reply["params"], "error": None}
-                    )
+                pass  # A notification.
         except OSError as error:
             self.close()  # A late reply must not be taken for the next one.
             raise self._unreachable(error) from None
@@ -88,10 +85,18 @@ class Client:
             raise TransactionError(reply["error"])
         return reply.get("result")
 
-    def next_update(self) -> Json:
-        """After a `monitor` call, wait for the next change."""
+    def monitor(self, requests: Json, seconds: float) -> Iterator[Json]:
+        """Subscribe at once; the iterator gives the changes of the next `seconds`."""
+        self.call("monitor", self.database, None, requests)
+        return self._updates(time.monotonic() + seconds)
+
+    def _updates(self, deadline: float) -> Iterator[Json]:
         try:
-            return self._receive(time.monotonic() + self.timeout)["params"][-1]
+            while True:
+                if (message := self._receive(deadline)).get("method") == "update":
+                    yield message["params"][1]
+        except TimeoutError:
+            self.call("monitor_cancel", None)
         except OSError as error:
             raise self._unreachable(error) from None
 
@@ -147,22 +152,33 @@ class Client:
 
     def _receive(self, deadline: float) -> dict[str, Json]:
         while True:
-            self._received = self._received.lstrip()
-            if self._received[:1] not in (b"", b"{"):
-                raise ConnectionError("what answers there does not speak OVSDB")
-            if self._received.rstrip().endswith(b"}"):
-                # It may be an inner brace: then the message is not whole yet.
-                with contextlib.suppress(ValueError):
-                    text = self._received.decode()
-                    message, end = json.JSONDecoder().raw_decode(text)
-                    self._received = text[end:].encode()
-                    return dict(message)
-            if (remaining := deadline - time.monotonic()) <= 0:
+            message = self._take_message()
+            if message and message.get("method") == "echo":
+                self._send(
+                    {"id": message["id"], "result": message["params"], "error": None}
+                )
+            elif message:
+                return message
+            elif (remaining := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            self._socket.settimeout(remaining)
-            if not (chunk := self._socket.recv(1 << 20)):
-                raise ConnectionError("the server closed the connection")
-            self._received += chunk
+            else:
+                self._socket.settimeout(remaining)
+                if not (chunk := self._socket.recv(1 << 20)):
+                    raise ConnectionError("the server closed the connection")
+                self._received += chunk
+
+    def _take_message(self) -> dict[str, Json] | None:
+        if bytes(self._received[:64]).lstrip()[:1] not in (b"", b"{"):
+            raise ConnectionError("what answers there does not speak OVSDB")
+        if not self._received[-64:].rstrip().endswith(b"}"):
+            return None
+        try:
+            text = self._received.decode().lstrip()
+            message, end = json.JSONDecoder().raw_decode(text)
+        except ValueError:
+            return None  # That was an inner brace.
+        self._received = bytearray(text[end:].encode())
+        return dict(message)
 
     def _unreachable(self, error: OSError) -> UnreachableError:
         silent = isinstance(error, TimeoutError)
@@ -224,7 +240,8 @@ def _status(client: Client, schema: Schema) -> Json:
     if schema.name in served:
         return served[schema.name]
     others = sorted(served.keys() - {"_Server"})
-    swapped = {NORTHBOUND.name, SOUTHBOUND.name} & served.keys()
+    ovn = {NORTHBOUND.name, SOUTHBOUND.name}
+    swapped = schema.name in ovn and ovn & served.keys()
     raise ConfigError(
         f"the {schema.title} remote {client.remote} serves {others}, not "
         f"{schema.name}" + ("; are NB and SB swapped?" if swapped else "")

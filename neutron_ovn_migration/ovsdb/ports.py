@@ -109,3 +109,18 @@ class SwitchPort:
             raise ConflictError(
                 f"another writer keeps changing the options of port {self._name!r}"
             ) from None
+
+
+def clear_activation(sb: Client, port: str) -> bool:
+    """Remove the mark, provided that no second chassis is requested or has claimed."""
+    idle = [
+        [column, "==", ["set", []]]
+        for column in ("additional_chassis", "requested_additional_chassis")
+    ]
+    change = {
+        "op": "mutate",
+        "table": "Port_Binding",
+        "where": [["logical_port", "==", port], *idle],
+        "mutations": [["options", "delete", ACTIVATED]],
+    }
+    return bool(sb.transact(change)[0]["count"])

@@ -51,3 +51,5 @@ SOUTHBOUND = Schema(
         ),
     },
 )
+
+VSWITCH = Schema("Open_vSwitch", "Open vSwitch", {})

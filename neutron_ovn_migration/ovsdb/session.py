@@ -16,3 +16,7 @@ def current_session(idl: Any) -> int | None:
         and idl.state == idl.IDL_S_MONITORING
     )
     return int(number) if whole else None
+
+
+def is_connected(connection: Any) -> bool:
+    return current_session(connection.idl) is not None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.core.timeline import Step
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
     Deferred,
@@ -16,6 +17,7 @@ from neutron_ovn_migration.notifiers.base import (
     Undelivered,
 )
 from neutron_ovn_migration.readiness.mailbag import Letter, Mailbag
+from neutron_ovn_migration.readiness.reporter import Reporter
 
 LOG = logging.getLogger(__name__)
 
@@ -25,10 +27,15 @@ MAX_HUNG_CALLS = 8
 
 class Courier:
     def __init__(
-        self, notifier: Notifier, settings: Settings, refresh: Callable[[], bool]
+        self,
+        notifier: Notifier,
+        settings: Settings,
+        refresh: Callable[[], bool],
+        reporter: Reporter,
     ) -> None:
         """`refresh` brings announcements up to date, or returns False."""
         self._notifier, self._settings, self._refresh = notifier, settings, refresh
+        self._reporter = reporter
         self._name = str(notifier)
         self._changed = threading.Condition()
         self._bag = Mailbag(settings.delivery_timeout)
@@ -175,14 +182,21 @@ class Courier:
                     self._fail(letter, failed[event])
                 else:
                     self._bag.delivered(letter)
+                    seconds = time.monotonic() - letter.posted
+                    self._reporter.steps(
+                        [Step(*letter.key, "notified", seconds, self._name)]
+                    )
 
     def _fail(self, letter: Letter, failure: Undelivered) -> None:
         subject = f"{self._name} did not deliver for port {failure.event.port!r}"
         why = failure.reason
+        final = not (failure.retry and self._bag.retry(letter, time.monotonic()))
+        if final or not isinstance(failure, Deferred):
+            self._reporter.delivery_failed(self._name, final)
         if not failure.retry:
             self._bag.drop(letter)
             LOG.error("%s, and a retry cannot help: %s", subject, why)
-        elif not self._bag.retry(letter, time.monotonic()):
+        elif final:
             LOG.error("%s within delivery_timeout, giving up: %s", subject, why)
         elif not letter.reported and not isinstance(failure, Deferred):
             letter.reported = True

@@ -12,13 +12,16 @@ from neutron_ovn_migration.core.barrier import Barrier
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.core.timeline import Timeline
 from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
 from neutron_ovn_migration.ovsdb.bump import bump_above
 from neutron_ovn_migration.ovsdb.connections import HostConnections, borrow, open_own
 from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.session import is_connected
 from neutron_ovn_migration.ovsdb.southbound import Southbound
 from neutron_ovn_migration.readiness.bumper import Bumper
 from neutron_ovn_migration.readiness.courier import Courier
+from neutron_ovn_migration.readiness.reporter import Reporter
 
 LOG = logging.getLogger(__name__)
 
@@ -58,6 +61,7 @@ class Engine:
         self._settings = settings or Settings()
         self._lock = threading.Lock()  # Guards the barrier and SB's journal.
         self._wake = threading.Event()
+        self._reporter = Reporter()
         self._couriers: list[Courier] = []
         self._cleanup: contextlib.ExitStack | None = None
         self._running = False
@@ -99,7 +103,8 @@ class Engine:
                 connections = stack.enter_context(
                     open_own(self._databases, self._only_port)
                 )
-            self._barrier = Barrier(self._settings)
+            self._barrier, self._timeline = Barrier(self._settings), Timeline()
+            self._northbound_connected = functools.partial(is_connected, connections.nb)
             self._southbound = Southbound(
                 connections, self._wake.set, self._settings.ready_timeout
             )
@@ -109,7 +114,7 @@ class Engine:
             )
             stack.callback(self._bumper.stop)
             self._couriers = [
-                Courier(notifier, self._settings, self._step)
+                Courier(notifier, self._settings, self._step, self._reporter)
                 for notifier in self._notifiers
             ]
             thread = threading.Thread(
@@ -181,6 +186,7 @@ class Engine:
         barrier, southbound = self._barrier, self._southbound
         for observation in southbound.take_journal():
             barrier.observe(observation, now)
+            self._reporter.steps(self._timeline.observe(observation, now))
         if not southbound.connected:
             if self._connected:
                 LOG.warning("Lost the Southbound database; no port is let go meanwhile")
@@ -188,6 +194,7 @@ class Engine:
         elif everything := southbound.take_reload():
             LOG.info("Watching SB; %d ports are migrating", len(everything.bindings))
             barrier.resume(everything, self._is_undelivered, now)
+            self._reporter.steps(self._timeline.observe(everything, now, whole=True))
         else:
             # A watcher sees only what changed after it was installed.
             barrier.observe(southbound.look({name for name, _ in barrier.watches}), now)
@@ -203,8 +210,10 @@ class Engine:
     def _post(self, announcements: list[Announcement], now: float) -> None:
         if not announcements:
             return
-        for event in (announcement.event for announcement in announcements):
-            if event and event.outcome is Outcome.TIMED_OUT:
+        for event in filter(None, (each.event for each in announcements)):
+            self._reporter.steps([self._timeline.outcome(event, now)])
+            self._reporter.outcome(event)
+            if event.outcome is Outcome.TIMED_OUT:
                 # Said here too, since a notifier may rightly pass nothing on.
                 LOG.error("Port %r is stuck, %s", event.port, event.reason)
         for courier in self._couriers:
@@ -214,6 +223,7 @@ class Engine:
         return any(courier.holds(announcement) for courier in self._couriers)
 
     def _bump_answered(self, baseline: int, committed: bool) -> None:
+        self._reporter.bump(committed)
         with self._lock:
             self._barrier.bump_answered(baseline, committed)
 

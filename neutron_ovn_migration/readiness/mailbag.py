@@ -14,6 +14,7 @@ class Letter:
     announcement: Announcement
     #: The port and the chassis.
     key: tuple[str, str]
+    posted: float
     give_up_at: float
     due: float
     failures: int = 0
@@ -36,7 +37,7 @@ class Mailbag:
     def add(self, announcement: Announcement, now: float) -> None:
         if event := announcement.event:
             key = (event.port, event.chassis)
-            letter = Letter(announcement, key, now + self._lifetime, due=now)
+            letter = Letter(announcement, key, now, now + self._lifetime, due=now)
             self._letters.setdefault(key, []).append(letter)
 
     def due(self, now: float, ports: int) -> list[Letter]:

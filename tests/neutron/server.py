@@ -100,15 +100,7 @@ class Server:
 
     def tell_nova(self, task=None, status="ACTIVE", migrations=(), host=None):
         """Set what Nova's stand-in says of this server."""
-        server = {
-            "status": status,
-            "OS-EXT-STS:task_state": task,
-            "OS-EXT-SRV-ATTR:host": host or self.src,
-        }
-        self.cloud.nova.pages[f"/v2.1/servers/{self.id}"] = {"server": server}
-        self.cloud.nova.pages["/v2.1/os-migrations"] = {
-            "migrations": [{"status": each} for each in migrations]
-        }
+        self.cloud.nova.show_server(self.id, host or self.src, task, status, migrations)
 
     # The hosts.
 

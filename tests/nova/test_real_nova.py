@@ -86,10 +86,11 @@ class TestWithNova(integrated_helpers._IntegratedTestBase):
     def compute_api(self, roles="admin,service"):
         headers = {"X-Auth-User": "neutron", "X-User-Id": "neutron", "X-Roles": roles}
         return adapter.Adapter(
-            session.Session(
+            service_type="compute",
+            session=session.Session(
                 noauth.NoAuth(f"http://127.0.0.1:{self.httpd.server_port}/v2.1"),
                 additional_headers=headers | {"X-Auth-Project-Id": "service"},
-            )
+            ),
         )
 
     def start_engine(self, **settings):

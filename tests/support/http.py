@@ -88,6 +88,39 @@ class Recorder:
         wait_until(lambda: len(self.accepted) >= count, f"{count} events", 30)
         return self.accepted
 
+    def show_server(self, server, host, task=None, status="ACTIVE", migrations=()):
+        details = {
+            "status": status,
+            "OS-EXT-STS:task_state": task,
+            "OS-EXT-SRV-ATTR:host": host,
+        }
+        self.pages[f"/v2.1/servers/{server}"] = {"server": details}
+        self.pages["/v2.1/os-migrations"] = {
+            "migrations": [{"status": each} for each in migrations]
+        }
+
+    def show_port(self, port, host, migrating_to=None, inactive=None):
+        """As Neutron would. `inactive` has each such binding's VIF type, by host."""
+        details = {
+            "id": port,
+            "status": "ACTIVE",
+            "device_id": SERVER,
+            "device_owner": "compute:nova",
+            "binding:host_id": host,
+            "binding:vif_type": "ovs",
+            "binding:profile": {"migrating_to": migrating_to, "secret": "hunter2"},
+        }
+        self.pages[f"/v2.0/ports/{port}"] = {"port": details}
+        self.pages[f"/v2.0/ports/{port}/bindings"] = {
+            "bindings": [
+                {"host": other, "status": "INACTIVE", "vif_type": vif_type}
+                for other, vif_type in (inactive or {}).items()
+            ]
+        }
+
+    def neutron_config(self):
+        return f"[neutron]\nauth_type = none\nendpoint = {self.url}\n"
+
     def nova_config(self):
         return f"[nova]\nauth_type = none\nendpoint = {self.url}/v2.1\n"
 

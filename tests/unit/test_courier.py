@@ -16,6 +16,7 @@ from neutron_ovn_migration import (
 from neutron_ovn_migration.core.outcomes import Announcement
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.readiness.courier import MAX_HUNG_CALLS, Courier
+from neutron_ovn_migration.readiness.reporter import Reporter
 
 
 class Scripted(Notifier):
@@ -42,7 +43,7 @@ def announcement(port, outcome=Outcome.READY):
 def deliver(cleanup):
     def start(script, *announcements, refresh=lambda: True, **settings):
         notifier = Scripted(script)
-        notifier.courier = Courier(notifier, Settings(**settings), refresh)
+        notifier.courier = Courier(notifier, Settings(**settings), refresh, Reporter())
         cleanup.callback(notifier.courier.ask_to_stop)
         notifier.courier.post(announcements, time.monotonic())
         return notifier

@@ -1,0 +1,151 @@
+"""Where the read-only commands get their evidence: live, or from a snapshot."""
+
+import argparse
+import contextlib
+import dataclasses
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING
+
+from neutron_ovn_migration.cli.common import load_configuration
+from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
+
+if TYPE_CHECKING:
+    from neutron_ovn_migration.diagnosis.case import Case
+    from neutron_ovn_migration.diagnosis.evidence import Evidence, Port
+    from neutron_ovn_migration.diagnosis.ovn import Ovn
+
+#: A little over the 2 s at which newer OVN lets a port change hands.
+OBSERVE = 2.5
+_LONGEST_OBSERVE = 300
+
+
+def add_flags(
+    parser: argparse.ArgumentParser,
+    *,
+    observe: float = OBSERVE,
+    snapshot: bool = True,
+    hypervisor: bool = False,
+) -> None:
+    group = parser.add_argument_group("evidence")
+    parser.set_defaults(from_snapshot=None, ovs=None, controller_log=None)
+    parser.set_defaults(reads_hypervisor=hypervisor)
+    group.add_argument(
+        "--observe",
+        type=float,
+        default=observe,
+        metavar="SECONDS",
+        help="how long to watch for flaps and lags (default: %(default)s)",
+    )
+    if snapshot:
+        group.add_argument("--from-snapshot", metavar="FILE", help="read this, not OVN")
+    if hypervisor:
+        group.add_argument(
+            "--ovs", metavar="REMOTE", help="a hypervisor's OVS database"
+        )
+        group.add_argument(
+            "--controller-log", metavar="FILE", help="its ovn-controller log"
+        )
+
+
+class Sources:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        if not 0 <= arguments.observe <= _LONGEST_OBSERVE:
+            raise ConfigError(f"--observe must be from 0 to {_LONGEST_OBSERVE} seconds")
+        if arguments.from_snapshot and (arguments.ovs or arguments.controller_log):
+            raise ConfigError("--from-snapshot takes no other evidence")
+        self._arguments = arguments
+        self.configuration = load_configuration(arguments)
+        #: Whether a manager that we were given did not answer.
+        self.manager_failed = False
+
+    @contextlib.contextmanager
+    def ovn(self) -> Iterator["Ovn"]:
+        from neutron_ovn_migration.diagnosis.ovn import Ovn
+        from neutron_ovn_migration.ovsdb.client import connect_both
+
+        arguments = self._arguments
+        databases = self.configuration.databases(arguments.nb, arguments.sb)
+        with connect_both(databases) as (nb, sb):
+            yield Ovn(nb, sb)
+
+    def case(
+        self,
+        named: Collection[str] = (),
+        find: Callable[["Ovn"], Collection[str] | None] = lambda ovn: (),
+    ) -> "Case":
+        """Evidence on the `named` ports, which must exist, and on those `find` adds.
+
+        If it returns None, that is all ports.
+        """
+        from neutron_ovn_migration.diagnosis import snapshot
+        from neutron_ovn_migration.diagnosis.case import Case
+
+        if self._arguments.from_snapshot is not None:
+            return Case(snapshot.load(self._arguments.from_snapshot))
+        with self.ovn() as ovn:
+            found = find(ovn)
+            evidence = self._read(
+                ovn, named, None if found is None else {*named, *found}
+            )
+        return Case(self._with_hypervisor(evidence))
+
+    def _read(
+        self, ovn: "Ovn", named: Collection[str], scope: set[str] | None
+    ) -> "Evidence":
+        from neutron_ovn_migration.diagnosis.case import no_such_port
+        from neutron_ovn_migration.ml2.clients import clients
+        from neutron_ovn_migration.ml2.evidence import Managers
+
+        managers = Managers(*clients(self.configuration))
+
+        def ask(ports: list["Port"]) -> list["Port"]:
+            if unknown := set(named) - {port.name for port in ports}:
+                raise no_such_port(min(unknown), ovn.port_names())
+            known = ovn.known_names()
+            suspects = {
+                port.name
+                for port in ports
+                if len(port.requested_chassis) > 1 or {*port.requested_chassis} - known
+            }
+            return managers.ask(ports, suspects if scope is None else scope)
+
+        evidence = ovn.read(scope, self._arguments.observe, ask)
+        self.manager_failed = managers.failed
+        unseen = dict(managers.unseen)
+        if not evidence.watched:
+            unseen["flapping"] = "OVN was not watched; give --observe"
+        return dataclasses.replace(evidence, unseen=unseen)
+
+    def _with_hypervisor(self, evidence: "Evidence") -> "Evidence":
+        from neutron_ovn_migration.diagnosis import hypervisor
+
+        arguments, unseen = self._arguments, dict(evidence.unseen)
+        if not arguments.reads_hypervisor:
+            return evidence
+        ports = {port.name for port in evidence.ports}
+        database = log = None
+        if remote := arguments.ovs or self.configuration.conf.ovs.ovsdb_connection:
+            databases = self.configuration.databases(arguments.nb, arguments.sb)
+            try:
+                database = hypervisor.read_database(
+                    remote, databases.timeout, databases.tls, ports
+                )
+            except UnreachableError as error:
+                if arguments.ovs:
+                    raise
+                unseen["ovs"] = str(error)
+        else:
+            unseen["ovs"] = "give --ovs on the destination"
+        if arguments.controller_log:
+            log = hypervisor.read_log(arguments.controller_log, ports)
+        else:
+            unseen["controller-log"] = "give --controller-log on the destination"
+        return dataclasses.replace(
+            evidence, hypervisor=database, controller_log=log, unseen=unseen
+        )
+
+
+def add_underlay_mtu(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--underlay-mtu", type=int, metavar="BYTES", help="the MTU between the hosts"
+    )

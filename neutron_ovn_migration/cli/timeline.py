@@ -1,0 +1,79 @@
+"""`timeline`."""
+
+import argparse
+import codecs
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+
+from neutron_ovn_migration.cli import output
+from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
+from neutron_ovn_migration.core.errors import ConfigError
+
+_COLUMNS = ("claimed", "bumped", "acknowledged", "notified", "activated", "ended")
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "timeline",
+        _run,
+        "show each migration's stages, from the agent's or Neutron's logs",
+        "timeline /var/log/neutron/server.log --html drain.html",
+        uses_databases=False,
+    )
+    parser.add_argument("logs", nargs="+", metavar="LOG", help="a log, or - for stdin")
+    parser.add_argument(
+        "--html", metavar="FILE", help="write a page with a bar a stage"
+    )
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.diagnosis import page, timelines
+
+    migrations = timelines.migrations(
+        line for path in arguments.logs for line in timelines.read_lines(_lines(path))
+    )
+    if not migrations:
+        raise ConfigError("these logs hold no timeline line of the agent or the driver")
+    if arguments.html:
+        if os.path.realpath(arguments.html) in map(os.path.realpath, arguments.logs):
+            raise ConfigError(f"--html would overwrite the log {arguments.html!r}")
+        try:
+            with open(arguments.html, "w", encoding="utf-8") as file:
+                file.write(page.render(migrations))
+        except OSError as error:
+            raise ConfigError(
+                f"cannot write {arguments.html!r}: {error.strerror}"
+            ) from None
+        note(f"Wrote {len(migrations)} migrations to {arguments.html}")
+    if arguments.json:
+        print_json({"migrations": [vars(migration) for migration in migrations]})
+    elif not arguments.html:
+        rows = []
+        for each in migrations:
+            start = min(each.stages.values())
+            seconds = (
+                f"{each.stages[s] - start:.3f}" if s in each.stages else "-"
+                for s in _COLUMNS
+            )
+            rows.append([each.port, each.chassis, each.outcome or "-", *seconds])
+        output.table(["Port", "To", "Outcome", *_COLUMNS], rows, right=True)
+    return 0
+
+
+def _lines(path: str) -> Iterator[str]:
+    try:
+        with open(
+            sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-"
+        ) as raw:
+            start = raw.peek(2)[:2]
+            wide = start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            stream = gzip.GzipFile(fileobj=raw) if start == b"\x1f\x8b" else raw
+            encoding = "utf-16" if wide else "utf-8-sig"
+            yield from io.TextIOWrapper(stream, encoding, errors="replace")
+    except (OSError, EOFError, zlib.error) as error:
+        raise ConfigError(f"cannot read {path!r}: {error}") from None

@@ -1,0 +1,1 @@
+"""Evidence in, findings out. The rules are pure functions of the evidence."""

@@ -1,0 +1,65 @@
+"""What a rule returns, and the order of the chain."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["error", "warning", "info"]
+
+#: Every code, link by link: a break early in the chain explains the later ones.
+CODES = (
+    # Names.
+    "unknown-chassis",
+    "ambiguous-chassis",
+    # The fleet's settings.
+    "acks-disabled",
+    "physical-network-missing",
+    # What the manager wants.
+    "left-multichassis",
+    "host-mismatch",
+    "pinned-elsewhere",
+    "already-migrating",
+    "leftover-binding",
+    # The claim.
+    "binding-flapping",
+    "interface-broken",
+    "not-claimed",
+    # northd.
+    "northd-behind",
+    "request-not-in-sb",
+    # The chassis.
+    "chassis-dead",
+    "chassis-behind",
+    # Activation.
+    "activation-unsatisfiable",
+    "stale-activation",
+    "not-activated",
+    # What moves along with the port.
+    "subport-flapping",
+    "subport-lagging",
+    "subports-will-flap",
+    "tunnel-mtu",
+    "floating-ip-centralized",
+    # Nothing wrong, as far as can be seen.
+    "multichassis",
+    "already-there",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    summary: str
+    evidence: list[str] = field(default_factory=list)
+    #: The next step to take.
+    fix: str = ""
+    port: str | None = None
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    unique = {(f.code, f.port, f.summary): f for f in findings}
+    return sorted(
+        unique.values(),
+        key=lambda f: (f.severity == "info", CODES.index(f.code), f.port or ""),
+    )

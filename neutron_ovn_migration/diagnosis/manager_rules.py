@@ -1,0 +1,79 @@
+"""Rules that compare OVN with what Neutron and Nova say."""
+
+from collections.abc import Iterator
+
+from neutron_ovn_migration.diagnosis.case import Case
+from neutron_ovn_migration.diagnosis.evidence import Host, Port
+from neutron_ovn_migration.diagnosis.findings import Finding
+
+
+def resting_host(port: Port) -> str | None:
+    """The port's host, if all managers that were asked agree that it stays there."""
+    hosts = set()
+    if port.neutron:
+        hosts.add(None if port.neutron.migrating_to else port.neutron.host)
+    if port.nova:
+        hosts.add(None if port.nova.busy else port.nova.host)
+    return (hosts.pop() or None) if len(hosts) == 1 else None
+
+
+def said(port: Port) -> list[str]:
+    facts = [f"NB has requested-chassis={','.join(port.requested_chassis)!r}"]
+    if neutron := port.neutron:
+        mark = neutron.migrating_to
+        facts.append(
+            f"Neutron has it on {neutron.host!r}, "
+            + (f"with migrating_to={mark!r}" if mark else "with no migrating_to")
+        )
+    if nova := port.nova:
+        facts.append(nova.busy or f"Nova has the server at rest on {nova.host!r}")
+    return facts
+
+
+def agreement(case: Case, port: Port) -> Iterator[Finding]:
+    # A port that changed while we watched may just be following its manager.
+    if not port.steady:
+        return
+    neutron, nova, requested = port.neutron, port.nova, port.requested_chassis
+    no_migration = not nova.busy if nova else bool(neutron and not neutron.migrating_to)
+    if len(requested) > 1 and no_migration:
+        marked = neutron and neutron.migrating_to
+        yield Finding(
+            "left-multichassis",
+            "error",
+            "The port is requested on several chassis, but no migration runs",
+            said(port),
+            "Remove migrating_to from the port's binding:profile."
+            if marked
+            else "Run 'audit --repair'. Until then its traffic is tunnelled and copied.",
+            port.name,
+        )
+    elif neutron and neutron.host:
+        wanted = list(dict.fromkeys(filter(None, (neutron.host, neutron.migrating_to))))
+        entries = list(dict.fromkeys(requested))
+        if len(wanted) != len(entries) or not all(map(case.same_host, wanted, entries)):
+            yield Finding(
+                "host-mismatch",
+                "error",
+                "Neutron and OVN disagree on where the port belongs",
+                said(port),
+                "Neutron's write to OVN was lost. Update the port, its description for "
+                "instance, so that Neutron writes it again.",
+                port.name,
+            )
+
+
+def leftover_binding(case: Case, port: Port, to: Host) -> Iterator[Finding]:
+    if not port.neutron or port.neutron.migrating_to:
+        return
+    for host in port.neutron.inactive or ():
+        if case.same_host(host, to.name):
+            yield Finding(
+                "leftover-binding",
+                "error",
+                f"Neutron already has an inactive binding on {host!r}, so Nova cannot "
+                f"make one",
+                said(port),
+                "Run 'bindings clean', which keeps it if a migration has just begun.",
+                port.name,
+            )

@@ -1,0 +1,71 @@
+"""Repairs of what is provably stale. Each is conditional on what was read."""
+
+from dataclasses import dataclass
+
+from neutron_ovn_migration.core.placement import Placement
+from neutron_ovn_migration.diagnosis.case import Case
+from neutron_ovn_migration.diagnosis.claim_rules import stale_activations
+from neutron_ovn_migration.diagnosis.evidence import Port
+from neutron_ovn_migration.diagnosis.manager_rules import resting_host
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.ports import (
+    ConflictError,
+    SwitchPort,
+    clear_activation,
+)
+
+
+@dataclass(frozen=True)
+class Repair:
+    port: str
+    #: The `requested-chassis` that was found.
+    requested_chassis: tuple[str, ...]
+    #: The host to pin the port to; None only clears the stale activation.
+    pin: str | None
+
+    def __str__(self) -> str:
+        if self.pin is None:
+            return "remove additional-chassis-activated from its binding"
+        was = ",".join(self.requested_chassis)
+        return (
+            f"change requested-chassis from {was!r} to {self.pin!r}, with no strategy"
+        )
+
+
+def plan(case: Case) -> list[Repair]:
+    return [repair for port in case.vm_ports if (repair := _repair(case, port))]
+
+
+def _repair(case: Case, port: Port) -> Repair | None:
+    # Only a watch shows that the port was not in the middle of a change.
+    if not (case.evidence.watched and port.steady):
+        return None
+    requested = port.requested_chassis
+    if len(requested) > 1 or not all(map(case.matches, requested)):
+        # OVN alone cannot tell a leftover from a migration, or a chassis that is
+        # gone from one that is rebooting.
+        home = case.host(name := resting_host(port))
+        if home is None or _guest_may_be_elsewhere(port, home.name):
+            return None
+        return Repair(port.name, requested, name)
+    return Repair(port.name, requested, None) if stale_activations(port) else None
+
+
+def _guest_may_be_elsewhere(port: Port, home: str) -> bool:
+    """A guest that announced itself on another chassis contradicts its manager."""
+    binding = port.binding
+    return bool(binding and ({*binding.activated} & {*binding.claimed}) - {home})
+
+
+def apply(repair: Repair, nb: Client, sb: Client) -> bool:
+    """Returns False, having written nothing, if the port has changed since."""
+    try:
+        port = SwitchPort(nb, repair.port)
+        if port.placement.chassis != repair.requested_chassis:
+            return False
+        if repair.pin is None:
+            return clear_activation(sb, repair.port)
+        port.write(Placement((repair.pin,)))
+    except ConflictError:
+        return False
+    return True

@@ -1,0 +1,159 @@
+"""Prometheus metrics, and the HTTP routes of a long-running command."""
+
+import contextlib
+import http.server
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import prometheus_client as prometheus
+
+from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.core.text import printable
+from neutron_ovn_migration.core.timeline import Step
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.readiness.engine import AnyNotifier, Engine
+from neutron_ovn_migration.readiness.reporter import Reporter
+
+PREFIX = "ovn_migration"
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+
+
+class _Metrics(Reporter):
+    def __init__(
+        self, registry: prometheus.CollectorRegistry, notifiers: Iterable[str]
+    ) -> None:
+        def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(name, text, labels, PREFIX, registry=registry)
+
+        self._waits = counter("waits", "Waits that ended.", "outcome")
+        self._timeouts = counter(
+            "timeouts",
+            "Timeouts, by destination and by who lagged.",
+            "chassis",
+            "laggard",
+        )
+        self._bumps = counter("bumps", "Conditional bumps sent to NB.", "result")
+        self._failures = counter(
+            "delivery_failures", "Failed tries, for each event.", "notifier", "final"
+        )
+        self._stages = prometheus.Histogram(
+            "stage_seconds",
+            "Time taken to reach a stage from the one before.",
+            ["stage"],
+            PREFIX,
+            registry=registry,
+            buckets=_BUCKETS,
+        )
+        # A series that starts at 1 shows no increase, and would fire no alert.
+        for outcome in Outcome:
+            self._waits.labels(outcome.value)
+        for result in ("committed", "failed"):
+            self._bumps.labels(result)
+        for notifier in notifiers:
+            for final in ("true", "false"):
+                self._failures.labels(notifier, final)
+
+    def steps(self, steps: Iterable[Step]) -> None:
+        super().steps(steps := list(steps))
+        for step in steps:
+            if step.seconds is not None:
+                self._stages.labels(step.stage).observe(step.seconds)
+
+    def outcome(self, event: MigrationEvent) -> None:
+        self._waits.labels(event.outcome.value).inc()
+        if event.outcome is Outcome.TIMED_OUT:
+            self._timeouts.labels(printable(event.chassis), event.laggard or "").inc()
+
+    def bump(self, committed: bool) -> None:
+        self._bumps.labels("committed" if committed else "failed").inc()
+
+    def delivery_failed(self, notifier: str, final: bool) -> None:
+        self._failures.labels(notifier, str(final).lower()).inc()
+
+
+class MeasuredEngine(Engine):
+    def __init__(
+        self,
+        databases: Databases,
+        notifiers: Iterable[AnyNotifier],
+        settings: Settings,
+        registry: prometheus.CollectorRegistry,
+    ) -> None:
+        super().__init__(databases, notifiers, settings)
+        self._reporter = _Metrics(registry, map(str, self._notifiers))
+        prometheus.Gauge(
+            "waiting", "Ports that wait now.", namespace=PREFIX, registry=registry
+        ).set_function(lambda: self._barrier.waiting if self._running else 0)
+        self.connections: dict[str, Callable[[], bool]] = {
+            "northbound": lambda: self._running and self._northbound_connected(),
+            "southbound": lambda: self.connected,
+        }
+
+    def alive(self) -> bool:
+        """Waiting for the databases at start-up is no illness either."""
+        return self.healthy or not self._running
+
+
+@contextlib.contextmanager
+def serving(
+    address: tuple[str, int],
+    registry: prometheus.CollectorRegistry,
+    healthy: Callable[[], bool],
+    connections: Mapping[str, Callable[[], bool]],
+) -> Iterator[None]:
+    """Serve /metrics, /healthz and /readyz."""
+    gauge = prometheus.Gauge(
+        "connected", "1 while connected.", ["peer"], PREFIX, registry=registry
+    )
+    for peer, connected in connections.items():
+        gauge.labels(peer).set_function(connected)
+    prometheus.ProcessCollector(registry=registry)
+    checks = {
+        "/healthz": healthy,
+        "/readyz": lambda: healthy() and all(up() for up in connections.values()),
+    }
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path, kind = self.path.partition("?")[0], "text/plain"
+            if path == "/metrics":
+                kind += "; version=0.0.4; charset=utf-8"
+                status, body = 200, prometheus.generate_latest(registry)
+            elif path in checks:
+                status, body = (200, b"ok\n") if checks[path]() else (503, b"not ok\n")
+            else:
+                status, body = 404, b"try /metrics, /healthz or /readyz\n"
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    class Server(socketserver.ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        def handle_error(self, request: object, client_address: object) -> None:
+            pass  # A client that hung up.
+
+    try:
+        server = Server(address, Handler)
+    except (OSError, ValueError, TypeError) as error:
+        raise ConfigError(f"cannot serve metrics on {address}: {error}") from None
+    with server:
+        threading.Thread(
+            target=server.serve_forever, args=(0.1,), name="metrics", daemon=True
+        ).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -1,0 +1,175 @@
+"""The timeline, the metrics and the health routes."""
+
+import gzip
+import json
+import re
+import socket
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from neutron_ovn_migration import finish_port, prepare_port
+from neutron_ovn_migration.lab import wait_until
+from tests.functional.test_diagnosis_commands import ODD
+from tests.support.command import remotes, run, the_one_error
+from tests.support.steps import await_generation, claim
+
+ALERTS = Path(__file__).parents[2] / "etc/prometheus-alerts.yaml"
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def get(port, path):
+    return requests.get(f"http://127.0.0.1:{port}{path}", timeout=10)
+
+
+def samples(port):
+    return {
+        (
+            sample.name.removeprefix("ovn_migration_"),
+            *sample.labels.values(),
+        ): sample.value
+        for family in text_string_to_metric_families(get(port, "/metrics").text)
+        for sample in family.samples
+    }
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.mark.parametrize("log_format", ["", "[DEFAULT]\nuse_json = true\n"])
+def test_two_agents_logs_make_one_timeline(lab, agent, tmp_path, log_format):
+    agents = [agent(lab, log_format), agent(lab)]
+    prepare_port(lab.databases, "p", to="dst")
+    guest = lab.chassis["dst"].plug("p")
+    for each in agents:
+        each.wait_for_log("notified")
+    guest.announce()
+    wait_until(lambda: lab.activated("p"))
+    finish_port(lab.databases, "p")
+    for each in agents:
+        each.wait_for_log("the migration finished")
+    (plain := tmp_path / "a.log").write_text(agents[0].log + 'timeline {"port": "cut o')
+    (packed := tmp_path / "b.log.gz").write_bytes(gzip.compress(agents[1].log.encode()))
+    for logs in ([plain], [plain, packed]):
+        (migration,) = json.loads(run("timeline", *logs, "--json").stdout)["migrations"]
+        assert sorted(migration["stages"], key=migration["stages"].get) == [
+            *("requested", "claimed", "bumped", "acknowledged"),
+            *("notified", "activated", "ended"),
+        ]
+        assert migration["outcome"] == "ready"
+    assert run("timeline", plain, "--html", page := tmp_path / "t.html").returncode == 0
+    bars = [a["title"] for tag, a in Page(page).tags if tag == "i" and "title" in a]
+    assert len(bars) == 6
+    assert not any(
+        {"src", "href"} & attributes.keys() for _, attributes in Page(page).tags
+    )
+    assert "no timeline line" in the_one_error(run("timeline", page), 2)
+
+
+def test_a_retry_gets_a_row_of_its_own(sim, agent, tmp_path):
+    running = agent(sim)
+    claim(sim, "p")
+    await_generation(sim, 11)
+    sim.simulated.withdraw("p")
+    running.wait_for_log("outcome=cancelled")
+    with sim.simulated.acknowledging():
+        sim.simulated.claim({"p": "dst"})
+        running.wait_for_log("outcome=ready")
+    (log := tmp_path / "log").write_text(running.log)
+    rows = [line.split() for line in run("timeline", log).stdout.splitlines()[1:]]
+    assert [row[:3] for row in rows] == [
+        ["p", "dst", "cancelled"],
+        ["p", "dst", "ready"],
+    ]
+
+
+def test_metrics_count_what_happens_and_names_stay_text(
+    sim, agent, recorder, port, tmp_path
+):
+    recorder.answer = lambda request: 200 if recorder.requests else 503
+    running = agent(
+        sim,
+        f"[ovn_migration]\nmetrics = {port}\nnotifiers = webhook\nready_timeout = 2\n"
+        f"[ovn_migration_webhook]\nurl = {recorder.url}\n",
+    )
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        recorder.wait()
+    sim.simulated.add(ODD)
+    sim.add_ports(ODD, on="src")
+    claim(sim, ODD, to=ODD)
+    wait_until(lambda: samples(port)[("waiting",)] == 1)
+    recorder.wait(2)
+    found, shown = samples(port), r"""[bold red]<b>'"&\x1b[2J\n"""
+    expected = {
+        ("waits_total", "ready"): 1,
+        ("waits_total", "timed_out"): 1,
+        ("waits_total", "cancelled"): 0,
+        ("timeouts_total", shown, "chassis"): 1,
+        ("delivery_failures_total", "false", "WebhookNotifier"): 1,
+        ("stage_seconds_count", "acknowledged"): 1,
+        ("stage_seconds_count", "bumped"): 2,
+        ("bumps_total", "committed"): 2,
+        ("connected", "northbound"): 1,
+        ("waiting",): 0,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+    assert "\x1b" not in get(port, "/metrics").text + running.log
+    used = set(re.findall(r"ovn_migration_(\w+)", ALERTS.read_text()))
+    assert used <= {name for name, *_ in found}
+
+    (log := tmp_path / "log").write_text(running.log)
+    run("timeline", log, "--html", file := tmp_path / "page.html")
+    page = Page(file)
+    assert page.texts.count(shown) == 2
+    assert not any(
+        tag == "b" and "style" not in attributes for tag, attributes in page.tags
+    )
+
+
+@pytest.mark.parametrize("command", [["agent"], ["status", "--watch"]])
+def test_health_tells_an_outage_from_an_illness(sim, background, port, command):
+    (server := sim.sb.leader()).kill()
+    background(*command, "--metrics", port, *remotes(sim)).wait_for_log("Waiting")
+    for up in (False, True, False):
+        server.start() if up else server.kill()
+        wait_until(lambda up=up: get(port, "/readyz").ok == up)
+        assert get(port, "/healthz").ok
+        assert min(v for k, v in samples(port).items() if k[0] == "connected") == up
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.2", port))
+
+
+def test_it_listens_on_nothing_by_default(sim, agent):
+    pid = agent(sim).process.pid
+    sockets = {link.readlink().name for link in Path(f"/proc/{pid}/fd").iterdir()}
+    listed = Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]
+    assert not sockets & {f"socket:[{line.split()[9]}]" for line in listed}
+
+
+def test_a_bad_or_busy_address_is_refused(sim):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        for address, cause in (
+            (busy.getsockname()[1], "in use"),
+            ("x:", "[HOST:]PORT"),
+        ):
+            done = run("agent", "--metrics", address, *remotes(sim))
+            assert cause in the_one_error(done, 2)

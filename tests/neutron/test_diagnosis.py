@@ -1,0 +1,48 @@
+"""`explain`, `check` and `timeline` against the real Neutron API and its log."""
+
+import json
+
+import pytest
+
+from tests.neutron.conftest import on
+from tests.neutron.server import eventually
+from tests.support import command
+from tests.support.diagnosis import answer
+
+
+def ask(cloud, *question):
+    flags = ["--json", "--observe", 0.3, "--config-file", cloud.config]
+    return answer(command.run(*question, *flags))
+
+
+@pytest.mark.parametrize("cloud", [on("stock")], indirect=True)
+def test_neutrons_own_answers_are_understood(cloud, boot):
+    server = boot()
+    (port,) = server.ports
+    server.ack()
+    server.bind()
+    assert ask(cloud, "check", "--to", server.dst, port)["codes"] == [
+        "leftover-binding"
+    ]
+    server.mark()
+    report = ask(cloud, "explain", port)
+    assert (report["codes"], "neutron" in report["unseen"]) == (["not-claimed"], False)
+    server.activate()
+    cloud.lab.request([port], server.src, server.dst)
+    assert ask(cloud, "explain", port)["codes"][0] == "left-multichassis"
+    cloud.lab.request([port], server.src)
+    assert ask(cloud, "explain", port)["codes"] == ["host-mismatch"]
+
+
+def test_the_workers_log_lines_make_one_timeline(cloud, boot):
+    server = boot(real=True).begin()
+    assert server.hears_all()
+    server.activate()
+
+    def stages():
+        done = command.run("timeline", cloud.folder / "neutron.log", "--json")
+        found = json.loads(done.stdout)["migrations"]
+        return [set(m["stages"]) for m in found if m["port"] in server.ports]
+
+    expected = {"requested", "claimed", "bumped", "acknowledged", "notified", "ended"}
+    assert eventually(lambda: stages() == [expected]), stages()
