@@ -78,9 +78,8 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if not sys.warnoptions:
-        warnings.simplefilter(
-            "ignore"
-        )  # Libraries' deprecations are no user's concern.
+        # Libraries' deprecations are no user's concern.
+        warnings.simplefilter("ignore")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _terminate)
     try:

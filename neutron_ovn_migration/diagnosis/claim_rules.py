@@ -178,7 +178,7 @@ def activation(case: Case, port: Port) -> Iterator[Finding]:
             "The port is claimed, and blocked until the guest announces itself",
             [
                 f"activation-strategy is {port.activation_strategy!r}",
-                f"{list(port.binding.claimed)} claimed it, and has seen no such packet",
+                f"{port.binding.claimed[0]!r} has claimed it, and seen no such packet",
             ],
             "Nothing, while the guest is on its way. If it already runs there, its "
             "announcement was missed: finish the migration, or have QEMU announce again.",

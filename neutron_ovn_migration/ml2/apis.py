@@ -1,7 +1,6 @@
 """Questions for Neutron's and Nova's HTTP APIs."""
 
 import urllib.parse
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,18 +102,21 @@ class NeutronApi(_Api):
             # Without Keystone, Neutron takes the caller's word for its roles.
             self._headers["X-Roles"] = "admin,service"
 
-    def ports(self) -> Iterator[dict[str, Any]]:
-        marker = None
+    def ports(self) -> list[dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
         while True:
+            marker = next(reversed(found), None)
             answer = self._ask(
                 "GET", fields=_PORT_FIELDS, limit=PAGE_SIZE, marker=marker
             )
-            page = self._member(answer, "ports")
-            yield from page
+            if answer is None and marker:  # That port has been deleted since.
+                del found[marker]
+                continue
+            page = [p for p in self._member(answer, "ports") if p["id"] not in found]
+            found |= {port["id"]: port for port in page}
             more = any(link["rel"] == "next" for link in answer.get("ports_links", ()))
-            if not (page and more) or page[-1]["id"] == marker:
-                return
-            marker = page[-1]["id"]
+            if not (page and more):
+                return list(found.values())
 
     def port(self, port: str) -> dict[str, Any] | None:
         answer = self._ask("GET", port, fields=_PORT_FIELDS)

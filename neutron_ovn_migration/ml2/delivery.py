@@ -4,7 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from neutron_ovn_migration.core.outcomes import MigrationEvent
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.ml2.policy import Verdict, verdict
 from neutron_ovn_migration.ml2.seam import Seam
 from neutron_ovn_migration.notifiers.base import Notifier, Undelivered
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
@@ -45,6 +46,11 @@ class TellNova(Notifier):
             for event in events
             if event.port in ports
             and ports[event.port].migrating_to in (event.hostname, event.chassis)
+            # Such a port was let go long ago, and its claim came with the guest.
+            and not (
+                verdict(ports[event.port]) is Verdict.LEGACY
+                and event.outcome is not Outcome.UNVERIFIED
+            )
         ]
 
     def _with_siblings(self, event: MigrationEvent) -> list[MigrationEvent]:

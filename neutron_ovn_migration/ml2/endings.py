@@ -18,6 +18,9 @@ LOG = logging.getLogger(__name__)
 PAUSES = (0.3, 0.3, 0.5, 1, 1, 2, 2, 4, 8, 16, 30)
 #: The look, about 5 s in, from which a missing subport is worth a warning.
 _SUBPORTS_DUE = 5
+_CONFIRM_WITHIN = 1
+#: For the worker that made the change.
+_HEAD_START = 3
 
 
 @dataclass
@@ -38,12 +41,23 @@ class Endings:
         self._lock = threading.Lock()
         self._endings: dict[str, _Ending] = {}
 
-    def watch(self, port: str, now: float, *, ours: bool) -> None:
-        """Safe on any thread; it only takes a note."""
+    # These three are safe on any thread; they only take a note.
+
+    def changed_here(self, port: str, now: float) -> None:
         with self._lock:
-            if ours or port not in self._endings:
-                # The worker that made the change goes first.
-                self._endings[port] = _Ending(now + (PAUSES[0] if ours else 3), ours)
+            self._endings[port] = _Ending(now + PAUSES[0], ours=True)
+
+    def migrating(self, port: str, now: float) -> None:
+        """OVN may be the last to know that it is over."""
+        with self._lock:
+            self._endings.setdefault(port, _Ending(now + _HEAD_START, ours=False))
+
+    def ended(self, port: str, now: float) -> None:
+        """A long migration has used up the quick looks, so they start again."""
+        with self._lock:
+            known = self._endings.get(port)
+            if not (known and known.ours):
+                self._endings[port] = _Ending(now + _HEAD_START, ours=False)
 
     def look(self, now: float) -> None:
         with self._lock:
@@ -62,6 +76,8 @@ class Endings:
                     self._settle(found, ending)
                 except Exception:
                     LOG.exception("Cannot check the end of port %s's migration", port)
+                if ending.suspect:
+                    ending.due = min(ending.due, now + _CONFIRM_WITHIN)
 
     def _settle(self, port: NeutronPort, ending: _Ending) -> None:
         host, ovn = port.active.host, self._seam.ovn_port(port.id)

@@ -193,6 +193,9 @@ class Seam:
 
     # Writing, as Neutron would.
 
+    def send(self, events: list[NovaEvent]) -> None:
+        self._send(events)
+
     def bring_up(self, port: str) -> None:
         """Set the port ACTIVE if OVN has it up, with no event for Nova."""
         if not self._is_up(port):

@@ -64,7 +64,7 @@ class Worker:
         self._wake.set()
 
     def migration_changed(self, port: str) -> None:
-        self._endings.watch(port, time.monotonic(), ours=True)
+        self._endings.changed_here(port, time.monotonic())
 
     def _run(self) -> None:
         complaint = ""
@@ -91,8 +91,10 @@ class Worker:
         now = time.monotonic()
         # Every worker sees these in SB, so an ending outlives the one that made it.
         if (migrating := self._engine.migrating_ports()) is not None:
-            for port in migrating | self._migrating:
-                self._endings.watch(port, now, ours=False)
+            for port in migrating:
+                self._endings.migrating(port, now)
+            for port in self._migrating - migrating:
+                self._endings.ended(port, now)
             self._migrating = migrating
         self._endings.look(now)
         if now >= self._tidy_at:

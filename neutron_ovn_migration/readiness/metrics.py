@@ -112,7 +112,7 @@ def serving(
     for peer, connected in connections.items():
         gauge.labels(peer).set_function(connected)
     prometheus.ProcessCollector(registry=registry)
-    checks = {
+    checks: dict[str, Callable[[], bool]] = {
         "/healthz": healthy,
         "/readyz": lambda: healthy() and all(up() for up in connections.values()),
     }

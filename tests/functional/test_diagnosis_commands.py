@@ -1,5 +1,6 @@
 """`status`, `check --probe`, `audit --repair`, and what all the commands share."""
 
+import contextlib
 import json
 import os
 import pty
@@ -145,7 +146,8 @@ def mark_activated(lab, port):
     "doubt", ["neutron", "nova", "hosts", "guest", "begins", "down"]
 )
 def test_repair_never_touches_what_may_be_running(sim, repair, recorder, doubt):
-    claim(sim, UUID, "p")  # Nobody can be asked about "p".
+    sim.add_ports("q", on="src")  # Nobody can be asked about it.
+    claim(sim, UUID, "q")
     path, asked = f"/v2.1/servers/{SERVER}", []
     if doubt == "neutron":
         recorder.show_port(UUID, "src", "dst")
@@ -169,7 +171,7 @@ def test_repair_never_touches_what_may_be_running(sim, repair, recorder, doubt):
     else:
         states = [r["state"] for r in answer(done)["repairs"]]
         assert states == (["skipped: the port changed"] if doubt == "begins" else [])
-    assert {options(sim, p)["requested-chassis"] for p in (UUID, "p")} == {"src,dst"}
+    assert {options(sim, p)["requested-chassis"] for p in (UUID, "q")} == {"src,dst"}
 
 
 def test_repair_clears_an_activation_that_outlived_its_request(sim, repair):
@@ -188,10 +190,8 @@ def on_a_terminal(*arguments):
     ):
         os.close(theirs)
         shown = b""
-        with (
-            open(ours, "rb", 0) as terminal,
-            pytest.raises(OSError, match="Input/output"),
-        ):
+        # A terminal's end is an I/O error.
+        with open(ours, "rb", 0) as terminal, contextlib.suppress(OSError):
             while chunk := terminal.read(4096):
                 shown += chunk
     return shown.decode()

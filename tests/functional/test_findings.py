@@ -165,9 +165,7 @@ def an_inactive_binding_in_the_way(lab, managed):
     yield question("check", "--to", "dst", UUID, evidence=flags, ports=[UUID])
 
 
-@provokes(
-    "binding-flapping", "error", "'dst' and 'src'", "Changing chassis for lport p"
-)
+@provokes("binding-flapping", "error", "'dst' and 'src'", "the controller log has")
 def two_chassis_fight(lab, managed):
     request(lab, "")
     lab.chassis["dst"].plug("p")

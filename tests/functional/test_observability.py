@@ -75,7 +75,8 @@ def test_two_agents_logs_make_one_timeline(lab, agent, tmp_path, log_format):
             *("notified", "activated", "ended"),
         ]
         assert migration["outcome"] == "ready"
-    assert run("timeline", plain, "--html", page := tmp_path / "t.html").returncode == 0
+    page = tmp_path / "t.html"
+    assert run("timeline", plain, "--html", page).returncode == 0
     bars = [a["title"] for tag, a in Page(page).tags if tag == "i" and "title" in a]
     assert len(bars) == 6
     assert not any(

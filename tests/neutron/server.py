@@ -74,6 +74,7 @@ class Server:
         self.update({"binding:profile": {"migrating_to": self.dst}})
 
     def begin(self):
+        self.tell_nova("migrating", "MIGRATING", ["running"])
         self.bind()
         if self.real:
             self.plug(self.dst)

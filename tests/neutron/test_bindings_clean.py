@@ -85,3 +85,21 @@ def test_every_page_of_ports_is_read(cloud, boot, monkeypatch):
     monkeypatch.setattr(apis, "PAGE_SIZE", 2)
     plan = _cleaner(read_files([str(cloud.config)])).plan()
     assert sorted(found.port for found in plan) == sorted(server.ports)
+
+
+def test_paging_survives_the_deletion_of_its_marker(cloud, monkeypatch):
+    made = {cloud.create("port", network_id=cloud.network)["id"] for _ in range(5)}
+    api, deleted = _cleaner(read_files([str(cloud.config)]))._neutron, set()
+    ask = api._ask
+
+    def after_a_deletion(method, **query):
+        if query["marker"] in made and not deleted:
+            deleted.add(query["marker"])
+            cloud.api("DELETE", f"ports/{query['marker']}")
+        return ask(method, **query)
+
+    monkeypatch.setattr(apis, "PAGE_SIZE", 1)
+    monkeypatch.setattr(api, "_ask", after_a_deletion)
+    assert {port["id"] for port in api.ports()} & made == made - deleted != made
+    for port in made - deleted:
+        cloud.api("DELETE", f"ports/{port}")

@@ -27,7 +27,8 @@ def ask(lab, *question, evidence=(), observe=0.3, ports=()):
     saved = run("snapshot", file := lab.folder / "snapshot.json", *ports, *live)
     assert saved.returncode == 0, saved.stderr
     assert "hunter2" not in file.read_text()
-    configuration = evidence if "--config-file" in evidence else ()
+    pairs = zip(evidence[::2], evidence[1::2], strict=True)
+    configuration = [word for pair in pairs if "--config-file" in pair for word in pair]
     offline = answer(run(*question, "--json", "--from-snapshot", file, *configuration))
 
     def gist(report):
