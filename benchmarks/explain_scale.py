@@ -15,7 +15,7 @@ import sys
 import time
 
 from neutron_ovn_migration.lab import Lab
-from neutron_ovn_migration.lab.database import as_map, insert
+from neutron_ovn_migration.ovsdb.operations import as_map, insert
 from tests.support.command import COMMAND, remotes
 from tests.support.steps import claim
 
@@ -28,6 +28,7 @@ def fill(lab: Lab, count: int) -> None:
     lab.simulated.add("src", "dst")
     lab.add_ports("p", on="src")
     claim(lab, "p")
+    lab.simulated.acknowledge("dst", lab.sb_generation)
     lab.northd.kill()
     ids = as_map({f"neutron:key{n}": "x" * 24 for n in range(9)})
     common = {"options": as_map({"requested-chassis": "src"}), "external_ids": ids}

@@ -45,7 +45,7 @@ def _run(arguments: argparse.Namespace) -> int:
     evidence = sources.Sources(arguments)
     probe = _probe(evidence, arguments.to) if arguments.probe else None
     case = evidence.case(
-        arguments.ports, lambda ovn: ovn.ports_on(source) if source else ()
+        arguments.ports, lambda ovn: ovn.ports_on(source) if source else (), node=source
     )
     ports = {name: case.port(name) for name in arguments.ports}
     for port in ports.values():
@@ -55,6 +55,16 @@ def _run(arguments: argparse.Namespace) -> int:
             )
     if host := case.host(source):
         ports |= {port.name: port for port in questions.ports_on(case, host)}
+    vms = [
+        vm
+        for vm in case.vms.values()
+        if (source and vm.node and case.same_host(vm.node, source))
+        or any(port.name in ports for port in case.ports_of(vm))
+    ]
+    if source is not None and case.evidence.vms is not None:
+        # A drain restarts ordinary pods, and migrates only VMs.
+        ports = {n: p for n, p in ports.items() if n in arguments.ports or not p.owner}
+        ports |= {port.name: port for vm in vms for port in case.ports_of(vm)}
     findings = questions.check(
         case,
         list(ports.values()),
@@ -62,8 +72,9 @@ def _run(arguments: argparse.Namespace) -> int:
         evidence.configuration.activation_strategy,
         arguments.underlay_mtu,
     )
+    findings += [finding for vm in vms for finding in questions.check_vm(case, vm)]
     if source is not None:
-        findings = in_order([*fleet_rules.name(case, source), *findings])
+        findings += fleet_rules.name(case, source)
     as_json = {"ports": sorted(ports), "probe": probe and dataclasses.asdict(probe)}
     if not arguments.json:
         output.line(f"Ports checked: {len(ports)}")
@@ -75,7 +86,7 @@ def _run(arguments: argparse.Namespace) -> int:
             tail = f"; to the destination and back: {chassis}" if arguments.to else ""
             output.line(f"One bump through northd: {northd}{tail}")
     return output.report(
-        findings, case.evidence.unseen, as_json if arguments.json else None
+        in_order(findings), case.evidence.unseen, as_json if arguments.json else None
     )
 
 

@@ -1,6 +1,7 @@
 """The flags and the output that all commands share."""
 
 import argparse
+import contextlib
 import json
 import sys
 from collections.abc import Callable
@@ -53,6 +54,33 @@ def add_command(
         shared.add_argument(flag, metavar=metavar, action=action, help=shown)
     shared.add_argument("--json", action="store_true", help="print one JSON document")
     return parser
+
+
+def add_service(
+    commands: Commands,
+    name: str,
+    serve: Callable[[argparse.Namespace], None],
+    summary: str,
+    example: str,
+) -> argparse.ArgumentParser:
+    """A command for which SIGTERM is the normal end."""
+
+    def run(arguments: argparse.Namespace) -> int:
+        with contextlib.suppress(Terminated):
+            serve(arguments)
+        if arguments.json:
+            print_json({"stopped": True})
+        return 0
+
+    parser = add_command(commands, name, run, summary, example)
+    add_metrics_flag(parser)
+    return parser
+
+
+def add_kubeconfig_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--kubeconfig", metavar="FILE", help="else the config's, else the pod's account"
+    )
 
 
 def add_metrics_flag(parser: argparse.ArgumentParser) -> None:

@@ -17,6 +17,8 @@ _LET_GO = {
     "barrier": "when ready",
 }
 _FEWEST_FLOWS, _MOST_FLOWS = 200, 200_000
+#: Twenty of the CNI's polls.
+_PATIENCE = 10
 
 
 def register(commands: Commands) -> None:
@@ -41,11 +43,18 @@ def register(commands: Commands) -> None:
         default="auto",
         help="netdev carries real packets and needs root (default: it, if possible)",
     )
+    parser.add_argument(
+        "--kubevirt",
+        action="store_true",
+        help="show KubeVirt's hotplug deadlock instead, and how the controller ends it",
+    )
 
 
 def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.lab import Lab, demo
 
+    if arguments.kubevirt:
+        return _kubevirt(arguments)
     if not _FEWEST_FLOWS <= arguments.flows <= _MOST_FLOWS:
         raise ConfigError(f"--flows must be from {_FEWEST_FLOWS} to {_MOST_FLOWS}")
     with Lab(datapath=arguments.datapath) as lab:
@@ -65,6 +74,36 @@ def _run(arguments: argparse.Namespace) -> int:
         print_json({"datapath": lab.datapath, "ovn_version": version, "runs": rows})
     else:
         _print(runs)
+    return 0
+
+
+def _kubevirt(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.kubevirt.api import Api
+    from neutron_ovn_migration.kubevirt.controller import Controller
+    from neutron_ovn_migration.lab import Lab
+    from neutron_ovn_migration.lab.hotplug import migrate_with_hotplug
+    from neutron_ovn_migration.lab.kubernetes import Kubernetes
+
+    with Kubernetes() as kube, Lab(("src", "dst"), datapath=arguments.datapath) as lab:
+        api = Api(kube.kubeconfig, lab.databases.timeout)
+        note("Started OVN and kube-apiserver. KubeVirt and Kube-OVN are stand-ins")
+        note(f"[1/2] Migrating a VM with a hotplug volume, for up to {_PATIENCE} s")
+        runs = {"off": migrate_with_hotplug(lab, kube, "default", "one", _PATIENCE)}
+        note("[2/2] The same, with the controller on")
+        with Controller(api, lab.databases, mode="assist"):
+            runs["on"] = migrate_with_hotplug(lab, kube, "default", "two", _PATIENCE)
+    if arguments.json:
+        rows = [{"controller": k == "on", **vars(run)} for k, run in runs.items()]
+        print_json({"datapath": lab.datapath, "runs": rows})
+    else:
+        print()
+        output.table(
+            ["Controller", "Phase", "After", "requested-chassis"],
+            [
+                [k, r.phase, f"{r.seconds:.1f} s", r.requested_chassis]
+                for k, r in runs.items()
+            ],
+        )
     return 0
 
 

@@ -10,7 +10,7 @@ def register(commands: Commands) -> None:
     steps = commands.add_parser(
         "lab", help="get OVN's programs for the demo and the test fixtures"
     ).add_subparsers(title="steps", metavar="STEP", required=True)
-    add_command(
+    parser = add_command(
         steps,
         "fetch",
         _fetch,
@@ -18,10 +18,15 @@ def register(commands: Commands) -> None:
         "lab fetch",
         uses_databases=False,
     )
+    parser.add_argument(
+        "--kubernetes",
+        action="store_true",
+        help="also get etcd and kube-apiserver, from conda-forge",
+    )
 
 
 def _fetch(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.lab import debian, programs
+    from neutron_ovn_migration.lab import conda, debian, programs
 
     if programs.missing():
         note(f"Unpacking OVN into {programs.cache()}")
@@ -29,6 +34,9 @@ def _fetch(arguments: argparse.Namespace) -> int:
             debian.fetch(programs.cache())
         except OSError as error:
             raise ConfigError(f"cannot unpack OVN: {error}") from None
+    if arguments.kubernetes and programs.missing(programs.KUBERNETES):
+        note(f"Installing Kubernetes into {programs.cache('kubernetes')}")
+        conda.fetch(programs.cache("kubernetes"))
     if arguments.json:
         print_json({name: programs.require(name) for name in programs.PROGRAMS})
     else:

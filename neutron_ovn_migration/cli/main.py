@@ -15,6 +15,7 @@ from neutron_ovn_migration.cli import (
     check,
     demo,
     explain,
+    kubevirt,
     lab,
     port,
     snapshot,
@@ -69,6 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
         snapshot,
         timeline,
         bindings,
+        kubevirt,
         lab,
     ):
         module.register(commands)

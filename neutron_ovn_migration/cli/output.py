@@ -79,7 +79,8 @@ def report(
 
 def _finding(finding: "Finding", name_port: bool) -> None:
     print()
-    port = f" {finding.port}" if name_port and finding.port else ""
+    subject = finding.port or finding.vm
+    port = f" {subject}" if name_port and subject else ""
     line((f"{finding.severity}: {finding.code}", _STYLES[finding.severity]), port)
     line((finding.summary, "bold"), indent=2)
     for fact in finding.evidence:

@@ -12,7 +12,7 @@ from oslo_config import cfg
 from oslo_log import log as oslo_log
 
 from neutron_ovn_migration.cli import systemd
-from neutron_ovn_migration.cli.common import PROGRAM
+from neutron_ovn_migration.cli.common import PROGRAM, Terminated
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.core.text import printable
 from neutron_ovn_migration.readiness.metrics import serving
@@ -62,7 +62,25 @@ def metrics(
     return serving(address, registry, healthy, connections)
 
 
-def start_when_reachable(start: Callable[[], None]) -> None:
+def run(
+    start: Callable[[], None],
+    stop: Callable[[], None],
+    healthy: Callable[[], bool],
+    status: Callable[[], str],
+) -> None:
+    """Start, and serve until a signal comes."""
+    try:
+        _start_when_reachable(start)
+        _serve(healthy, status)
+    except Terminated:
+        LOG.info("Stopping")
+        systemd.notify("STOPPING=1")
+        raise
+    finally:
+        stop()
+
+
+def _start_when_reachable(start: Callable[[], None]) -> None:
     def report(state: tenacity.RetryCallState) -> None:
         cause = printable(str(state.outcome and state.outcome.exception()))
         systemd.notify(f"STATUS=Waiting: {cause}")
@@ -76,7 +94,7 @@ def start_when_reachable(start: Callable[[], None]) -> None:
     )(start)
 
 
-def serve(healthy: Callable[[], bool], status: Callable[[], str]) -> NoReturn:
+def _serve(healthy: Callable[[], bool], status: Callable[[], str]) -> NoReturn:
     """Tell systemd that we are ready, and feed its watchdog until a signal comes."""
     interval = systemd.watchdog_interval()
     systemd.notify("READY=1", f"STATUS={(shown := status())}")

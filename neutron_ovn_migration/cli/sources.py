@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
-from neutron_ovn_migration.cli.common import load_configuration
+from neutron_ovn_migration.cli.common import add_kubeconfig_flag, load_configuration
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def add_flags(
         metavar="SECONDS",
         help="how long to watch for flaps and lags (default: %(default)s)",
     )
+    add_kubeconfig_flag(group)
     if snapshot:
         group.add_argument("--from-snapshot", metavar="FILE", help="read this, not OVN")
     if hypervisor:
@@ -72,10 +73,14 @@ class Sources:
         self,
         named: Collection[str] = (),
         find: Callable[["Ovn"], Collection[str] | None] = lambda ovn: (),
+        *,
+        vm: str | None = None,
+        node: str | None = None,
     ) -> "Case":
         """Evidence on the `named` ports, which must exist, and on those `find` adds.
 
-        If it returns None, that is all ports.
+        If it returns None, that is all ports. The KubeVirt VM `vm`, which must
+        exist, and those on `node` are added with their ports.
         """
         from neutron_ovn_migration.diagnosis import snapshot
         from neutron_ovn_migration.diagnosis.case import Case
@@ -84,23 +89,38 @@ class Sources:
             return Case(snapshot.load(self._arguments.from_snapshot))
         with self.ovn() as ovn:
             found = find(ovn)
-            evidence = self._read(
-                ovn, named, None if found is None else {*named, *found}
-            )
+            if found is not None and vm:
+                found = {*found, *ovn.ports_of([vm])}
+            scope = None if found is None else {*named, *found}
+            evidence = self._read(ovn, named, scope, vm, node)
         return Case(self._with_hypervisor(evidence))
 
     def _read(
-        self, ovn: "Ovn", named: Collection[str], scope: set[str] | None
+        self,
+        ovn: "Ovn",
+        named: Collection[str],
+        scope: set[str] | None,
+        vm: str | None,
+        node: str | None,
     ) -> "Evidence":
-        from neutron_ovn_migration.diagnosis.case import no_such_port
+        from neutron_ovn_migration.diagnosis.case import no_such
+        from neutron_ovn_migration.kubevirt.evidence import Kubernetes
         from neutron_ovn_migration.ml2.clients import clients
         from neutron_ovn_migration.ml2.evidence import Managers
 
         managers = Managers(*clients(self.configuration))
+        options = self.configuration.conf.ovn_migration_kubevirt
+        kubeconfig = self._arguments.kubeconfig or options.kubeconfig
+        kubernetes = Kubernetes(kubeconfig, ovn.nb.timeout)
 
         def ask(ports: list["Port"]) -> list["Port"]:
             if unknown := set(named) - {port.name for port in ports}:
-                raise no_such_port(min(unknown), ovn.port_names())
+                raise no_such("logical switch port", min(unknown), ovn.port_names())
+            owners = {port.owner for port in ports if port.owner}
+            if vm:
+                kubernetes.require(vm)
+            else:
+                kubernetes.ask(owners, node, everything=scope is None)
             known = ovn.known_names()
             suspects = {
                 port.name
@@ -110,11 +130,20 @@ class Sources:
             return managers.ask(ports, suspects if scope is None else scope)
 
         evidence = ovn.read(scope, self._arguments.observe, ask)
-        self.manager_failed = managers.failed
-        unseen = dict(managers.unseen)
+        self.manager_failed = managers.failed or kubernetes.failed
+        on_kubernetes = kubernetes.vms is not None or kubernetes.unseen
+        unseen = {} if on_kubernetes and not managers.failed else dict(managers.unseen)
+        unseen |= kubernetes.unseen
         if not evidence.watched:
             unseen["flapping"] = "OVN was not watched; give --observe"
-        return dataclasses.replace(evidence, unseen=unseen)
+        if kubernetes.vms and node:
+            # Those of a VM whose pin is wrong are bound to no chassis.
+            more = ovn.ports_of({each.key for each in kubernetes.vms}) - (
+                scope or set()
+            )
+            if more and scope is not None:
+                return self._read(ovn, named, scope | more, vm, node)
+        return dataclasses.replace(evidence, unseen=unseen, vms=kubernetes.vms)
 
     def _with_hypervisor(self, evidence: "Evidence") -> "Evidence":
         from neutron_ovn_migration.diagnosis import hypervisor

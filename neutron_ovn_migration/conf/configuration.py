@@ -44,6 +44,7 @@ class Configuration:
     ) -> None:
         self.conf = conf
         conf.register_opts(options.OVN_MIGRATION, "ovn_migration")
+        conf.register_opts(options.KUBEVIRT, "ovn_migration_kubevirt")
         known = {group: {o.dest for o in opts} for group, opts in options.list_opts()}
         self.warnings = list(spelling.near_misses(entries, known))
         for entry in entries:
@@ -53,7 +54,7 @@ class Configuration:
                     f"which makes it part of that value"
                 )
         self._registered = set(conf)
-        check_values(conf, ["ovn", "ovn_migration"])
+        check_values(conf, ["ovn", "ovn_migration", "ovn_migration_kubevirt"])
         ours = self.conf.ovn_migration
         self.settings = Settings(
             ovs_create_tap=self.conf.ovn.ovs_create_tap,

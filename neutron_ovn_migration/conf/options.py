@@ -96,7 +96,7 @@ OVN_MIGRATION: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "metrics",
-        help="[HOST:]PORT on which the agent serves /metrics, /healthz and /readyz. "
+        help="[HOST:]PORT on which a service serves /metrics, /healthz and /readyz. "
         "Off if unset, and on loopback unless HOST is given.",
     ),
 ]
@@ -106,6 +106,23 @@ OVS: list[cfg.Opt] = [
         "ovsdb_connection",
         help="On a hypervisor, its own Open vSwitch database, such as "
         "unix:/run/openvswitch/db.sock.",
+    ),
+]
+
+KUBEVIRT: list[cfg.Opt] = [
+    cfg.StrOpt("kubeconfig", help="If unset, the pod's service account is used."),
+    cfg.StrOpt(
+        "mode",
+        default="observe",
+        choices=["observe", "assist", "own"],
+        help="observe writes nothing to OVN. assist writes early and repairs, beside "
+        "Kube-OVN's migration handler. own is for a Kube-OVN with that handler off.",
+    ),
+    cfg.StrOpt(
+        "lease_namespace",
+        default="kube-system",
+        regex=r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$",
+        help="Where the replicas that write keep their Lease.",
     ),
 ]
 
@@ -124,6 +141,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             ("ovn", OVN),
             ("ovs", OVS),
             ("ovn_migration", OVN_MIGRATION),
+            ("ovn_migration_kubevirt", KUBEVIRT),
             (webhook.GROUP, webhook.OPTIONS),
             (nova.GROUP, keystone.options("Nova")),
             ("neutron", keystone.options("Neutron")),

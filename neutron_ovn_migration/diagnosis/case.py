@@ -5,13 +5,14 @@ import re
 from collections.abc import Collection
 
 from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.diagnosis.evidence import Evidence, Host, Interface, Port
 
 # difflib is slow on UUIDs, so among many names it gets only the likely ones.
 _FEW_NAMES = 2000
 
 
-def no_such_port(name: str, known: Collection[str], where: str = "") -> RefusedError:
+def no_such(what: str, name: str, known: Collection[str]) -> RefusedError:
     likely = [
         other
         for other in known
@@ -20,7 +21,7 @@ def no_such_port(name: str, known: Collection[str], where: str = "") -> RefusedE
     near = sorted(other for other in likely if name and other.startswith(name))[:3]
     near = near or difflib.get_close_matches(name, likely)
     hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
-    return RefusedError(f"no logical switch port{where} is named {name!r}{hint}")
+    return RefusedError(f"no {what} is named {name!r}{hint}")
 
 
 class Case:
@@ -28,9 +29,13 @@ class Case:
         self.evidence = evidence
         self._ports = {port.name: port for port in evidence.ports}
         self._subports: dict[str, list[Port]] = {}
+        self._owned: dict[str, list[Port]] = {}
         for port in evidence.ports:
             if port.parent:
                 self._subports.setdefault(port.parent, []).append(port)
+            elif port.owner and not port.type:
+                self._owned.setdefault(port.owner, []).append(port)
+        self.vms = {vm.key: vm for vm in evidence.vms or ()}
         self._hosts: dict[str, list[Host]] = {}
         for host in evidence.hosts:
             for name in {host.name, host.hostname}:
@@ -43,13 +48,24 @@ class Case:
     def port(self, name: str) -> Port:
         if name not in self._ports:
             where = "" if self.evidence.whole else " in this snapshot"
-            raise no_such_port(name, self._ports, where)
+            raise no_such(f"logical switch port{where}", name, self._ports)
         port = self._ports[name]
         if port.type:
             raise RefusedError(
                 f"port {name!r} is of type {port.type!r}, not a VM's port"
             )
         return port
+
+    def vm(self, key: str) -> Vm:
+        if key not in self.vms:
+            raise no_such("VM in this snapshot", key, self.vms)
+        return self.vms[key]
+
+    def vm_of(self, port: Port) -> Vm | None:
+        return self.vms.get(port.owner or "")
+
+    def ports_of(self, vm: Vm) -> list[Port]:
+        return self._owned.get(vm.key, [])
 
     def subports(self, port: Port) -> list[Port]:
         return self._subports.get(port.name, [])

@@ -1,12 +1,13 @@
 """All that the rules may know. A snapshot stores exactly this.
 
-Only named fields are copied from OVN and Neutron, so no secret can get in.
+Only named fields are copied from OVN and its managers, so no secret can get in.
 Stored snapshots must keep opening: add fields with defaults, and rename none.
 """
 
 from dataclasses import dataclass, field
 
 from neutron_ovn_migration.core.state import Chassis
+from neutron_ovn_migration.core.vms import Vm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,10 @@ class Port:
     floating_ips: tuple[FloatingIp, ...] = ()
     neutron: NeutronView | None = None
     nova: NovaView | None = None
+    #: For a port of Kube-OVN's: NAMESPACE/NAME of its VMI, or of its ordinary pod.
+    owner: str | None = None
+    #: None if that was not read.
+    in_port_group: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +136,8 @@ class Evidence:
     after: Counters = Counters()
     hosts: tuple[Host, ...] = ()
     ports: tuple[Port, ...] = ()
+    #: None if Kubernetes was not asked.
+    vms: tuple[Vm, ...] | None = None
     hypervisor: Hypervisor | None = None
     controller_log: ControllerLog | None = None
     #: Each layer that was not read, and why.

@@ -8,6 +8,14 @@ Severity = Literal["error", "warning", "info"]
 
 #: Every code, link by link: a break early in the chain explains the later ones.
 CODES = (
+    # KubeVirt, before the network.
+    "vm-not-running",
+    "decentralized-migration",
+    "target-is-source",
+    "several-targets",
+    "target-not-scheduled",
+    "volume-not-shared",
+    "not-migratable",
     # Names.
     "unknown-chassis",
     "ambiguous-chassis",
@@ -18,6 +26,8 @@ CODES = (
     "left-multichassis",
     "host-mismatch",
     "pinned-elsewhere",
+    "nics-disagree",
+    "hotplug-deadlock",
     "already-migrating",
     "leftover-binding",
     # The claim.
@@ -40,7 +50,13 @@ CODES = (
     "subports-will-flap",
     "tunnel-mtu",
     "floating-ip-centralized",
+    # KubeVirt, after the network.
+    "pod-not-ready",
+    "migration-failed",
+    "interface-gc-exposed",
     # Nothing wrong, as far as can be seen.
+    "no-ovn-port",
+    "no-port-group",
     "multichassis",
     "already-there",
 )
@@ -55,10 +71,12 @@ class Finding:
     #: The next step to take.
     fix: str = ""
     port: str | None = None
+    #: NAMESPACE/NAME, for a finding about a KubeVirt VM.
+    vm: str | None = None
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    unique = {(f.code, f.port, f.summary): f for f in findings}
+    unique = {(f.code, f.port, f.vm, f.summary): f for f in findings}
     return sorted(
         unique.values(),
         key=lambda f: (f.severity == "info", CODES.index(f.code), f.port or ""),

@@ -12,7 +12,8 @@ from neutron_ovn_migration.diagnosis.evidence import (
     Hypervisor,
     Interface,
 )
-from neutron_ovn_migration.ovsdb.client import atoms, connect
+from neutron_ovn_migration.ovsdb.client import connect
+from neutron_ovn_migration.ovsdb.operations import atoms
 from neutron_ovn_migration.ovsdb.remotes import Tls
 from neutron_ovn_migration.ovsdb.schema import VSWITCH
 

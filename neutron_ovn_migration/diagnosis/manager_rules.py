@@ -1,4 +1,4 @@
-"""Rules that compare OVN with what Neutron and Nova say."""
+"""Rules that compare OVN with what Neutron, Nova and KubeVirt say."""
 
 from collections.abc import Iterator
 
@@ -7,17 +7,19 @@ from neutron_ovn_migration.diagnosis.evidence import Host, Port
 from neutron_ovn_migration.diagnosis.findings import Finding
 
 
-def resting_host(port: Port) -> str | None:
+def resting_host(case: Case, port: Port) -> str | None:
     """The port's host, if all managers that were asked agree that it stays there."""
     hosts = set()
     if port.neutron:
         hosts.add(None if port.neutron.migrating_to else port.neutron.host)
     if port.nova:
         hosts.add(None if port.nova.busy else port.nova.host)
+    if vm := case.vm_of(port):
+        hosts.add(None if vm.in_flight else vm.node)
     return (hosts.pop() or None) if len(hosts) == 1 else None
 
 
-def said(port: Port) -> list[str]:
+def said(case: Case, port: Port) -> list[str]:
     facts = [f"NB has requested-chassis={','.join(port.requested_chassis)!r}"]
     if neutron := port.neutron:
         mark = neutron.migrating_to
@@ -27,6 +29,10 @@ def said(port: Port) -> list[str]:
         )
     if nova := port.nova:
         facts.append(nova.busy or f"Nova has the server at rest on {nova.host!r}")
+    if vm := case.vm_of(port):
+        moving = "a migration" if vm.in_flight else "no migration"
+        place = f"on {vm.node!r}" if vm.node else "on no node"
+        facts.append(f"KubeVirt has {vm.key!r} {place}, with {moving} in flight")
     return facts
 
 
@@ -36,13 +42,16 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
         return
     neutron, nova, requested = port.neutron, port.nova, port.requested_chassis
     no_migration = not nova.busy if nova else bool(neutron and not neutron.migrating_to)
+    if vm := case.vm_of(port):
+        # To Kube-OVN's OVN, X,X means "blocked until the guest speaks".
+        no_migration = not vm.in_flight and len(set(requested)) > 1
     if len(requested) > 1 and no_migration:
         marked = neutron and neutron.migrating_to
         yield Finding(
             "left-multichassis",
             "error",
             "The port is requested on several chassis, but no migration runs",
-            said(port),
+            said(case, port),
             "Remove migrating_to from the port's binding:profile."
             if marked
             else "Run 'audit --repair'. Until then its traffic is tunnelled and copied.",
@@ -56,11 +65,19 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
                 "host-mismatch",
                 "error",
                 "Neutron and OVN disagree on where the port belongs",
-                said(port),
+                said(case, port),
                 "Neutron's write to OVN was lost. Update the port, its description for "
                 "instance, so that Neutron writes it again.",
                 port.name,
             )
+
+
+def shuts_guest_out(case: Case, port: Port) -> bool:
+    """Whether the pin excludes the node on which KubeVirt has the guest."""
+    vm, pins = case.vm_of(port), port.requested_chassis
+    if not (vm and vm.node and pins and port.steady):
+        return False
+    return not any(case.same_host(pin, vm.node) for pin in pins)
 
 
 def leftover_binding(case: Case, port: Port, to: Host) -> Iterator[Finding]:
@@ -73,7 +90,7 @@ def leftover_binding(case: Case, port: Port, to: Host) -> Iterator[Finding]:
                 "error",
                 f"Neutron already has an inactive binding on {host!r}, so Nova cannot "
                 f"make one",
-                said(port),
+                said(case, port),
                 "Run 'bindings clean', which keeps it if a migration has just begun.",
                 port.name,
             )

@@ -12,12 +12,14 @@ from neutron_ovn_migration.diagnosis.evidence import (
     Port,
     PortBinding,
 )
-from neutron_ovn_migration.ovsdb.client import Client, Json, atoms, select
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.kube_ovn import VENDOR, owner_of
+from neutron_ovn_migration.ovsdb.operations import Json, as_map, atoms, select
 from neutron_ovn_migration.ovsdb.rows import ACTIVATED, split_list
 
 # Each condition costs the server a scan, so for many ports one whole read is cheaper.
 _FEW = 20
-_LSP = ["name", "type", "parent_name", "options", "external_ids"]
+_LSP = ["_uuid", "name", "type", "parent_name", "options", "external_ids"]
 _BINDING = ["_uuid", "logical_port", "chassis", "additional_chassis", "up", "options"]
 _NONE = ["set", []]
 
@@ -71,6 +73,17 @@ class Ovn:
 
     def migrating_in_sb(self) -> set[str]:
         return self._bound(["requested_additional_chassis", "!=", _NONE])
+
+    def ports_of(self, owners: Collection[str]) -> set[str]:
+        """The ports of these VMs of Kube-OVN's."""
+        wanted = {"vendor": VENDOR} | ({"pod": min(owners)} if len(owners) == 1 else {})
+        rows = self.nb.rows(
+            "Logical_Switch_Port",
+            ["name", "external_ids"],
+            ["external_ids", "includes", as_map(wanted)],
+            ["type", "==", ""],
+        )
+        return {r["name"] for r in rows if owner_of(_map(r, "external_ids")) in owners}
 
     def ports_on(self, chassis: str) -> set[str]:
         rows = self.sb.rows("Chassis", ["_uuid", "name", "hostname"])
@@ -214,10 +227,14 @@ class Ovn:
                 claimed=named(row["additional_chassis"]),
                 activated=split_list(options.get(ACTIVATED, "")),
             )
+        owners = {row["name"]: owner_of(_map(row, "external_ids")) for row in lsps}
+        groups = self.nb.rows("Port_Group", ["ports"]) if any(owners.values()) else ()
+        grouped = {uuid for row in groups for _, uuid in atoms(row["ports"])}
         ports = {}
         for row in lsps:
             if row["type"] and names is None:
                 continue
+            owner = owners[row["name"]]
             options = _map(row, "options")
             ports[row["name"]] = Port(
                 name=row["name"],
@@ -227,6 +244,8 @@ class Ovn:
                 activation_strategy=options.get("activation-strategy", ""),
                 device_id=_map(row, "external_ids").get("neutron:device_id") or None,
                 binding=bindings.get(row["name"]),
+                owner=owner,
+                in_port_group=row["_uuid"][1] in grouped if owner else None,
             )
         return ports, rows
 

@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 
 from neutron_ovn_migration.ovsdb.bump import bump_operation
-from neutron_ovn_migration.ovsdb.client import Client, select
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.operations import select
 
 _POLL = 0.002
 

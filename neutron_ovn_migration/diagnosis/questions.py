@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.diagnosis import (
     claim_rules,
     fleet_rules,
     manager_rules,
     traffic_rules,
+    vm_rules,
 )
 from neutron_ovn_migration.diagnosis.case import Case
 from neutron_ovn_migration.diagnosis.evidence import Host, Port
@@ -55,6 +57,27 @@ def explain(
     return in_order(findings)
 
 
+def explain_vm(case: Case, vm: Vm, underlay_mtu: int | None = None) -> list[Finding]:
+    findings = [
+        *vm_rules.migration(vm),
+        *vm_rules.storage(vm),
+        *vm_rules.placement(case, vm),
+        *vm_rules.ports(case, vm),
+    ]
+    for port in case.ports_of(vm):
+        found = explain(case, port, underlay_mtu=underlay_mtu)
+        findings += [f for f in found if f.code != "pinned-elsewhere"]
+    return in_order(findings)
+
+
+def check_vm(case: Case, vm: Vm) -> list[Finding]:
+    return [
+        *vm_rules.storage(vm),
+        *vm_rules.placement(case, vm),
+        *vm_rules.future_stalls(case, vm),
+    ]
+
+
 def check(
     case: Case,
     ports: Sequence[Port],
@@ -95,7 +118,7 @@ def audit(case: Case) -> list[Finding]:
             *(f for f in claim_rules.activation(case, port) if f.severity == "error"),
         ]
         if len(port.requested_chassis) > 1 and not found:
-            asked = port.neutron or port.nova
+            asked = port.neutron or port.nova or case.vm_of(port)
             found.append(
                 Finding(
                     "multichassis",
@@ -104,14 +127,14 @@ def audit(case: Case) -> list[Finding]:
                     if asked
                     else "The port is on several chassis; OVN alone cannot tell a "
                     "leftover from a migration",
-                    manager_rules.said(port),
-                    ""
-                    if asked
-                    else "Give Neutron's or Nova's credentials to find out.",
+                    manager_rules.said(case, port),
+                    "" if asked else "Give its manager's credentials to find out.",
                     port.name,
                 )
             )
         findings += found
+    for vm in case.vms.values():
+        findings += vm_rules.placement(case, vm)
     return in_order(findings)
 
 

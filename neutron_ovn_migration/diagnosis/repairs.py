@@ -6,7 +6,7 @@ from neutron_ovn_migration.core.placement import Placement
 from neutron_ovn_migration.diagnosis.case import Case
 from neutron_ovn_migration.diagnosis.claim_rules import stale_activations
 from neutron_ovn_migration.diagnosis.evidence import Port
-from neutron_ovn_migration.diagnosis.manager_rules import resting_host
+from neutron_ovn_migration.diagnosis.manager_rules import resting_host, shuts_guest_out
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.ports import (
     ConflictError,
@@ -41,10 +41,13 @@ def _repair(case: Case, port: Port) -> Repair | None:
     if not (case.evidence.watched and port.steady):
         return None
     requested = port.requested_chassis
-    if len(requested) > 1 or not all(map(case.matches, requested)):
+    if port.owner and len(set(requested)) < len(requested):
+        return None  # Kube-OVN means something by X,X.
+    gone = not all(map(case.matches, requested))
+    if len(requested) > 1 or gone or shuts_guest_out(case, port):
         # OVN alone cannot tell a leftover from a migration, or a chassis that is
         # gone from one that is rebooting.
-        home = case.host(name := resting_host(port))
+        home = case.host(name := resting_host(case, port))
         if home is None or _guest_may_be_elsewhere(port, home.name):
             return None
         return Repair(port.name, requested, name)

@@ -7,32 +7,10 @@ from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.daemon import Daemon
 from neutron_ovn_migration.lab.sandbox import TIMEOUT, Sandbox, wait_until
-from neutron_ovn_migration.ovsdb.client import Client, Json, connect
+from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Remote, Tls
 from neutron_ovn_migration.ovsdb.schema import Schema
-
-
-def as_map(mapping: dict[str, str]) -> Json:
-    return ["map", [list(pair) for pair in mapping.items()]]
-
-
-def insert(table: str, row: Json, name: str | None = None) -> Json:
-    return {"op": "insert", "table": table, "row": row} | (
-        {"uuid-name": name} if name else {}
-    )
-
-
-def update(table: str, row: Json, *where: Json) -> Json:
-    return {"op": "update", "table": table, "row": row, "where": list(where)}
-
-
-def mutate(table: str, mutations: list[Json], *where: Json) -> Json:
-    return {
-        "op": "mutate",
-        "table": table,
-        "mutations": mutations,
-        "where": list(where),
-    }
 
 
 class Server(Daemon):

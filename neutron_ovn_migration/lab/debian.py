@@ -43,7 +43,7 @@ def fetch(folder: Path) -> None:
         staged = work / "staged"
         (staged / "bin").mkdir(parents=True)
         for package in _download(work):
-            _run("dpkg-deb", "--extract", str(package), str(staged / "root"))
+            run_installer("dpkg-deb", "--extract", str(package), str(staged / "root"))
         (staged / "share").symlink_to("root/usr/share")
         for program in (*programs.PROGRAMS, "ip"):
             _write_launcher(program, staged, folder)
@@ -59,8 +59,8 @@ def _download(work: Path) -> list[Path]:
     (work / "apt.conf").write_text(_APT_CONF.format(work=work))
     apt = ("apt-get", "-qq", "--config-file", str(work / "apt.conf"))
     # One broken source must not matter; a package that it hides fails below.
-    _run(*apt, "update", check=False)
-    _run(*apt, "install", "--yes", "--download-only", *_PACKAGES)
+    run_installer(*apt, "update", check=False)
+    run_installer(*apt, "install", "--yes", "--download-only", *_PACKAGES)
     return sorted((work / "cache/archives").glob("*.deb"))
 
 
@@ -84,7 +84,7 @@ def _write_launcher(program: str, staged: Path, final: Path) -> None:
     launcher.chmod(0o755)
 
 
-def _run(*argv: str, check: bool = True) -> None:
+def run_installer(*argv: str, check: bool = True) -> None:
     try:
         done = subprocess.run(argv, capture_output=True, text=True, timeout=_TIMEOUT)
     except subprocess.TimeoutExpired:

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.daemon import Daemon
-from neutron_ovn_migration.lab.database import Database, as_map, insert
+from neutron_ovn_migration.lab.database import Database
 from neutron_ovn_migration.lab.guest import Guest, Port, RealGuest
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.sandbox import Sandbox
+from neutron_ovn_migration.ovsdb.operations import as_map, insert
 from neutron_ovn_migration.ovsdb.schema import VSWITCH
 
 _DUMMY = ("--enable-dummy=override", "--disable-system-route")
@@ -78,13 +79,15 @@ class Hypervisor:
             )
         return self._guests[port]
 
-    def plug(self, port: str) -> Guest:
+    def plug(
+        self, port: str, *, external_ids: Mapping[str, str] | None = None
+    ) -> Guest:
         """Attach the port's interface, as os-vif or a CNI plug-in would."""
-        guest = self.guest(port)
+        guest, ids = self.guest(port), {**(external_ids or {}), "iface-id": port}
         self.vsctl(
             *("add-port", "br-int", guest.interface, "--"),
             *("set", "Interface", guest.interface),
-            f"external_ids:iface-id={json.dumps(port)}",
+            *(f"external_ids:{key}={json.dumps(value)}" for key, value in ids.items()),
         )
         return guest
 
@@ -92,6 +95,13 @@ class Hypervisor:
         guest = self._guests.pop(port)
         self.vsctl("del-port", "br-int", guest.interface)
         guest.close()
+
+    def is_installed(self, port: str) -> bool:
+        """Whether its interface has `ovn-installed`."""
+        marked = as_map({"iface-id": port, "ovn-installed": "true"})
+        return bool(
+            self.ovs.rows("Interface", ["name"], ["external_ids", "includes", marked])
+        )
 
     def stalled(self) -> contextlib.AbstractContextManager[None]:
         """Meanwhile it claims ports that are plugged, but installs no flow."""

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Sequence
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.lab import namespace, programs
 from neutron_ovn_migration.lab.daemon import Daemon
-from neutron_ovn_migration.lab.database import (
-    Database,
-    Server,
-    as_map,
-    insert,
-    mutate,
-    update,
-)
+from neutron_ovn_migration.lab.database import Database, Server
 from neutron_ovn_migration.lab.guest import Port
 from neutron_ovn_migration.lab.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.link import Link
 from neutron_ovn_migration.lab.sandbox import LabError, Sandbox, wait_until
 from neutron_ovn_migration.lab.simulated import SimulatedChassis
-from neutron_ovn_migration.ovsdb.client import Json, atoms
+from neutron_ovn_migration.ovsdb.operations import (
+    Json,
+    as_map,
+    atoms,
+    insert,
+    mutate,
+    update,
+)
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND
 

@@ -18,31 +18,37 @@ PROGRAMS = (
     "ovn-nbctl",
     "ovn-sbctl",
 )
+KUBERNETES = ("etcd", "kube-apiserver")
 #: Folders that an ordinary user's PATH lacks.
 SYSTEM_FOLDERS = ("usr/local/sbin", "usr/sbin", "sbin", "usr/lib/openvswitch-switch")
-_HOW_TO_GET = "install OVN, or on Debian run 'neutron-ovn-migration lab fetch'"
 
 
-def cache() -> Path:
-    """Where `lab fetch` puts OVN."""
+def cache(part: str = "ovn") -> Path:
+    """Where `lab fetch` puts a part."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "neutron-ovn-migration", "ovn")
+    return Path(home, "neutron-ovn-migration", part)
 
 
 def find(program: str) -> str | None:
-    folders = [*os.get_exec_path(), *(f"/{f}" for f in SYSTEM_FOLDERS), cache() / "bin"]
-    found = shutil.which(program, path=os.pathsep.join(map(str, folders)))
+    folders = [*os.get_exec_path(), *(f"/{f}" for f in SYSTEM_FOLDERS)]
+    folders += [str(cache(part) / "bin") for part in ("ovn", "kubernetes")]
+    found = shutil.which(program, path=os.pathsep.join(folders))
     return os.path.abspath(found) if found else None
 
 
-def missing() -> list[str]:
-    return [program for program in PROGRAMS if not find(program)]
+def missing(wanted: tuple[str, ...] = PROGRAMS) -> list[str]:
+    return [program for program in wanted if not find(program)]
 
 
 def require(program: str) -> str:
     if found := find(program):
         return found
-    raise ConfigError(f"the lab needs {program}: {_HOW_TO_GET}")
+    how = "install it"
+    if program in PROGRAMS:
+        how = "install OVN, or on Debian run 'neutron-ovn-migration lab fetch'"
+    elif program in KUBERNETES:
+        how = "install it, or run 'neutron-ovn-migration lab fetch --kubernetes'"
+    raise ConfigError(f"the lab needs {program}: {how}")
 
 
 def schema(name: str) -> Path:

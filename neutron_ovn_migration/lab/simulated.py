@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterable, Iterator
 
 from neutron_ovn_migration.core.errors import UnreachableError
-from neutron_ovn_migration.lab.database import Database, as_map, insert, update
-from neutron_ovn_migration.ovsdb.client import Json, select
+from neutron_ovn_migration.lab.database import Database
+from neutron_ovn_migration.ovsdb.operations import Json, as_map, insert, select, update
 
 
 class SimulatedChassis:

@@ -7,7 +7,8 @@ import time
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.lab.lab import Lab
 from neutron_ovn_migration.lab.sandbox import TIMEOUT, LabError
-from neutron_ovn_migration.ovsdb.client import Client, Json, atoms
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.operations import Json, atoms
 from neutron_ovn_migration.ovsdb.remotes import Remote
 from neutron_ovn_migration.ovsdb.rows import ACTIVATED
 from neutron_ovn_migration.ovsdb.schema import SOUTHBOUND

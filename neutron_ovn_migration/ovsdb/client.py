@@ -11,7 +11,6 @@ import json
 import socket
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import tenacity
 
@@ -20,10 +19,9 @@ from neutron_ovn_migration.core.errors import (
     MigrationError,
     UnreachableError,
 )
+from neutron_ovn_migration.ovsdb.operations import Json, select
 from neutron_ovn_migration.ovsdb.remotes import Databases, Remote, Tls, parse_remotes
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND, Schema
-
-Json = Any
 
 
 class TransactionError(MigrationError):
@@ -38,15 +36,6 @@ class TransactionError(MigrationError):
 
 class _NoQuorumError(UnreachableError):
     """A server answers, but is cut off from its cluster."""
-
-
-def select(table: str, columns: list[str], *where: Json) -> Json:
-    return {"op": "select", "table": table, "columns": columns, "where": list(where)}
-
-
-def atoms(datum: Json) -> list[Json]:
-    """The members of a set, which the protocol writes bare when there is one."""
-    return list(datum[1]) if isinstance(datum, list) and datum[0] == "set" else [datum]
 
 
 class Client:

@@ -14,7 +14,8 @@ from ovsdbapp import exceptions as ovsdbapp_exceptions
 from ovsdbapp.backend.ovs_idl import connection as ovsdbapp_connection
 
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
-from neutron_ovn_migration.ovsdb.client import Json, connect_both
+from neutron_ovn_migration.ovsdb.client import connect_both
+from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, parse_remotes, uses_tls
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND, Schema
 from neutron_ovn_migration.ovsdb.session import current_session
@@ -75,13 +76,12 @@ def open_own(databases: Databases, only_port: str | None) -> Iterator[Connection
     """Monitor just the needed columns, and just the ports that are migrating."""
     with connect_both(databases) as (nb_client, sb_client):
         nb_schema, sb_schema = nb_client.schema, sb_client.schema
-    if databases.tls and (uses_tls(databases.nb) or uses_tls(databases.sb)):
-        _install_tls(databases.tls)
+    install_tls(databases.tls, f"{databases.nb},{databases.sb}")
     with contextlib.ExitStack() as stack:
         handler = ovsdbapp_event.RowEventHandler()
         stack.callback(_stop_handler, handler)
-        nb = _Idl(databases.nb, NORTHBOUND, nb_schema, databases.probe_interval)
-        sb = _Idl(databases.sb, SOUTHBOUND, sb_schema, databases.probe_interval)
+        nb = OwnIdl(databases.nb, NORTHBOUND, nb_schema, databases.probe_interval)
+        sb = OwnIdl(databases.sb, SOUTHBOUND, sb_schema, databases.probe_interval)
         sb.notify = handler.notify
         sb.cond_change("Chassis_Private", [])
         sb.cond_change(
@@ -89,15 +89,17 @@ def open_own(databases: Databases, only_port: str | None) -> Iterator[Connection
             _MIGRATING if only_port is None else [["logical_port", "==", only_port]],
         )
         yield Connections(
-            stack.enter_context(_running(nb, NORTHBOUND, databases.timeout)),
-            stack.enter_context(_running(sb, SOUTHBOUND, databases.timeout)),
+            stack.enter_context(running(nb, NORTHBOUND, databases.timeout)),
+            stack.enter_context(running(sb, SOUTHBOUND, databases.timeout)),
             handler,
             sb.follow,
         )
 
 
-def _install_tls(tls: Tls) -> None:
+def install_tls(tls: Tls | None, remotes: str) -> None:
     """python-ovs has one set of TLS files a process; never replace another's."""
+    if not (tls and uses_tls(remotes)):
+        return
     key, certificate, ca_cert = (
         getattr(stream.Stream, f"_SSL_{role}_file")
         for role in ("private_key", "certificate", "ca_cert")
@@ -122,7 +124,7 @@ def _stop_handler(handler: Any) -> None:
 
 
 @contextlib.contextmanager
-def _running(idl: "_Idl", schema: Schema, timeout: float) -> Iterator[Any]:
+def running(idl: "OwnIdl", schema: Schema, timeout: float) -> Iterator[Any]:
     connection = _Connection(idl, timeout)
     try:
         try:
@@ -153,7 +155,7 @@ class _Connection(ovsdbapp_connection.Connection):
             super().run()
 
 
-class _Idl(ovsdbapp_connection.OvsdbIdl):
+class OwnIdl(ovsdbapp_connection.OvsdbIdl):
     closing = False
 
     def __init__(

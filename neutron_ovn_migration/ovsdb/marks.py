@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from neutron_ovn_migration.ovsdb.client import Json, connect, select
+from neutron_ovn_migration.ovsdb.client import connect
+from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND
 
@@ -25,10 +26,10 @@ def swap_marks(
         ["external_ids", "delete", ["set", [PREFIX + key for key in clear]]]
     ]
     mutations += [
-        ["external_ids", verb, ["map", [[PREFIX + k, v] for k, v in marks.items()]]]
+        ["external_ids", verb, as_map({PREFIX + k: v for k, v in marks.items()})]
         for verb, marks in (("delete", remove), ("insert", add))
     ]
-    change = {"op": "mutate", "table": "NB_Global", "where": [], "mutations": mutations}
+    change = mutate("NB_Global", mutations)
     with connect(databases.nb, NORTHBOUND, _TIMEOUT, databases.tls) as nb:
         rows = nb.transact(change, select("NB_Global", ["external_ids"]))[1]["rows"]
     return {

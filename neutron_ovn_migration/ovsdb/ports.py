@@ -1,15 +1,12 @@
 """Read one port's placement, and change it if nobody else has."""
 
+from collections.abc import Mapping, Sequence
+
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.core.placement import Placement, PortState
 from neutron_ovn_migration.core.state import Binding, Chassis
-from neutron_ovn_migration.ovsdb.client import (
-    Client,
-    Json,
-    TransactionError,
-    atoms,
-    select,
-)
+from neutron_ovn_migration.ovsdb.client import Client, TransactionError
+from neutron_ovn_migration.ovsdb.operations import Json, as_map, atoms, select
 from neutron_ovn_migration.ovsdb.rows import ACTIVATED, split_list
 
 _TABLE = "Logical_Switch_Port"
@@ -39,10 +36,8 @@ class SwitchPort:
             raise RefusedError(
                 f"port {name!r} is a subport; migrate its parent {parents[0]!r}"
             )
-        options = dict(self._row["options"][1])
-        self.placement = Placement(
-            split_list(options.get(_REQUESTED, "")), options.get(_STRATEGY, "")
-        )
+        self._options = dict(self._row["options"][1])
+        self.placement = placement_of(self._options)
 
     def state(self, sb: Client) -> PortState:
         chassis_rows, binding_rows = (
@@ -77,38 +72,51 @@ class SwitchPort:
         return PortState(self.placement, binding, list(fleet.values()))
 
     def write(self, placement: Placement) -> None:
-        """Change our two keys alone, provided that the options are as read."""
-        where = [["_uuid", "==", self._row["_uuid"]]]
+        change = (self._row["_uuid"][1], self._name, self._options, placement)
+        write_placements(self._nb, [change])
+
+
+def placement_of(options: Mapping[str, str]) -> Placement:
+    return Placement(
+        split_list(options.get(_REQUESTED, "")), options.get(_STRATEGY, "")
+    )
+
+
+def write_placements(
+    nb: Client, changes: Sequence[tuple[str, str, Mapping[str, str], Placement]]
+) -> None:
+    """Change our two keys alone, provided that every port's options are as read.
+
+    Each change is a port's UUID, its name, the options read, and the new values.
+    """
+    operations: list[Json] = []
+    for uuid, _, options, placement in changes:
+        row = {"table": _TABLE, "where": [["_uuid", "==", ["uuid", uuid]]]}
         values = {
             _REQUESTED: ",".join(placement.chassis),
             _STRATEGY: placement.strategy,
         }
         unchanged = {
             "op": "wait",
-            "table": _TABLE,
             "timeout": 0,
-            "where": where,
             "columns": ["options"],
             "until": "==",
-            "rows": [{"options": self._row["options"]}],
+            "rows": [{"options": as_map(options)}],
         }
-        change = {
-            "op": "mutate",
-            "table": _TABLE,
-            "where": where,
-            "mutations": [
-                ["options", "delete", ["set", list(values)]],
-                ["options", "insert", ["map", [p for p in values.items() if p[1]]]],
-            ],
-        }
-        try:
-            self._nb.transact(unchanged, change)
-        except TransactionError as error:
-            if error.kind != "timed out":
-                raise
-            raise ConflictError(
-                f"another writer keeps changing the options of port {self._name!r}"
-            ) from None
+        mutations = [
+            ["options", "delete", ["set", list(values)]],
+            ["options", "insert", as_map({k: v for k, v in values.items() if v})],
+        ]
+        operations += [row | unchanged, row | {"op": "mutate", "mutations": mutations}]
+    try:
+        nb.transact(*operations)
+    except TransactionError as error:
+        if error.kind != "timed out":
+            raise
+        names = " or ".join(repr(name) for _, name, _, _ in changes)
+        raise ConflictError(
+            f"another writer keeps changing the options of port {names}"
+        ) from None
 
 
 def clear_activation(sb: Client, port: str) -> bool:

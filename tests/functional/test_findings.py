@@ -8,6 +8,7 @@ import pytest
 from neutron_ovn_migration import finish_port, prepare_port, wait_for_port
 from neutron_ovn_migration.diagnosis.findings import CODES
 from neutron_ovn_migration.lab import wait_until
+from tests.kubevirt.test_findings import CASES as VM_CASES
 from tests.support.diagnosis import UUID, ask
 from tests.support.http import OF_A_SERVER, SERVER
 from tests.support.manual import DOCS
@@ -336,7 +337,8 @@ def test_it_comes_first(lab, managed, name):
 
 
 def test_every_code_is_provoked_and_documented():
-    assert {code for _, code, _, _ in CASES.values()} == set(CODES)
+    cases = [*CASES.values(), *VM_CASES.values()]
+    assert {case[1] for case in cases} == set(CODES)
     page = (DOCS / "troubleshooting.md").read_text()
     rows = [line.split("`")[1] for line in page.splitlines() if line.startswith("| `")]
     assert tuple(rows) == CODES

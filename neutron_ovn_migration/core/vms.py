@@ -1,0 +1,172 @@
+"""Plain copies of what Kubernetes holds about one KubeVirt VM.
+
+Snapshots store these: add fields with defaults, and rename none.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+_FINAL = ("Succeeded", "Failed")
+_LONGEST_LABEL = 63
+
+
+def id_label(name: str) -> str:
+    """A VMI's name as `vmi.kubevirt.io/id` has it."""
+    if len(name) <= _LONGEST_LABEL:
+        return name
+    digest = hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest()
+    return f"{name[:54]}-{digest[:8]}"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Handoff:
+    """A VMI's `migrationState`. Until the next hand-off it is the last migration's."""
+
+    migration_uid: str
+    source: str = ""
+    target: str = ""
+    #: The target listens, so the guest may move at any moment.
+    may_copy: bool = False
+    guest_on_target: bool = False
+    #: Also true after a failure.
+    completed: bool = False
+    failed: bool = False
+    failure: str = ""
+
+    @property
+    def over(self) -> bool:
+        return self.completed or self.failed
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Volume:
+    name: str
+    claim: str = ""
+    #: None if the VMI's status does not say.
+    access_modes: tuple[str, ...] | None = None
+    hotplug: bool = False
+    #: Whether it is in `migratedVolumes`, and so is copied.
+    copied: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Instance:
+    """A VirtualMachineInstance."""
+
+    uid: str
+    phase: str = ""
+    node: str = ""
+    handoff: Handoff | None = None
+    #: The condition LiveMigratable; None if it is not reported.
+    migratable: bool | None = None
+    #: The reasons of that condition and of StorageLiveMigratable, where false.
+    obstacles: tuple[str, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in _FINAL
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Migration:
+    """A VirtualMachineInstanceMigration. A phase that we do not know is unfinished."""
+
+    name: str
+    uid: str
+    phase: str = ""
+    created: str = ""
+    decentralized: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in _FINAL
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pod:
+    name: str
+    #: False for a pod that attaches hotplug volumes.
+    launcher: bool = True
+    instance_uid: str = ""
+    #: The migration that it was made for. The label outlives the migration.
+    migration_uid: str = ""
+    node: str = ""
+    phase: str = ""
+    ready: bool = False
+    terminating: bool = False
+    #: Whether the guest has been seen to run in it after a migration.
+    has_guest: bool = False
+    #: The label `vm.kubevirt.io/name`, which is no identity.
+    hostname: str = ""
+
+    @property
+    def alive(self) -> bool:
+        return self.phase not in _FINAL
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Vm:
+    #: NAMESPACE/NAME, as in its ports' `external_ids:pod`.
+    key: str
+    instance: Instance | None = None
+    migrations: tuple[Migration, ...] = ()
+    pods: tuple[Pod, ...] = ()
+
+    @property
+    def running(self) -> Instance | None:
+        return self.instance if self.instance and not self.instance.finished else None
+
+    @property
+    def launchers(self) -> list[Pod]:
+        """Those that are alive on a node, and so may have the ports plugged."""
+        return [pod for pod in self.pods if pod.launcher and pod.alive and pod.node]
+
+    @property
+    def in_flight(self) -> list[Migration]:
+        """Unfinished migrations. The VMI learns of an ending first."""
+        return [
+            migration
+            for migration in (self.migrations if self.running else ())
+            if not migration.finished
+            and not ((handoff := self.handoff(migration)) and handoff.over)
+        ]
+
+    @property
+    def node(self) -> str:
+        """Where the guest runs, or is about to start. Empty if that is not known."""
+        instance, launchers = self.running, self.launchers
+        if instance is None:
+            return ""
+        handoff = instance.handoff
+        if handoff and instance.node == handoff.source and not handoff.failed:
+            # KubeVirt reports the arrival before it changes the node.
+            listed = any(
+                m.uid == handoff.migration_uid and not m.finished
+                for m in self.migrations
+            )
+            if (listed and handoff.completed) or (
+                handoff.guest_on_target and not handoff.completed
+            ):
+                return handoff.target or instance.node
+        if instance.node or len(launchers) != 1:
+            return instance.node
+        return launchers[0].node if launchers[0].instance_uid == instance.uid else ""
+
+    def handoff(self, migration: Migration) -> Handoff | None:
+        handoff = self.instance.handoff if self.instance else None
+        return handoff if handoff and handoff.migration_uid == migration.uid else None
+
+    def targets(self, migration: Migration) -> list[Pod]:
+        return [
+            pod
+            for pod in self.launchers
+            if pod.migration_uid == migration.uid and not pod.terminating
+        ]
+
+    def routes(self) -> dict[str, Migration]:
+        """The migration in flight to each target node. More than one is a fault."""
+        for migration in self.in_flight:
+            if (handoff := self.handoff(migration)) and handoff.target:
+                return {handoff.target: migration}
+        return {pod.node: m for m in self.in_flight for pod in self.targets(m)}

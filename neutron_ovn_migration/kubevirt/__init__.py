@@ -1,0 +1,1 @@
+"""KubeVirt on Kube-OVN: the controller, and evidence for diagnosis."""

@@ -1,0 +1,213 @@
+"""The running controller: watches wake it, and each VM is reconciled from state."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+import prometheus_client as prometheus
+
+from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.kubevirt import lease
+from neutron_ovn_migration.kubevirt.api import Api
+from neutron_ovn_migration.kubevirt.cluster import Cluster
+from neutron_ovn_migration.kubevirt.events import Events, Reason
+from neutron_ovn_migration.kubevirt.reconciler import Reconciler
+from neutron_ovn_migration.kubevirt.rights import check_rights
+from neutron_ovn_migration.kubevirt.work import WorkQueue
+from neutron_ovn_migration.ovsdb.kube_ovn import KubeOvnPorts
+from neutron_ovn_migration.ovsdb.ports import ConflictError
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.readiness.engine import AnyNotifier
+from neutron_ovn_migration.readiness.metrics import PREFIX, MeasuredEngine
+
+LOG = logging.getLogger(__name__)
+
+_WORKERS = 4
+_TICK = 0.25
+_RESYNC_EVERY = 300
+_FIRST_RETRY, _LONGEST_RETRY = 0.02, 5
+_STUCK_AFTER = 120
+
+
+class Controller:
+    def __init__(
+        self,
+        api: Api,
+        databases: Databases,
+        *,
+        mode: str,
+        lease_namespace: str = "kube-system",
+        strategy: str = "rarp",
+        notifiers: Iterable[AnyNotifier] = (),
+        settings: Settings | None = None,
+    ) -> None:
+        self.registry = prometheus.CollectorRegistry()
+        self._api, self._mode = api, mode
+        self._lease_namespace = None if mode == "observe" else lease_namespace
+        self._lease = lease.Lease(api, lease_namespace)
+        self._queue = WorkQueue()
+        self._events = Events(api, self.registry)
+        self._cluster = Cluster(api, self._queue.add)
+        self._ovn = KubeOvnPorts(databases, self._queue.add, self._seen_in_sb)
+        self._reconciler = Reconciler(
+            self._cluster,
+            self._ovn,
+            self._events,
+            mode=mode,
+            strategy=strategy,
+            in_charge=lambda: self.in_charge,
+        )
+        self._engine = MeasuredEngine(
+            databases,
+            [*notifiers, self._outcome],
+            settings or Settings(),
+            self.registry,
+        )
+        self._retries: dict[str, float] = {}
+        self._beats: dict[int, float] = {}
+        self._stopping = threading.Event()
+        self._cleanup = contextlib.ExitStack()
+        self.connections: dict[str, Callable[[], bool]] = {
+            "kubernetes": lambda: self._cluster.connected,
+            "northbound": lambda: self._ovn.northbound.connected,
+            "southbound": lambda: self._ovn.southbound.connected,
+        }
+        prometheus.Gauge(
+            "kubevirt_leader", "1 with the Lease.", [], PREFIX, registry=self.registry
+        ).set_function(lambda: self._lease.held)
+
+    def __enter__(self) -> "Controller":
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+    @property
+    def in_charge(self) -> bool:
+        """A standby does nothing, and an observer needs no Lease."""
+        allowed = self._lease_namespace is None or self._lease.held
+        return allowed and not self._stopping.is_set()
+
+    def healthy(self) -> bool:
+        oldest = min(self._beats.copy().values(), default=time.monotonic())
+        return time.monotonic() - oldest < _STUCK_AFTER and self._engine.alive()
+
+    def start(self) -> None:
+        """Raises UnreachableError if a service is down; calling again is safe."""
+        check_rights(self._api, self._lease_namespace)
+        self._cluster.list_all()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._ovn.watching())
+            jobs: list[Callable[[], None]] = [self._supervise, *[self._work] * _WORKERS]
+            if self._lease_namespace is not None:
+                self._lease.renew()
+                jobs.append(self._renew)
+            threads = [
+                threading.Thread(target=self._repeat, args=(job,), daemon=True)
+                for job in jobs
+            ]
+            stack.callback(self._wind_down, threads)
+            self._led, self._resync_at, self._engine_runs = False, 0.0, False
+            poster = threading.Thread(
+                target=self._events.run, args=(self._stopping,), daemon=True
+            )
+            for thread in (*threads, poster, *self._cluster.threads(self._stopping)):
+                thread.start()
+            self._cleanup = stack.pop_all()
+        LOG.info("Watching %d VMs, in mode %s", len(self._cluster.keys()), self._mode)
+
+    def stop(self) -> None:
+        self._cleanup.close()
+
+    def _wind_down(self, threads: list[threading.Thread]) -> None:
+        self._stopping.set()
+        deadline = time.monotonic() + 1
+        for thread in threads:
+            if thread.is_alive():
+                thread.join(max(deadline - time.monotonic(), 0))
+        self._engine.stop()
+        # On a thread, so that a frozen API server cannot hold up the exit.
+        (releasing := threading.Thread(target=self._release, daemon=True)).start()
+        releasing.join(1)
+
+    def _release(self) -> None:
+        with contextlib.suppress(MigrationError):
+            self._lease.release()
+
+    def _repeat(self, job: Callable[[], None]) -> None:
+        complaint = ""
+        while not self._stopping.is_set():
+            self._beats[threading.get_ident()] = time.monotonic()
+            try:
+                job()
+            except Exception as error:
+                if complaint != (complaint := repr(error)):
+                    expected = isinstance(error, MigrationError)
+                    LOG.warning("Trying again: %s", error, exc_info=not expected)
+                self._stopping.wait(2 * _TICK)
+            else:
+                complaint = ""
+
+    def _renew(self) -> None:
+        self._stopping.wait(lease.RENEW_EVERY if self._lease.held else 2 * _TICK)
+        if not self._stopping.is_set():
+            self._lease.renew()
+
+    def _supervise(self) -> None:
+        leads, now = self.in_charge, time.monotonic()
+        if leads != self._led and self._lease_namespace and not self._stopping.is_set():
+            LOG.info("Holding the Lease" if leads else "Lost the Lease; standing by")
+        if self._ovn.catch_up() or leads != self._led or now >= self._resync_at:
+            self._led, self._resync_at = leads, now + _RESYNC_EVERY
+            # Spread out, so that a migration never queues behind all of them.
+            for place, key in enumerate(self._cluster.keys() | self._ovn.pinned()):
+                idle = not self._cluster.cached(key).in_flight
+                self._queue.add(key, place / 2000 if idle else 0)
+        # The engine bumps, which is a write.
+        if self._lease.held != self._engine_runs and not self._stopping.is_set():
+            (self._engine.stop if self._engine_runs else self._engine.start)()
+            self._engine_runs = not self._engine_runs
+        self._stopping.wait(_TICK)
+
+    def _work(self) -> None:
+        if (key := self._queue.take(_TICK)) is None:
+            return
+        try:
+            delay = self._reconciler.reconcile(key) if self.in_charge else None
+            self._retries.pop(key, None)
+        except Exception as error:
+            delay = min(2 * self._retries.get(key, _FIRST_RETRY / 2), _LONGEST_RETRY)
+            expected = isinstance(error, MigrationError)
+            if key not in self._retries and not isinstance(error, ConflictError):
+                LOG.warning("VM %r, retrying: %s", key, error, exc_info=not expected)
+            self._retries[key] = delay
+        finally:
+            self._queue.done(key)
+        if delay is not None:
+            self._queue.add(key, delay)
+
+    def _outcome(self, event: MigrationEvent) -> None:
+        if event.outcome is Outcome.READY:
+            note = f"{event.port!r} has its flows on {event.hostname or event.chassis}"
+            self._tell(event.port, Reason.FLOWS_READY, note)
+        elif event.outcome is Outcome.TIMED_OUT:
+            self._tell(event.port, Reason.STALLED, f"{event.port!r} is {event.reason}")
+
+    def _seen_in_sb(self, port: str, activated: bool) -> None:
+        if activated:
+            self._tell(
+                port, Reason.ACTIVATED, f"The guest announced itself on {port!r}"
+            )
+        else:
+            note = f"Two nodes take {port!r} from each other, which loses packets"
+            self._tell(port, Reason.FLAPPING, note)
+
+    def _tell(self, port: str, reason: Reason, note: str) -> None:
+        key = self._ovn.owner(port)
+        if key and self.in_charge and (vm := self._cluster.cached(key)).instance:
+            self._events.tell(vm, reason, note, self._reconciler.migration_uid(key))

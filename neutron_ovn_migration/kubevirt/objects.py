@@ -1,0 +1,150 @@
+"""Kubernetes JSON in, plain values out. Nothing else of an object is kept."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from neutron_ovn_migration.core.vms import Handoff, Instance, Migration, Pod, Volume
+
+Json = Any
+T = TypeVar("T")
+
+_KUBEVIRT = "/apis/kubevirt.io/v1"
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    root: str
+    resource: str
+    #: Returns the name of the object's VMI, and the value.
+    parse: Callable[[Json], tuple[str, T]]
+    labels: str = ""
+
+
+def dig(value: Json, *path: str) -> Json:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text(value: Json, *path: str) -> str:
+    found = dig(value, *path)
+    return found if isinstance(found, str) else ""
+
+
+def _items(value: Json, *path: str) -> list[Json]:
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def _instance(found: Json) -> tuple[str, Instance]:
+    status = dig(found, "status")
+    conditions = {text(c, "type"): c for c in _items(status, "conditions")}
+    verdict = text(conditions.get("LiveMigratable"), "status")
+    return text(found, "metadata", "name"), Instance(
+        uid=text(found, "metadata", "uid"),
+        phase=text(status, "phase"),
+        node=text(status, "nodeName"),
+        handoff=_handoff(dig(status, "migrationState")),
+        migratable={"True": True, "False": False}.get(verdict),
+        obstacles=tuple(
+            f"{name} is False: {text(condition, 'reason')}: {text(condition, 'message')}"
+            for name, condition in conditions.items()
+            if name in ("LiveMigratable", "StorageLiveMigratable")
+            and text(condition, "status") == "False"
+        ),
+        volumes=_volumes(found),
+    )
+
+
+def _handoff(state: Json) -> Handoff | None:
+    if not text(state, "migrationUid"):
+        return None
+    signs = ("targetNodeAddress", "startTimestamp", "targetNodeDomainDetected")
+    return Handoff(
+        migration_uid=text(state, "migrationUid"),
+        source=text(state, "sourceNode"),
+        target=text(state, "targetNode"),
+        may_copy=any(dig(state, sign) for sign in signs),
+        guest_on_target=bool(dig(state, "targetNodeDomainReadyTimestamp")),
+        completed=dig(state, "completed") is True,
+        failed=dig(state, "failed") is True,
+        failure=text(state, "failureReason"),
+    )
+
+
+def _volumes(found: Json) -> tuple[Volume, ...]:
+    """Claims and hotplugged volumes only, so never cloud-init data."""
+    specs = {text(v, "name"): v for v in _items(found, "spec", "volumes")}
+    statuses = {text(v, "name"): v for v in _items(found, "status", "volumeStatus")}
+    copied = {text(v, "volumeName") for v in _items(found, "status", "migratedVolumes")}
+    volumes = []
+    for name in {**specs, **statuses}:
+        source = dig(specs.get(name), "persistentVolumeClaim")
+        source = source or dig(specs.get(name), "dataVolume")
+        info = dig(statuses.get(name), "persistentVolumeClaimInfo")
+        hotplug = dig(source, "hotpluggable") is True
+        hotplug |= dig(statuses.get(name), "hotplugVolume") is not None
+        claim = text(info, "claimName") or text(source, "claimName")
+        if source or info or hotplug:
+            modes = tuple(map(str, _items(info, "accessModes"))) if info else None
+            volumes.append(
+                Volume(
+                    name=name,
+                    claim=claim or text(source, "name") or name,
+                    access_modes=modes,
+                    hotplug=hotplug,
+                    copied=name in copied,
+                )
+            )
+    return tuple(volumes)
+
+
+def _migration(found: Json) -> tuple[str, Migration]:
+    phase = text(found, "status", "phase")
+    return text(found, "spec", "vmiName"), Migration(
+        name=text(found, "metadata", "name"),
+        uid=text(found, "metadata", "uid"),
+        phase=phase,
+        created=text(found, "metadata", "creationTimestamp"),
+        decentralized=any(
+            dig(found, "spec", k) is not None for k in ("sendTo", "receive")
+        ),
+    )
+
+
+def _pod(found: Json) -> tuple[str, Pod]:
+    """An attachment pod belongs to a launcher, so it is given that pod's name."""
+    metadata = dig(found, "metadata")
+    labels, notes = dig(metadata, "labels"), dig(metadata, "annotations")
+    launcher = text(labels, "kubevirt.io") == "virt-launcher"
+    kind = "VirtualMachineInstance" if launcher else "Pod"
+    owners = _items(metadata, "ownerReferences")
+    owner = next((each for each in owners if text(each, "kind") == kind), None)
+    name = (
+        text(owner, "name")
+        or text(notes, "kubevirt.io/domain")
+        or text(labels, "vmi.kubevirt.io/id")
+    )
+    return name, Pod(
+        name=text(metadata, "name"),
+        launcher=launcher,
+        instance_uid=text(owner, "uid") or text(labels, "kubevirt.io/created-by"),
+        migration_uid=text(labels, "kubevirt.io/migrationJobUID"),
+        node=text(found, "spec", "nodeName"),
+        phase=text(found, "status", "phase"),
+        ready=any(
+            (text(c, "type"), text(c, "status")) == ("Ready", "True")
+            for c in _items(found, "status", "conditions")
+        ),
+        terminating=bool(text(metadata, "deletionTimestamp")),
+        has_guest=bool(text(notes, "kubevirt.io/migration-target-ready-timestamp")),
+        hostname=text(labels, "vm.kubevirt.io/name"),
+    )
+
+
+INSTANCES = Kind(_KUBEVIRT, "virtualmachineinstances", _instance)
+MIGRATIONS = Kind(_KUBEVIRT, "virtualmachineinstancemigrations", _migration)
+LAUNCHERS = Kind("/api/v1", "pods", _pod, "kubevirt.io=virt-launcher")
+ATTACHMENTS = Kind("/api/v1", "pods", _pod, "kubevirt.io=hotplug-disk")
+PODS = Kind("/api/v1", "pods", _pod)

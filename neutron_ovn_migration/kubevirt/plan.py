@@ -1,0 +1,137 @@
+"""What a VM's ports should have, from its current state alone. Pure.
+
+A is the source node and B the target.
+
+    no target launcher on a node yet     no change
+    a target launcher on B               A,B and the activation strategy
+    the same, once copying may begin     A,B; a strategy is kept, but never added
+    the guest runs on B                  B
+    no migration                         the guest's node, if there is a pin at all
+    no guest and no launcher             neither option
+
+The third line matters most. OVN forgets an activation when the pair is dropped,
+and a guest announces itself only once, so a strategy put back behind it blocks
+it for good.
+"""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from neutron_ovn_migration.core.placement import STRATEGIES, Placement
+from neutron_ovn_migration.core.vms import Migration, Vm
+
+#: Every other phase, a new one included, may have the guest moving.
+_BEFORE_COPYING = (
+    *("", "WaitingForSync", "Synchronizing"),
+    *("Pending", "Scheduling", "Scheduled", "PreparingTarget"),
+)
+
+#: The names of the chassis that have each name or host name.
+Fleet = Mapping[str, Sequence[str]]
+
+
+class Aim(enum.Enum):
+    PAIR = "pair"
+    PIN = "pin"
+    CLEAR = "clear"
+    #: An object that we need may be on its way.
+    WAIT = "wait"
+    #: Not ours to coordinate.
+    LEAVE = "leave"
+
+
+@dataclass(frozen=True)
+class Goal:
+    aim: Aim
+    #: The source and the target, or the guest's node.
+    nodes: tuple[str, ...] = ()
+    migration: Migration | None = None
+    #: Whether the guest is certain to be on the source still.
+    may_arm: bool = False
+    #: Whether a port with no pin needs one, since a second launcher may take it.
+    contested: bool = False
+    why: str = ""
+
+
+def goal_of(vm: Vm, fleet: Fleet) -> Goal:
+    goal = _goal(vm)
+    for node in goal.nodes if goal.aim is not Aim.WAIT else ():
+        if len(found := fleet.get(node, ())) != 1:
+            why = f"node {node!r} matches {len(found)} OVN chassis"
+            return Goal(Aim.LEAVE, migration=goal.migration, why=why)
+    return goal
+
+
+def _goal(vm: Vm) -> Goal:
+    in_flight, routes, home = vm.in_flight, vm.routes(), vm.node
+    for migration in in_flight:
+        if migration.decentralized:
+            why = "a decentralized migration shares no port between its two VMIs"
+            return Goal(Aim.LEAVE, migration=migration, why=why)
+    if not home:
+        if vm.launchers:
+            return Goal(Aim.WAIT, why="it is not known which launcher has the guest")
+        return Goal(Aim.CLEAR)
+    contested = any(pod.node != home for pod in vm.launchers)
+    if len(routes) > 1:
+        why = f"it has live target launchers on {' and '.join(sorted(routes))}"
+        return Goal(Aim.LEAVE, migration=in_flight[0], why=why)
+    for target, migration in routes.items():
+        return _on_its_way(vm, migration, target)
+    if in_flight:
+        why = "no target launcher is on a node yet"
+        return Goal(Aim.WAIT, (home,), in_flight[0], why=why)
+    return Goal(Aim.PIN, (home,), contested=contested)
+
+
+def _on_its_way(vm: Vm, migration: Migration, target: str) -> Goal:
+    handoff = vm.handoff(migration)
+    source = (handoff and handoff.source) or vm.node
+    if source == target:
+        # Kube-OVN's OVN takes A,A to mean "blocked".
+        why = f"its target launcher is on its source node {source!r}"
+        return Goal(Aim.LEAVE, migration=migration, why=why)
+    if vm.node == target or any(pod.has_guest for pod in vm.targets(migration)):
+        return Goal(Aim.PIN, (target,), migration, contested=True)
+    may_arm = migration.phase in _BEFORE_COPYING and not (handoff and handoff.may_copy)
+    return Goal(Aim.PAIR, (source, target), migration, may_arm)
+
+
+def is_foreign(current: Placement) -> bool:
+    """Values that neither we nor Kube-OVN's migration handler would write."""
+    names = current.chassis
+    strategies = set(filter(None, current.strategy.split(",")))
+    return (
+        len(names) > 2
+        or len(set(names)) < len(names)
+        or not strategies <= {*STRATEGIES}
+    )
+
+
+def placement_for(
+    goal: Goal, current: Placement, fleet: Fleet, strategy: str
+) -> Placement:
+    """Returns `current` where nothing is to be written."""
+    if goal.aim is Aim.LEAVE or is_foreign(current):
+        return current
+    if goal.aim is Aim.CLEAR:
+        return Placement()
+
+    def chassis(names: Sequence[str]) -> list[Sequence[str]]:
+        return [fleet.get(name, (name,)) for name in names]
+
+    nodes = goal.nodes
+    in_place = chassis(current.chassis) == chassis(nodes)
+    if goal.aim is Aim.PAIR:
+        armed = strategy if goal.may_arm else ""
+        if in_place:
+            return Placement(current.chassis, current.strategy or armed)
+        return Placement(nodes, armed)
+    if goal.aim is Aim.WAIT:
+        # Only a pin that shuts the running guest out cannot wait.
+        shut_out = current.chassis and chassis(current.chassis[:1]) != chassis(nodes)
+        return Placement(nodes) if shut_out and nodes and nodes[0] in fleet else current
+    if not (current.chassis or goal.contested):
+        return current
+    return Placement(current.chassis if in_place else nodes)

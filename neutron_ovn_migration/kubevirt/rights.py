@@ -1,0 +1,43 @@
+"""The rights that the controller needs, checked before a migration does."""
+
+from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.kubevirt import lease
+from neutron_ovn_migration.kubevirt.api import Api
+from neutron_ovn_migration.kubevirt.objects import dig
+
+_READ = ("get", "list", "watch")
+_EVERYWHERE = (
+    ("kubevirt.io", "virtualmachineinstances", _READ),
+    ("kubevirt.io", "virtualmachineinstancemigrations", _READ),
+    ("", "pods", _READ),
+    ("events.k8s.io", "events", ("create",)),
+)
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+def check_rights(api: Api, lease_namespace: str | None) -> None:
+    """`lease_namespace` is None for a controller that needs no Lease."""
+    needed = [
+        {"verb": verb, "group": group, "resource": resource}
+        for group, resource, verbs in _EVERYWHERE
+        for verb in verbs
+    ]
+    if lease_namespace is not None:
+        leases = {"group": "coordination.k8s.io", "resource": "leases"}
+        needed += [
+            leases | {"verb": verb, "name": name, "namespace": lease_namespace}
+            for verb, name in (
+                ("create", ""),
+                ("get", lease.NAME),
+                ("update", lease.NAME),
+            )
+        ]
+    missing = []
+    for right in needed:
+        review = api.request("POST", _REVIEWS, {"spec": {"resourceAttributes": right}})
+        if dig(review, "status", "allowed") is False:
+            resource = f"{right['resource']}.{right['group']}".rstrip(".")
+            where = f" in {right['namespace']!r}" if "namespace" in right else ""
+            missing.append(f"{right['verb']} {resource}{where}")
+    if missing:
+        raise ConfigError(f"Kubernetes rights are missing: {', '.join(missing)}")

@@ -1,0 +1,179 @@
+"""Kube-OVN's pod ports, by owner, and the chassis that they can be pinned to."""
+
+import contextlib
+import dataclasses
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from neutron_ovn_migration.core.errors import UnreachableError
+from neutron_ovn_migration.core.placement import Placement
+from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovsdb.ports import placement_of, write_placements
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.replica import Replica
+from neutron_ovn_migration.ovsdb.rows import ACTIVATED, Row
+from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND
+
+VENDOR = "kube-ovn"
+_OWNER = re.compile(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*")
+_OURS = [["external_ids", "includes", ["map", [["vendor", VENDOR]]]]]
+_PORTS = "Logical_Switch_Port"
+_NB = dataclasses.replace(
+    NORTHBOUND, columns={_PORTS: ("name", "type", "options", "external_ids")}
+)
+_SB = dataclasses.replace(
+    SOUTHBOUND,
+    columns={
+        "Chassis": ("name", "hostname"),
+        "Port_Binding": ("logical_port", "chassis", "options"),
+    },
+)
+#: A migration changes hands once, or twice if it is undone. Newer OVN lets a
+#: fight change hands every 2 s.
+_FIGHT, _FIGHT_WITHIN = 3, 6
+
+
+def owner_of(external_ids: Mapping[str, str]) -> str | None:
+    """NAMESPACE/NAME of the VMI or the pod. Port names cannot be parsed for it."""
+    owner = external_ids.get("pod", "")
+    ours = external_ids.get("vendor") == VENDOR and _OWNER.fullmatch(owner)
+    return owner if ours else None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class VmPort:
+    uuid: str
+    name: str
+    options: tuple[tuple[str, str], ...]
+
+    @property
+    def placement(self) -> Placement:
+        return placement_of(dict(self.options))
+
+
+class KubeOvnPorts:
+    """`changed(owner)` and `seen(port, activated or else flapping)` must not block."""
+
+    def __init__(
+        self,
+        databases: Databases,
+        changed: Callable[[str], None],
+        seen: Callable[[str, bool], None],
+    ) -> None:
+        self._databases, self._changed, self._seen = databases, changed, seen
+        self.northbound = Replica(
+            databases.nb, databases, _NB, self._see_port, {_PORTS: _OURS}
+        )
+        self.southbound = Replica(
+            databases.sb, databases, _SB, self._see_southbound, {"Port_Binding": _OURS}
+        )
+        #: The names of the chassis that have each name or host name.
+        self.fleet: dict[str, list[str]] = {}
+        self._fleet_changed = False
+        self._ports: dict[str, dict[str, VmPort]] = {}
+        self._owners: dict[str, str] = {}
+        self._takeovers: dict[str, list[float]] = {}
+        self._writing = threading.Lock()
+        self._writer: Client | None = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with self.northbound.running(), self.southbound.running():
+            try:
+                self.catch_up()
+                yield
+            finally:
+                if self._writer:
+                    self._writer.close()
+
+    def catch_up(self) -> bool:
+        """Call it often. Returns whether every VM needs another look."""
+        with self.northbound.held():
+            if reloaded := self.northbound.reloaded():
+                present = {row.name for row in self.northbound.rows(_PORTS)}
+                for name in self._owners.keys() - present:
+                    self._forget(name)
+        before = self.fleet
+        with self.southbound.held():
+            changed = self.southbound.reloaded() or self._fleet_changed
+            if changed and self.southbound.connected:
+                fleet: dict[str, list[str]] = {}
+                for row in self.southbound.rows("Chassis"):
+                    for name in {row.name, row.hostname}:
+                        fleet.setdefault(name, []).append(row.name)
+                self.fleet, self._fleet_changed = fleet, False
+            recent = time.monotonic() - _FIGHT_WITHIN
+            self._takeovers = {
+                p: t for p, t in self._takeovers.items() if t[-1] > recent
+            }
+        return reloaded or self.fleet != before
+
+    def ports_of(self, owner: str) -> list[VmPort]:
+        with self.northbound.held():  # So never half of one transaction.
+            return list(self._ports.get(owner, {}).values())
+
+    def owner(self, port: str) -> str | None:
+        return self._owners.get(port)
+
+    def pinned(self) -> set[str]:
+        with self.northbound.held():
+            return {
+                owner
+                for owner, ports in self._ports.items()
+                if any(port.placement.chassis for port in ports.values())
+            }
+
+    def write(self, changes: Mapping[VmPort, Placement]) -> None:
+        """All or none, and only if the ports' options are as given."""
+        databases = self._databases
+        writes = [(p.uuid, p.name, dict(p.options), new) for p, new in changes.items()]
+        with self._writing:
+            client, self._writer = self._writer, None
+            if client:
+                try:
+                    client.call("echo")  # The server hangs up on an idle client.
+                except UnreachableError:
+                    client = None
+            self._writer = client or connect(
+                databases.nb, NORTHBOUND, databases.timeout, databases.tls
+            )
+            write_placements(self._writer, writes)
+
+    def _see_port(self, table: str, event: str, row: Row, old: Row) -> None:
+        if event == "delete":
+            known = self._ports.get(self._owners.get(row.name, ""), {}).get(row.name)
+            if known and known.uuid == str(row.uuid):
+                self._forget(row.name)
+            return
+        self._forget(getattr(old, "name", row.name))
+        self._forget(row.name)
+        if not row.type and (owner := owner_of(row.external_ids)):
+            port = VmPort(str(row.uuid), row.name, tuple(row.options.items()))
+            self._ports.setdefault(owner, {})[row.name] = port
+            self._owners[row.name] = owner
+            self._changed(owner)
+
+    def _forget(self, name: str) -> None:
+        if owner := self._owners.pop(name, None):
+            del self._ports[owner][name]
+            if not self._ports[owner]:
+                del self._ports[owner]
+            self._changed(owner)
+
+    def _see_southbound(self, table: str, event: str, row: Row, old: Row) -> None:
+        if table == "Chassis":
+            self._fleet_changed = True
+        if table == "Chassis" or event != "update":
+            return
+        port = row.logical_port
+        if ACTIVATED in row.options and ACTIVATED not in getattr(
+            old, "options", row.options
+        ):
+            self._seen(port, True)
+        if hasattr(old, "chassis") and row.chassis:
+            times = [*self._takeovers.get(port, ()), time.monotonic()][-_FIGHT:]
+            self._takeovers[port] = times
+            if len(times) == _FIGHT and times[-1] - times[0] < _FIGHT_WITHIN:
+                self._seen(port, False)

@@ -1,0 +1,76 @@
+"""A live copy of some tables, for a part that is not the engine."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from neutron_ovn_migration.ovsdb.client import connect
+from neutron_ovn_migration.ovsdb.connections import OwnIdl, install_tls, running
+from neutron_ovn_migration.ovsdb.operations import Json
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.rows import Row
+from neutron_ovn_migration.ovsdb.schema import Schema
+from neutron_ovn_migration.ovsdb.session import current_session
+
+
+class Replica:
+    """`changed(table, event, row, old)` runs on the connection's thread.
+
+    A reconnect can hide deletions, so after `reloaded()` read all rows again.
+    """
+
+    def __init__(
+        self,
+        remotes: str,
+        databases: Databases,
+        needs: Schema,
+        changed: Callable[[str, str, Row, Row], object],
+        only: Mapping[str, list[Json]] | None = None,
+    ) -> None:
+        self._remotes, self._databases, self._needs = remotes, databases, needs
+        self._changed, self._only = changed, only or {}
+        self._connection: Any = None
+        self._session: int | None = None
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        databases, needs = self._databases, self._needs
+        with connect(self._remotes, needs, databases.timeout, databases.tls) as client:
+            client.check_schema(needs)
+            schema = client.schema
+        install_tls(databases.tls, self._remotes)
+        idl = OwnIdl(self._remotes, needs, schema, databases.probe_interval)
+        idl.notify = lambda event, row, old=None: self._changed(
+            row._table.name, event, row, old
+        )
+        for table, alternatives in self._only.items():
+            idl.cond_change(table, alternatives)
+        with running(idl, needs, databases.timeout) as self._connection:
+            try:
+                yield
+            finally:
+                self._connection = self._session = None
+
+    @property
+    def connected(self) -> bool:
+        connection = self._connection
+        return bool(connection) and current_session(connection.idl) is not None
+
+    def held(self) -> contextlib.AbstractContextManager[object]:
+        """Holds updates back. The methods below need it."""
+        lock: contextlib.AbstractContextManager[object] = self._connection.lock
+        return lock
+
+    def reloaded(self) -> bool:
+        """True once for each connection, when its copy is whole."""
+        session = current_session(self._connection.idl)
+        fresh, self._session = session not in (None, self._session), session
+        return fresh
+
+    def rows(self, table: str) -> Iterable[Row]:
+        rows: Iterable[Row] = self._connection.idl.tables[table].rows.values()
+        return rows
+
+    def restrict(self, table: str, alternatives: list[Json]) -> None:
+        self._connection.idl.cond_change(table, alternatives)
+        self._connection.idl.send_cond_change()

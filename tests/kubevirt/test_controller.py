@@ -1,0 +1,269 @@
+"""Modes, the Lease, what is left alone, and faults of the API server."""
+
+import json
+import time
+
+import pytest
+import requests
+
+from neutron_ovn_migration.kubevirt import api, lease, reconciler
+from neutron_ovn_migration.lab import LabError, wait_until
+from neutron_ovn_migration.lab.kube_ovn import KubeOvn
+from neutron_ovn_migration.lab.kubernetes import Kubernetes, _free_ports
+from neutron_ovn_migration.lab.kubevirt import Migration
+from tests.kubevirt.world import LEASE, account, apply, becomes, finish, install, stays
+from tests.support.command import remotes, run, the_one_error
+
+
+def test_observe_is_the_default_and_writes_nothing(world, background):
+    vm, (port,) = world.vm(), _free_ports(1)
+    flags = ["--kubeconfig", world.kube.ours, "--metrics", port, *remotes(world.lab)]
+    running = background("kubevirt", *flags).wait_for_log("in mode observe")
+    before = world.versions()
+    Migration(vm).launch("B")
+    assert "'A,B'" in world.told("WouldWrite")["note"]
+    assert world.versions() == before
+    vm.net.set("A", "B")
+    world.lab.request(vm.net.ports, "A", "B")
+    world.lab.simulated.claim({vm.net.ports[0]: "id-B"})
+    world.told("Prepared")
+    stays(vm, "A,B+rarp")
+    assert world.lab.generation == before[1]
+    with pytest.raises(LabError, match="404"):
+        world.kube.call("GET", LEASE)
+    page = requests.get(f"http://127.0.0.1:{port}/metrics").text
+    assert 'kubevirt_events_total{reason="Prepared"} 1.0' in page
+    assert requests.get(f"http://127.0.0.1:{port}/readyz").ok
+    with world.kube.frozen():
+        running.process.terminate()
+        assert running.process.wait(5) == 0
+
+
+def test_a_launcher_with_no_network_is_reported_as_stalled(world, monkeypatch):
+    monkeypatch.setattr(reconciler, "STALLED_AFTER", 0.5)
+    vm = world.vm()
+    world.controller("observe")
+    Migration(vm).launch("B")
+    assert f"explain --vm {vm.key}" in world.told("Stalled")["note"]
+
+
+def test_one_replica_writes_and_the_other_takes_over(world, monkeypatch):
+    monkeypatch.setattr(lease, "DURATION", 7)
+    vm, first, second = world.vm(), world.controller(), world.controller()
+    migration = world.prepared(vm)
+    assert (first.in_charge, second.in_charge) == (True, False)
+    first.stop()
+    wait_until(lambda: second.in_charge, timeout=3)
+    # Somebody else holds it, and then dies.
+    taken = {"holderIdentity": "other", "leaseDurationSeconds": 4}
+    world.kube.call("PATCH", LEASE, {"spec": taken})
+    wait_until(lambda: not second.in_charge, timeout=3)
+    migration.fail()
+    stays(vm, "A,B+rarp")
+    becomes(vm, "A")
+
+
+@pytest.mark.parametrize("mode", ["assist", "own"])
+def test_repairs_are_capped_and_a_competitor_is_named(world, mode):
+    vm = world.vm()
+    world.controller(mode)
+    migration = world.prepared(vm)
+    for _ in range(reconciler.REPAIRS_A_MINUTE):
+        vm.net.reset("A")
+        becomes(vm, "A,B+rarp")
+    assert bool(world.events("CompetingWriter")) == (mode == "own")
+    vm.net.reset("A")
+    stays(vm, "A")
+    assert "repairs pause" in world.told("CompetingWriter")["note"]
+    finish(migration)
+    becomes(vm, "B")
+
+
+@pytest.mark.parametrize("phase", ["TargetReady", "Running", "SomethingNew"])
+def test_the_strategy_is_not_put_back_once_the_guest_may_move(world, phase):
+    vm = world.vm()
+    world.controller()
+    world.prepared(vm).enter(phase)
+    vm.net.clean()
+    becomes(vm, "A,B")
+
+
+@pytest.mark.parametrize(("arrived", "wanted"), [(False, "A"), (True, "B")])
+def test_a_failure_settles_where_the_guest_is(world, arrived, wanted):
+    vm = world.vm()
+    world.controller()
+    migration = world.prepared(vm)
+    migration.hand_off()
+    migration.copy()
+    if arrived:
+        migration.arrive()
+    migration.fail()
+    becomes(vm, wanted)
+    assert world.told("Settled")["note"].endswith(wanted)
+
+
+def test_a_cancellation_can_lose(world):
+    vm = world.vm()
+    world.controller()
+    migration = world.prepared(vm)
+    vm.call("PATCH", migration._path, {"metadata": {"finalizers": ["kubevirt.io/x"]}})
+    migration.hand_off()
+    migration.copy()
+    with world.no_write():
+        migration.delete()
+    migration.arrive()
+    vm.call("PATCH", migration._path, {"metadata": {"finalizers": None}})
+    becomes(vm, "B")
+
+
+def test_a_restarted_vm_is_not_kept_from_its_new_node(world):
+    vm = world.vm()
+    vm.set_status(nodeName=None, phase="Scheduling")
+    vm.add_launcher("C")
+    world.controller()
+    stays(vm, "A")  # The old launcher may still be plugged.
+    vm.set_pod(vm.launcher, "Succeeded")
+    becomes(vm, "C")
+
+
+def test_a_stopped_vm_loses_its_pin_and_an_ordinary_pod_keeps_it(world):
+    vm, lab = world.vm(), world.lab
+    pod = vm.add_pod("web", "A", {}, ("v1", "ReplicaSet", "web", "-"))
+    (other := KubeOvn(lab, world.namespace, pod, 1, "A")).overwrite(["A"])
+    vm.call("DELETE", vm.path)
+    vm.delete_pod(vm.launcher)
+    world.controller()
+    becomes(vm, "")
+    time.sleep(0.5)
+    assert other.options(other.ports[0]) == {"requested-chassis": "A"}
+
+
+@pytest.mark.parametrize(
+    "case", ["no port", "vendor", "A,A", "strategy", "no chassis", "two targets"]
+)
+def test_what_is_not_ours_is_left_alone(world, case):
+    vm = world.vm(nics=case != "no port")
+    if case == "vendor":
+        world.lab.nbctl(
+            "set", "Logical_Switch_Port", *vm.net.ports, "external_ids:vendor=x"
+        )
+    elif case == "A,A":
+        vm.net.annotate("A")
+    elif case == "strategy":
+        vm.net.overwrite(["A"], "magic")
+    Migration(vm).launch("D" if case == "no chassis" else "B")
+    if case == "two targets":
+        Migration(vm).launch("C")
+    with world.no_write():
+        controller = world.controller()
+    (event,) = world.events()
+    stalled = case in ("no chassis", "two targets")
+    assert event["reason"] == ("Stalled" if stalled else "LeftAlone")
+    assert not controller._retries
+    if case == "no chassis":
+        world.lab.simulated.add("id-D", hostname="D")
+        becomes(vm, "A,D+rarp")
+
+
+def test_an_outage_of_nb_loses_nothing(world):
+    vm = world.vm()
+    world.controller()
+    migration = world.prepared(vm)
+    (server := world.lab.nb.leader()).kill()
+    finish(migration)
+    server.start()
+    becomes(vm, "B")
+
+
+def test_watches_survive_a_restart_and_a_410(world, caplog, monkeypatch):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(api, "PAGE_SIZE", 2)
+    vms = [world.vm(f"vm{n}") for n in range(5)]
+    controller = world.controller()
+    migration = world.prepared(vms[-1])
+    # The watches see neither the deletion nor, later, the history that holds it.
+    with monkeypatch.context() as blind:
+        blind.setattr(api.Api, "watch", lambda *_: iter(()))
+        world.kube.kill()
+        world.kube.start()
+        migration.delete()
+        world.kube.kill()
+        world.kube.start()
+    becomes(vms[-1], "A", timeout=30)
+    assert "the watch has expired" in caplog.text
+    world.prepared(vms[0])
+    assert controller.healthy()
+
+
+def test_a_frozen_server_is_noticed(world, monkeypatch):
+    monkeypatch.setattr(api, "WATCH_SECONDS", 1)
+    vm, controller = world.vm(), world.controller()
+    with world.kube.frozen():
+        wait_until(lambda: not controller.connections["kubernetes"](), timeout=10)
+    world.prepared(vm)
+
+
+def refusal(world, kubeconfig, *flags):
+    done = run("kubevirt", "--kubeconfig", kubeconfig, *flags, *remotes(world.lab))
+    assert done.returncode == 2, done.stderr
+    assert "hunter2" not in done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def test_a_missing_crd_or_right_is_named(world):
+    with Kubernetes(crds=False) as bare:
+        install(bare)
+        assert "CRD virtualmachineinstances.kubevirt.io" in refusal(world, bare.ours)
+        bindings = (
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings"
+        )
+        bare.call("DELETE", f"{bindings}/ovn-migration")
+        said = refusal(world, account(bare), "--mode", "own")
+        assert "update leases.coordination.k8s.io in 'kube-system'" in said
+        assert "pods" not in said
+
+
+def test_a_bad_kubeconfig_is_named(world, tmp_path, make_tls):
+    with open(world.kube.ours) as file:
+        good = file.read()
+    token = json.loads(good)["users"][0]["user"]["token"]
+    authority = json.loads(good)["clusters"][0]["cluster"]["certificate-authority"]
+    path = tmp_path / "kubeconfig"
+    assert "No such file" in refusal(world, path)
+    for content, cause in (
+        ("", "cannot use the kubeconfig"),
+        ("token: hunter2: [", "line 1 is not YAML"),
+        ("just words", "cannot use the kubeconfig"),
+        (good.replace(token, "hunter2"), "does not accept"),
+        (good.replace(authority, make_tls().ca_cert), "does not vouch"),
+    ):
+        path.write_text(content)
+        assert cause in refusal(world, path)
+    done = run("kubevirt", *remotes(world.lab))
+    assert "not in a Kubernetes pod" in the_one_error(done, 2)
+
+
+def test_in_a_pod_it_uses_the_service_account(world, tmp_path, monkeypatch):
+    from kubernetes.config import incluster_config
+
+    with open(world.kube.ours) as file:
+        known = json.load(file)
+    (tmp_path / "token").write_text(known["users"][0]["user"]["token"])
+    authority = known["clusters"][0]["cluster"]["certificate-authority"]
+    monkeypatch.setattr(
+        incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token")
+    )
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", authority)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", world.kube.url.rpartition(":")[2])
+    monkeypatch.setattr(world.kube, "ours", None)
+    world.controller()
+    world.prepared(world.vm())
+
+
+def test_the_server_accepts_the_deployment(kube):
+    apply(kube, "controller.yaml", "?fieldValidation=Strict")
+    path = "/apis/apps/v1/namespaces/kube-system/deployments/ovn-migration"
+    pod = kube.call("GET", path)["spec"]["template"]["spec"]
+    assert pod["serviceAccountName"] == "ovn-migration"

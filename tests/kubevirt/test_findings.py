@@ -1,0 +1,193 @@
+"""Each finding about a VM, provoked on a real API server and real OVN, comes first."""
+
+import pytest
+
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.lab.kubevirt import Migration
+from tests.kubevirt.world import finish, placement
+from tests.support.command import remotes, run, the_one_error
+from tests.support.diagnosis import answer, ask
+
+CASES = {}
+
+
+def provokes(code, severity, *words, question=None, **options):
+    def register(function):
+        CASES[function.__name__] = (function, code, severity, words, question, options)
+
+    return register
+
+
+@provokes("vm-not-running", "error", "Failed")
+def a_vm_that_died(vm):
+    vm.net.clean()
+    Migration(vm)
+    vm.set_status(phase="Failed")
+
+
+@provokes("decentralized-migration", "warning")
+def across_clusters(vm):
+    Migration(vm, sendTo={"migrationID": "x"})
+
+
+@provokes("target-is-source", "error")
+def back_to_the_same_node(vm):
+    Migration(vm).launch("A")
+
+
+@provokes("several-targets", "error", "'B'", "'C'")
+def two_at_once(vm):
+    Migration(vm).launch("B")
+    Migration(vm).launch("C")
+
+
+@provokes("target-not-scheduled", "warning", "on no node")
+def unschedulable(vm):
+    Migration(vm).launch()
+
+
+@provokes(
+    "volume-not-shared",
+    "error",
+    "claim 'root' is ReadWriteOnce",
+    claims={"root": "ReadWriteOnce", "data": "ReadWriteMany"},
+)
+def a_claim_for_one_node(vm):
+    pass
+
+
+@provokes("not-migratable", "error", "HostDeviceNotLiveMigratable")
+def a_host_device(vm):
+    verdict = {"status": "False", "reason": "HostDeviceNotLiveMigratable"}
+    vm.set_status(conditions=[{"type": "LiveMigratable", **verdict}])
+
+
+@provokes("unknown-chassis", "error")
+def a_node_with_no_chassis(vm):
+    Migration(vm).launch("D")
+
+
+@provokes("pinned-elsewhere", "error", "hotplug volume 'hot'", hotplug=True)
+def the_deadlock(vm):
+    (migration := Migration(vm)).launch("B")
+    migration.attach(None)
+
+
+@provokes("pinned-elsewhere", "error", "where the guest is", question=["audit"])
+def a_stale_pin(vm):
+    vm.net.reset("C")
+
+
+@provokes("left-multichassis", "error", "no migration in flight", question=["audit"])
+def a_pair_that_was_left(vm):
+    vm.net.set("A", "B")
+
+
+@provokes("nics-disagree", "warning", nics=2)
+def one_nic_of_two(vm):
+    vm.net._write(vm.net.ports[1], (), "")
+
+
+@provokes(
+    "hotplug-deadlock", "warning", question=["check", "--from", "A"], hotplug=True
+)
+def a_drain_with_hotplug(vm):
+    pass
+
+
+@provokes("pod-not-ready", "warning", "hp-volume", nics=0)
+def a_slow_attachment(vm):
+    (migration := Migration(vm)).launch("B")
+    migration.attach("B")
+
+
+@provokes("migration-failed", "warning", "before the target")
+def an_early_failure(vm):
+    Migration(vm).fail()
+
+
+@provokes(
+    "interface-gc-exposed", "warning", question=["check", "--from", "A"], hostname="w"
+)
+def a_host_name_of_its_own(vm):
+    pass
+
+
+@provokes("no-ovn-port", "info", nics=0)
+def on_calico(vm):
+    pass
+
+
+@provokes("no-port-group", "info")
+def in_no_group(vm):
+    pass
+
+
+def flags(world):
+    return ["--kubeconfig", world.kube.ours]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_comes_first(world, name):
+    provoke, code, severity, words, question, options = CASES[name]
+    provoke(vm := world.vm(**options))
+    question = question or ["explain", "--vm", vm.key]
+    report = ask(world.lab, *question, evidence=flags(world))
+    assert report["codes"][:1] == [code], report["findings"]
+    assert report["findings"][0]["severity"] == severity
+    assert [word for word in words if word not in report["first"]] == []
+    assert not {"neutron", "nova", "kubevirt"} & report["unseen"].keys()
+
+
+def test_a_healthy_migration_gives_no_error_at_any_stage(real):
+    vm = real.vm(hotplug=True)
+    real.lab.nbctl("pg-add", "group", *vm.net.ports)
+    real.controller()
+    live = ["--json", "--observe", 0.2, *flags(real), *remotes(real.lab)]
+
+    def expect(phase, codes):
+        ovs = ["--ovs", real.lab.chassis["B"].ovs.remote]
+        report = answer(run("explain", "--vm", vm.key, *ovs, *live))
+        assert (report["phase"], report["codes"]) == (phase, codes)
+
+    expect(None, [])
+    migration = real.prepared(vm)
+    expect("Pending", ["not-claimed", "pod-not-ready"])
+    assert vm.net.add("B")
+    migration.hand_off()
+    migration.copy()
+    expect("Running", ["not-activated"])
+    migration.arrive()
+    wait_until(lambda: placement(vm) == "B")
+    expect("Running", [])
+    migration.succeed()
+    assert answer(run("audit", *live))["codes"] == []
+
+
+def test_repair_follows_kubevirt_and_spares_a_migration(world):
+    stale, moving, special = world.vm("stale"), world.vm("moving"), world.vm("special")
+    (migration := Migration(stale)).launch("B")
+    finish(migration)
+    Migration(moving).launch("B")
+    moving.net.set("A", "B")
+    special.net.annotate("A")
+    done = run("audit", "--repair", "--observe", 1, *flags(world), *remotes(world.lab))
+    assert done.returncode == 0, done.stdout
+    assert list(map(placement, (stale, moving, special))) == [
+        "B",
+        "A,B+rarp",
+        "A,A+rarp",
+    ]
+
+
+def test_a_wrong_name_and_a_server_that_is_away(world, config):
+    vm, common = world.vm("web-1"), [*flags(world), *remotes(world.lab)]
+    done = run("explain", "--vm", f"{world.namespace}/web1", *common)
+    assert f"did you mean {vm.key!r}" in the_one_error(done, 2)
+    assert "NAMESPACE/NAME" in the_one_error(
+        run("explain", "--vm", "web-1", *common), 2
+    )
+    short = ["--config-file", config("[ovn]\novsdb_connection_timeout = 1")]
+    with world.kube.frozen():
+        done = run("explain", "--vm", vm.key, *common, *short)
+    assert "API server" in the_one_error(done, 3)

@@ -1,0 +1,124 @@
+"""Real OVN and a real API server, with the controller under its shipped role."""
+
+import contextlib
+import itertools
+import time
+from pathlib import Path
+
+import yaml
+
+from neutron_ovn_migration.kubevirt.api import Api
+from neutron_ovn_migration.kubevirt.controller import Controller
+from neutron_ovn_migration.lab import LabError, wait_until
+from neutron_ovn_migration.lab.kube_ovn import KubeOvn
+from neutron_ovn_migration.lab.kubevirt import Instance, Migration
+
+MANIFESTS = Path(__file__).parents[2] / "etc" / "kubevirt"
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/ovn-migration"
+QUIET = 0.7
+_numbers = itertools.count()
+
+
+def apply(kube, manifest, query=""):
+    for item in yaml.safe_load_all((MANIFESTS / manifest).read_text()):
+        version, namespace = item["apiVersion"], item["metadata"].get("namespace")
+        path = f"/apis/{version}" if "/" in version else "/api/v1"
+        path += f"/namespaces/{namespace}" if namespace else ""
+        kube.call("POST", f"{path}/{item['kind'].lower()}s{query}", item)
+
+
+def account(kube, name="ovn-migration"):
+    """A kubeconfig for a service account."""
+    path = f"/api/v1/namespaces/kube-system/serviceaccounts/{name}/token"
+    token = kube.call("POST", path, {"spec": {"expirationSeconds": 86400}})
+    return kube.write_kubeconfig(name, token["status"]["token"])
+
+
+def install(kube):
+    def namespace():
+        with contextlib.suppress(LabError):
+            return kube.call("GET", "/api/v1/namespaces/kube-system")
+
+    wait_until(namespace)
+    apply(kube, "rbac.yaml")
+    kube.ours = account(kube)
+    return kube
+
+
+class World:
+    def __init__(self, kube, lab, cleanup):
+        self.kube, self.lab, self._cleanup = kube, lab, cleanup
+        self.namespace = f"test{next(_numbers)}"
+        kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
+
+    def controller(self, mode="assist", **options):
+        started = Controller(
+            Api(self.kube.ours, 5), self.lab.databases, mode=mode, **options
+        )
+        self._cleanup.enter_context(started)
+        return started
+
+    def vm(self, name="vm", *, nics=1, pin=("A",), **options):
+        """It runs on A. Its port exists after it, as with Kube-OVN."""
+        vm = Instance(self.kube, self.namespace, name, "A", **options)
+        vm.net = KubeOvn(self.lab, self.namespace, name, nics, "A")
+        if pin:
+            vm.net.overwrite(pin)
+        return vm
+
+    def prepared(self, vm, to="B"):
+        migration = Migration(vm)
+        migration.launch(to)
+        becomes(vm, f"{vm.node},{to}+rarp")
+        return migration
+
+    def events(self, reason=None):
+        path = f"/apis/events.k8s.io/v1/namespaces/{self.namespace}/events"
+        found = sorted(
+            self.kube.call("GET", path)["items"], key=lambda e: e["eventTime"]
+        )
+        return [event for event in found if reason in (None, event["reason"])]
+
+    def told(self, reason):
+        return wait_until(lambda: self.events(reason), f"a {reason} Event", 20)[-1]
+
+    def versions(self):
+        """These change with every write to a port, or to the counter."""
+        rows = self.lab.nb.rows("Logical_Switch_Port", ["name", "_version"])
+        return {row["name"]: row["_version"] for row in rows}, self.lab.generation
+
+    @contextlib.contextmanager
+    def no_write(self):
+        before, _ = self.versions()
+        yield
+        time.sleep(QUIET)
+        assert self.versions()[0] == before
+
+
+def placement(vm):
+    """Such as "A,B+rarp". A VM's ports must agree."""
+    found = {
+        "+".join(
+            filter(None, (o.get("requested-chassis"), o.get("activation-strategy")))
+        )
+        for o in map(vm.net.options, vm.net.ports)
+    }
+    return " or ".join(sorted(found))
+
+
+def becomes(vm, wanted, timeout=10):
+    with contextlib.suppress(LabError):
+        wait_until(lambda: placement(vm) == wanted, timeout=timeout)
+    assert placement(vm) == wanted
+
+
+def stays(vm, wanted):
+    time.sleep(QUIET)
+    assert placement(vm) == wanted
+
+
+def finish(migration):
+    migration.hand_off()
+    migration.copy()
+    migration.arrive()
+    migration.succeed()
