@@ -30,9 +30,9 @@ def _world(kube, lab, cleanup):
 
 @pytest.fixture
 def world(kube, ovn_lab_factory, cleanup):
-    """Simulated chassis on the nodes A, B and C, with names of their own."""
+    """Simulated chassis on the nodes a, b and c, with names of their own."""
     lab = ovn_lab_factory(())
-    for node in "ABC":
+    for node in "abc":
         lab.simulated.add(f"id-{node}", hostname=node)
         lab.simulated.acknowledge(f"id-{node}", lab.sb_generation)
     return _world(kube, lab, cleanup)
@@ -40,5 +40,5 @@ def world(kube, ovn_lab_factory, cleanup):
 
 @pytest.fixture
 def real(kube, ovn_lab_factory, cleanup):
-    """Real ovn-controllers on the nodes A, B and C."""
-    return _world(kube, ovn_lab_factory(("A", "B", "C")), cleanup)
+    """Real ovn-controllers on the nodes a, b and c."""
+    return _world(kube, ovn_lab_factory(("a", "b", "c")), cleanup)

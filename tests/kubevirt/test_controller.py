@@ -20,14 +20,14 @@ def test_observe_is_the_default_and_writes_nothing(world, background):
     flags = ["--kubeconfig", world.kube.ours, "--metrics", port, *remotes(world.lab)]
     running = background("kubevirt", *flags).wait_for_log("in mode observe")
     before = world.versions()
-    Migration(vm).launch("B")
-    assert "'A,B'" in world.told("WouldWrite")["note"]
+    Migration(vm).launch("b")
+    assert "'a,b'" in world.told("WouldWrite")["note"]
     assert world.versions() == before
-    vm.net.set("A", "B")
-    world.lab.request(vm.net.ports, "A", "B")
-    world.lab.simulated.claim({vm.net.ports[0]: "id-B"})
+    vm.net.set("a", "b")
+    world.lab.request(vm.net.ports, "a", "b")
+    world.lab.simulated.claim({vm.net.ports[0]: "id-b"})
     world.told("Prepared")
-    stays(vm, "A,B+rarp")
+    stays(vm, "a,b+rarp")
     assert world.lab.generation == before[1]
     with pytest.raises(LabError, match="404"):
         world.kube.call("GET", LEASE)
@@ -43,7 +43,7 @@ def test_a_launcher_with_no_network_is_reported_as_stalled(world, monkeypatch):
     monkeypatch.setattr(reconciler, "STALLED_AFTER", 0.5)
     vm = world.vm()
     world.controller("observe")
-    Migration(vm).launch("B")
+    Migration(vm).launch("b")
     assert f"explain --vm {vm.key}" in world.told("Stalled")["note"]
 
 
@@ -59,8 +59,8 @@ def test_one_replica_writes_and_the_other_takes_over(world, monkeypatch):
     world.kube.call("PATCH", LEASE, {"spec": taken})
     wait_until(lambda: not second.in_charge, timeout=3)
     migration.fail()
-    stays(vm, "A,B+rarp")
-    becomes(vm, "A")
+    stays(vm, "a,b+rarp")
+    becomes(vm, "a")
 
 
 @pytest.mark.parametrize("mode", ["assist", "own"])
@@ -69,14 +69,14 @@ def test_repairs_are_capped_and_a_competitor_is_named(world, mode):
     world.controller(mode)
     migration = world.prepared(vm)
     for _ in range(reconciler.REPAIRS_A_MINUTE):
-        vm.net.reset("A")
-        becomes(vm, "A,B+rarp")
+        vm.net.reset("a")
+        becomes(vm, "a,b+rarp")
     assert bool(world.events("CompetingWriter")) == (mode == "own")
-    vm.net.reset("A")
-    stays(vm, "A")
+    vm.net.reset("a")
+    stays(vm, "a")
     assert "repairs pause" in world.told("CompetingWriter")["note"]
     finish(migration)
-    becomes(vm, "B")
+    becomes(vm, "b")
 
 
 @pytest.mark.parametrize("phase", ["TargetReady", "Running", "SomethingNew"])
@@ -85,10 +85,10 @@ def test_the_strategy_is_not_put_back_once_the_guest_may_move(world, phase):
     world.controller()
     world.prepared(vm).enter(phase)
     vm.net.clean()
-    becomes(vm, "A,B")
+    becomes(vm, "a,b")
 
 
-@pytest.mark.parametrize(("arrived", "wanted"), [(False, "A"), (True, "B")])
+@pytest.mark.parametrize(("arrived", "wanted"), [(False, "a"), (True, "b")])
 def test_a_failure_settles_where_the_guest_is(world, arrived, wanted):
     vm = world.vm()
     world.controller()
@@ -113,33 +113,33 @@ def test_a_cancellation_can_lose(world):
         migration.delete()
     migration.arrive()
     vm.call("PATCH", migration._path, {"metadata": {"finalizers": None}})
-    becomes(vm, "B")
+    becomes(vm, "b")
 
 
 def test_a_restarted_vm_is_not_kept_from_its_new_node(world):
     vm = world.vm()
     vm.set_status(nodeName=None, phase="Scheduling")
-    vm.add_launcher("C")
+    vm.add_launcher("c")
     world.controller()
-    stays(vm, "A")  # The old launcher may still be plugged.
+    stays(vm, "a")  # The old launcher may still be plugged.
     vm.set_pod(vm.launcher, "Succeeded")
-    becomes(vm, "C")
+    becomes(vm, "c")
 
 
 def test_a_stopped_vm_loses_its_pin_and_an_ordinary_pod_keeps_it(world):
     vm, lab = world.vm(), world.lab
-    pod = vm.add_pod("web", "A", {}, ("v1", "ReplicaSet", "web", "-"))
-    (other := KubeOvn(lab, world.namespace, pod, 1, "A")).overwrite(["A"])
+    pod = vm.add_pod("web", "a", {}, ("v1", "ReplicaSet", "web", "-"))
+    (other := KubeOvn(lab, world.namespace, pod, 1, "a")).overwrite(["a"])
     vm.call("DELETE", vm.path)
     vm.delete_pod(vm.launcher)
     world.controller()
     becomes(vm, "")
     time.sleep(0.5)
-    assert other.options(other.ports[0]) == {"requested-chassis": "A"}
+    assert other.options(other.ports[0]) == {"requested-chassis": "a"}
 
 
 @pytest.mark.parametrize(
-    "case", ["no port", "vendor", "A,A", "strategy", "no chassis", "two targets"]
+    "case", ["no port", "vendor", "a,a", "strategy", "no chassis", "two targets"]
 )
 def test_what_is_not_ours_is_left_alone(world, case):
     vm = world.vm(nics=case != "no port")
@@ -147,13 +147,13 @@ def test_what_is_not_ours_is_left_alone(world, case):
         world.lab.nbctl(
             "set", "Logical_Switch_Port", *vm.net.ports, "external_ids:vendor=x"
         )
-    elif case == "A,A":
-        vm.net.annotate("A")
+    elif case == "a,a":
+        vm.net.annotate("a")
     elif case == "strategy":
-        vm.net.overwrite(["A"], "magic")
-    Migration(vm).launch("D" if case == "no chassis" else "B")
+        vm.net.overwrite(["a"], "magic")
+    Migration(vm).launch("d" if case == "no chassis" else "b")
     if case == "two targets":
-        Migration(vm).launch("C")
+        Migration(vm).launch("c")
     with world.no_write():
         controller = world.controller()
     (event,) = world.events()
@@ -161,8 +161,8 @@ def test_what_is_not_ours_is_left_alone(world, case):
     assert event["reason"] == ("Stalled" if stalled else "LeftAlone")
     assert not controller._retries
     if case == "no chassis":
-        world.lab.simulated.add("id-D", hostname="D")
-        becomes(vm, "A,D+rarp")
+        world.lab.simulated.add("id-d", hostname="d")
+        becomes(vm, "a,d+rarp")
 
 
 def test_an_outage_of_nb_loses_nothing(world):
@@ -172,7 +172,7 @@ def test_an_outage_of_nb_loses_nothing(world):
     (server := world.lab.nb.leader()).kill()
     finish(migration)
     server.start()
-    becomes(vm, "B")
+    becomes(vm, "b")
 
 
 def test_watches_survive_a_restart_and_a_410(world, caplog, monkeypatch):
@@ -189,7 +189,7 @@ def test_watches_survive_a_restart_and_a_410(world, caplog, monkeypatch):
         migration.delete()
         world.kube.kill()
         world.kube.start()
-    becomes(vms[-1], "A", timeout=30)
+    becomes(vms[-1], "a", timeout=30)
     assert "the watch has expired" in caplog.text
     world.prepared(vms[0])
     assert controller.healthy()

@@ -32,13 +32,13 @@ def across_clusters(vm):
 
 @provokes("target-is-source", "error")
 def back_to_the_same_node(vm):
-    Migration(vm).launch("A")
+    Migration(vm).launch("a")
 
 
-@provokes("several-targets", "error", "'B'", "'C'")
+@provokes("several-targets", "error", "'b'", "'c'")
 def two_at_once(vm):
-    Migration(vm).launch("B")
-    Migration(vm).launch("C")
+    Migration(vm).launch("b")
+    Migration(vm).launch("c")
 
 
 @provokes("target-not-scheduled", "warning", "on no node")
@@ -64,23 +64,23 @@ def a_host_device(vm):
 
 @provokes("unknown-chassis", "error")
 def a_node_with_no_chassis(vm):
-    Migration(vm).launch("D")
+    Migration(vm).launch("d")
 
 
 @provokes("pinned-elsewhere", "error", "hotplug volume 'hot'", hotplug=True)
 def the_deadlock(vm):
-    (migration := Migration(vm)).launch("B")
+    (migration := Migration(vm)).launch("b")
     migration.attach(None)
 
 
 @provokes("pinned-elsewhere", "error", "where the guest is", question=["audit"])
 def a_stale_pin(vm):
-    vm.net.reset("C")
+    vm.net.reset("c")
 
 
 @provokes("left-multichassis", "error", "no migration in flight", question=["audit"])
 def a_pair_that_was_left(vm):
-    vm.net.set("A", "B")
+    vm.net.set("a", "b")
 
 
 @provokes("nics-disagree", "warning", nics=2)
@@ -89,7 +89,7 @@ def one_nic_of_two(vm):
 
 
 @provokes(
-    "hotplug-deadlock", "warning", question=["check", "--from", "A"], hotplug=True
+    "hotplug-deadlock", "warning", question=["check", "--from", "a"], hotplug=True
 )
 def a_drain_with_hotplug(vm):
     pass
@@ -97,8 +97,8 @@ def a_drain_with_hotplug(vm):
 
 @provokes("pod-not-ready", "warning", "hp-volume", nics=0)
 def a_slow_attachment(vm):
-    (migration := Migration(vm)).launch("B")
-    migration.attach("B")
+    (migration := Migration(vm)).launch("b")
+    migration.attach("b")
 
 
 @provokes("migration-failed", "warning", "before the target")
@@ -107,7 +107,7 @@ def an_early_failure(vm):
 
 
 @provokes(
-    "interface-gc-exposed", "warning", question=["check", "--from", "A"], hostname="w"
+    "interface-gc-exposed", "warning", question=["check", "--from", "a"], hostname="w"
 )
 def a_host_name_of_its_own(vm):
     pass
@@ -146,19 +146,19 @@ def test_a_healthy_migration_gives_no_error_at_any_stage(real):
     live = ["--json", "--observe", 0.2, *flags(real), *remotes(real.lab)]
 
     def expect(phase, codes):
-        ovs = ["--ovs", real.lab.chassis["B"].ovs.remote]
+        ovs = ["--ovs", real.lab.chassis["b"].ovs.remote]
         report = answer(run("explain", "--vm", vm.key, *ovs, *live))
         assert (report["phase"], report["codes"]) == (phase, codes)
 
     expect(None, [])
     migration = real.prepared(vm)
     expect("Pending", ["not-claimed", "pod-not-ready"])
-    assert vm.net.add("B")
+    assert vm.net.add("b")
     migration.hand_off()
     migration.copy()
     expect("Running", ["not-activated"])
     migration.arrive()
-    wait_until(lambda: placement(vm) == "B")
+    wait_until(lambda: placement(vm) == "b")
     expect("Running", [])
     migration.succeed()
     assert answer(run("audit", *live))["codes"] == []
@@ -166,17 +166,17 @@ def test_a_healthy_migration_gives_no_error_at_any_stage(real):
 
 def test_repair_follows_kubevirt_and_spares_a_migration(world):
     stale, moving, special = world.vm("stale"), world.vm("moving"), world.vm("special")
-    (migration := Migration(stale)).launch("B")
+    (migration := Migration(stale)).launch("b")
     finish(migration)
-    Migration(moving).launch("B")
-    moving.net.set("A", "B")
-    special.net.annotate("A")
+    Migration(moving).launch("b")
+    moving.net.set("a", "b")
+    special.net.annotate("a")
     done = run("audit", "--repair", "--observe", 1, *flags(world), *remotes(world.lab))
     assert done.returncode == 0, done.stdout
     assert list(map(placement, (stale, moving, special))) == [
-        "B",
-        "A,B+rarp",
-        "A,A+rarp",
+        "b",
+        "a,b+rarp",
+        "a,a+rarp",
     ]
 
 

@@ -11,7 +11,7 @@ from neutron_ovn_migration.lab.traffic import Traffic
 from tests.kubevirt.world import becomes, finish, stays
 
 
-@pytest.mark.parametrize("pin", [("A",), ()])
+@pytest.mark.parametrize("pin", [("a",), ()])
 def test_a_hotplug_volume_is_prepared_for_in_pending(world, pin):
     """kube-ovn 7416."""
     vm = world.vm(hotplug=True, pin=pin)
@@ -19,7 +19,7 @@ def test_a_hotplug_volume_is_prepared_for_in_pending(world, pin):
     migration = world.prepared(vm)
     with world.no_write():
         migration.attach(None)
-        migration.attach("C")
+        migration.attach("c")
 
 
 @pytest.mark.parametrize("phase_first", [False, True])
@@ -32,17 +32,17 @@ def test_a_target_that_is_scheduled_late(world, phase_first):
         steps = [migration.launch, lambda: migration.enter("Scheduling")]
         for step in steps[:: -1 if phase_first else 1]:
             step()
-    migration.bind("B")
-    becomes(vm, "A,B+rarp", timeout=2)
+    migration.bind("b")
+    becomes(vm, "a,b+rarp", timeout=2)
 
 
-@pytest.mark.parametrize("onwards", ["A", "C"])
+@pytest.mark.parametrize("onwards", ["a", "c"])
 def test_the_second_migration_does_not_use_the_first_ones_nodes(world, onwards):
     """kube-ovn 6220."""
     vm = world.vm()
     world.controller()
     finish(world.prepared(vm))
-    becomes(vm, "B")
+    becomes(vm, "b")
     world.prepared(vm, onwards)
 
 
@@ -50,12 +50,12 @@ def test_a_finished_migration_replayed_at_a_restart(world):
     """kube-ovn 7419, first race."""
     vm, controller = world.vm(), world.controller()
     finish(world.prepared(vm))
-    world.prepared(vm, "C").enter("Scheduling")
+    world.prepared(vm, "c").enter("Scheduling")
     with world.no_write():
         controller.stop()
         world.controller()
-    vm.net.reset("B")
-    becomes(vm, "B,C+rarp")
+    vm.net.reset("b")
+    becomes(vm, "b,c+rarp")
     assert world.told("Repaired")["type"] == "Warning"
 
 
@@ -66,26 +66,26 @@ def test_a_failure_before_the_hand_off(world, ending):
     migration = world.prepared(vm)
     if ending == "overtaken":
         vm.set_pod(migration.launcher, "Failed")
-        world.prepared(vm, "C")
+        world.prepared(vm, "c")
         migration.fail()
-        stays(vm, "A,C+rarp")
+        stays(vm, "a,c+rarp")
         return
     if ending == "delete unseen":
         controller.stop()
     migration.fail() if ending == "fail" else migration.delete()
     if ending == "delete unseen":
         world.controller()
-    becomes(vm, "A")
+    becomes(vm, "a")
 
 
 @pytest.fixture
 def traffic(real, as_root, cleanup):
-    real.lab.add_ports("client", on="C")
+    real.lab.add_ports("client", on="c")
 
     def start(vm):
-        source, target = (real.lab.chassis[n].guest(vm.net.ports[0]) for n in "AB")
+        source, target = (real.lab.chassis[n].guest(vm.net.ports[0]) for n in "ab")
         flowing = cleanup.enter_context(
-            Traffic(real.lab.chassis["C"].guest("client"), source)
+            Traffic(real.lab.chassis["c"].guest("client"), source)
         )
         flowing.add_copy(target)
         return flowing, target
@@ -102,17 +102,17 @@ def loses_nothing(traffic):
 
 
 @pytest.mark.parametrize(
-    ("moment", "wanted"), [("scheduling", "A,B+rarp"), ("moved", "A,B"), ("ready", "B")]
+    ("moment", "wanted"), [("scheduling", "a,b+rarp"), ("moved", "a,b"), ("ready", "b")]
 )
 def test_an_old_launcher_is_deleted_in_mid_migration(real, traffic, moment, wanted):
     """kube-ovn 7419, third race. With rarp put back, "moved" gets no packet at all."""
     vm = real.vm()
-    vm.set_pod(old := vm.add_launcher("C"), "Succeeded")
+    vm.set_pod(old := vm.add_launcher("c"), "Succeeded")
     controller = real.controller()
     flowing, guest = traffic(vm)
     migration = real.prepared(vm)
     migration.enter("Scheduling")
-    assert vm.net.add("B")
+    assert vm.net.add("b")
     if moment != "scheduling":
         migration.hand_off()
         migration.copy()
@@ -138,10 +138,10 @@ def test_a_first_migration_has_no_pin(real, traffic, mode):
     vm = real.vm(pin=())
     real.controller(mode)
     flowing, _ = traffic(vm)
-    Migration(vm).launch("B")
+    Migration(vm).launch("b")
     if mode == "assist":
-        becomes(vm, "A,B+rarp")
-    vm.net.plug("B")
+        becomes(vm, "a,b+rarp")
+    vm.net.plug("b")
     if mode == "assist":
         assert loses_nothing(flowing)
         assert (flowing.lost, real.events("BindingFlapping")) == (0, [])
@@ -156,7 +156,7 @@ def test_deleting_the_old_launcher_removes_nothing(world):
     world.controller()
     source = vm.launcher
     finish(world.prepared(vm))
-    becomes(vm, "B")
+    becomes(vm, "b")
     with world.no_write():
         vm.delete_pod(source)
 
@@ -171,7 +171,7 @@ def test_a_decentralized_migration_is_left_alone(world, side):
         migration.target = "far"
         if side == "receive":
             vm.set_status(nodeName=None)
-            migration.launch("B")
+            migration.launch("b")
         migration.hand_off()
         migration.copy()
     (event,) = world.events()
@@ -184,7 +184,7 @@ def test_a_target_on_the_source_node(world):
     vm = world.vm()
     world.controller()
     with world.no_write():
-        Migration(vm).launch("A")
+        Migration(vm).launch("a")
     assert "on its source node" in world.told("Stalled")["note"]
 
 
@@ -212,10 +212,10 @@ def test_a_vm_with_several_nics_moves_as_one(real, mode):
     request = {"Logical_Switch_Port": {"columns": ["options"]}}
     with real.lab.nb._connect() as nb:
         updates = nb.monitor(request, 20)
-        carry_out(real.lab, vm.net, migration := Migration(vm), "B", 10)
+        carry_out(real.lab, vm.net, migration := Migration(vm), "b", 10)
         assert len(next(updates)["Logical_Switch_Port"]) == 3
     assert migration.phase == "Succeeded"
-    becomes(vm, "B")
+    becomes(vm, "b")
     assert vm.net.options(vm.net.ports[1])["mcast_flood"] == "true"
     real.told("Settled")
     assert sorted(event["reason"] for event in real.events()) == sorted(

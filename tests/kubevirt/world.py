@@ -58,15 +58,15 @@ class World:
         self._cleanup.enter_context(started)
         return started
 
-    def vm(self, name="vm", *, nics=1, pin=("A",), **options):
-        """It runs on A. Its port exists after it, as with Kube-OVN."""
-        vm = Instance(self.kube, self.namespace, name, "A", **options)
-        vm.net = KubeOvn(self.lab, self.namespace, name, nics, "A")
+    def vm(self, name="vm", *, nics=1, pin=("a",), **options):
+        """It runs on node a. Its port exists after it, as with Kube-OVN."""
+        vm = Instance(self.kube, self.namespace, name, "a", **options)
+        vm.net = KubeOvn(self.lab, self.namespace, name, nics, "a")
         if pin:
             vm.net.overwrite(pin)
         return vm
 
-    def prepared(self, vm, to="B"):
+    def prepared(self, vm, to="b"):
         migration = Migration(vm)
         migration.launch(to)
         becomes(vm, f"{vm.node},{to}+rarp")
@@ -96,7 +96,7 @@ class World:
 
 
 def placement(vm):
-    """Such as "A,B+rarp". A VM's ports must agree."""
+    """Such as "a,b+rarp". A VM's ports must agree."""
     found = {
         "+".join(
             filter(None, (o.get("requested-chassis"), o.get("activation-strategy")))
