@@ -48,6 +48,8 @@ def watch(cleanup):
             lab.databases, nb=nb or lab.nb.remote, sb=sb or lab.sb.remote
         )
         inbox = Inbox()
+        if "src" in lab.simulated:
+            settings.setdefault("peer_grace", 0)  # It answers only when told to.
         inbox.engine = Engine(databases, [*notifiers, inbox], Settings(**settings))
         cleanup.enter_context(inbox.engine)
         return inbox
@@ -100,13 +102,40 @@ def agent(background, config):
 
 
 @pytest.fixture
+def chassis_config(config, tmp_path):
+    def write(lab, name="dst", text=""):
+        host = lab.chassis[name]
+        return config(
+            f"[ovs]\novsdb_connection = {host.ovs.remote}\n"
+            f"[ovn]\novn_sb_connection = {lab.sb.remote}\n"
+            f"[ovn_migration_chassis]\nstate_dir = {tmp_path / name}\n"
+            f"ovs_run_dir = {host.folder}\novn_run_dir = {host.folder}\n{text}"
+        )
+
+    return write
+
+
+@pytest.fixture
+def chassis_agent(background, chassis_config):
+    """Start the chassis agent on a real chassis, and wait until it watches."""
+
+    def start(lab, name="dst", text="", **options):
+        file = chassis_config(lab, name, text)
+        started = background("chassis", "agent", "--config-file", file, **options)
+        started.file = file
+        return started.wait_for_log("Watching chassis")
+
+    return start
+
+
+@pytest.fixture
 def make_tls(tmp_path):
     """Each call makes a new authority, and a key that it has signed."""
     numbers = itertools.count()
 
-    def make():
+    def make(common_name=None):
         authority, stem = trustme.CA(), tmp_path / f"tls{next(numbers)}"
-        issued = authority.issue_cert("lab.invalid")
+        issued = authority.issue_cert("lab.invalid", common_name=common_name)
         tls = Tls(
             private_key=f"{stem}.key", certificate=f"{stem}.crt", ca_cert=f"{stem}.ca"
         )

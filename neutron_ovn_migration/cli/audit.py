@@ -59,13 +59,23 @@ def _carry_out(evidence: sources.Sources, plan: list["Repair"]) -> dict["Repair"
     case = evidence.case(find=lambda ovn: [repair.port for repair in plan])
     _require_managers(evidence, case.evidence.unseen)
     still = set(repairs.plan(case))
-    with evidence.ovn() as ovn:
-        return {
-            repair: "done"
-            if repair in still and repairs.apply(repair, ovn.nb, ovn.sb)
-            else "skipped: the port changed"
-            for repair in plan
-        }
+
+    def carry_out(repair: "Repair") -> bool:
+        # A retry to the same host changes nothing in OVN, so the managers, who were
+        # asked before the watch, are asked once more.
+        last = evidence.case(find=lambda ovn: [repair.port], watch=False)
+        _require_managers(evidence, last.evidence.unseen)
+        if repair not in [repairs.repair_of(last, port) for port in last.vm_ports]:
+            return False
+        with evidence.ovn() as ovn:
+            return repairs.apply(repair, ovn.nb, ovn.sb)
+
+    return {
+        repair: "done"
+        if repair in still and carry_out(repair)
+        else "skipped: the port changed"
+        for repair in plan
+    }
 
 
 def _require_managers(evidence: sources.Sources, unseen: dict[str, str]) -> None:

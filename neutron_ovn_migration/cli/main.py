@@ -12,6 +12,7 @@ from neutron_ovn_migration.cli import (
     agent,
     audit,
     bindings,
+    chassis,
     check,
     demo,
     explain,
@@ -71,6 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
         timeline,
         bindings,
         kubevirt,
+        chassis,
         lab,
     ):
         module.register(commands)

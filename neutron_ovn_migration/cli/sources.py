@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import threading
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,11 @@ from neutron_ovn_migration.cli.common import add_kubeconfig_flag, load_configura
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from neutron_ovn_migration.core.vms import Vm
     from neutron_ovn_migration.diagnosis.case import Case
-    from neutron_ovn_migration.diagnosis.evidence import Evidence, Port
+    from neutron_ovn_migration.diagnosis.evidence import Evidence, Hypervisor, Port
     from neutron_ovn_migration.diagnosis.ovn import Ovn
 
 #: A little over the 2 s at which newer OVN lets a port change hands.
@@ -48,6 +52,16 @@ def add_flags(
         )
 
 
+@dataclasses.dataclass(frozen=True)
+class _Vms:
+    named: str | None
+    nodes: set[str]
+    moving: bool
+
+    def covers(self, vm: "Vm") -> bool:
+        return vm.node in self.nodes or bool(self.moving and vm.in_flight)
+
+
 class Sources:
     def __init__(self, arguments: argparse.Namespace) -> None:
         if not 0 <= arguments.observe <= _LONGEST_OBSERVE:
@@ -76,32 +90,39 @@ class Sources:
         *,
         vm: str | None = None,
         node: str | None = None,
+        moving_vms: bool = False,
+        watch: bool = True,
     ) -> "Case":
         """Evidence on the `named` ports, which must exist, and on those `find` adds.
 
         If it returns None, that is all ports. The KubeVirt VM `vm`, which must
-        exist, and those on `node` are added with their ports.
+        exist, those on `node`, and with `moving_vms` those in flight, are added
+        with their ports.
         """
         from neutron_ovn_migration.diagnosis import snapshot
         from neutron_ovn_migration.diagnosis.case import Case
 
+        settings = self.configuration.settings
         if self._arguments.from_snapshot is not None:
-            return Case(snapshot.load(self._arguments.from_snapshot))
+            return Case(snapshot.load(self._arguments.from_snapshot), settings)
         with self.ovn() as ovn:
+            switch = self._start_on_switch()
             found = find(ovn)
             if found is not None and vm:
                 found = {*found, *ovn.ports_of([vm])}
             scope = None if found is None else {*named, *found}
-            evidence = self._read(ovn, named, scope, vm, node)
-        return Case(self._with_hypervisor(evidence))
+            also = _Vms(vm, ovn.names_of(node) if node else set(), moving_vms)
+            seconds = self._arguments.observe if watch else 0
+            evidence = self._read(ovn, named, scope, also, seconds)
+        return Case(self._with_hypervisor(evidence, switch), settings)
 
     def _read(
         self,
         ovn: "Ovn",
         named: Collection[str],
         scope: set[str] | None,
-        vm: str | None,
-        node: str | None,
+        also: _Vms,
+        seconds: float,
     ) -> "Evidence":
         from neutron_ovn_migration.diagnosis.case import no_such
         from neutron_ovn_migration.kubevirt.evidence import Kubernetes
@@ -117,10 +138,14 @@ class Sources:
             if unknown := set(named) - {port.name for port in ports}:
                 raise no_such("logical switch port", min(unknown), ovn.port_names())
             owners = {port.owner for port in ports if port.owner}
-            if vm:
-                kubernetes.require(vm)
+            if also.named:
+                kubernetes.require(also.named)
+            elif scope is None:
+                kubernetes.ask(owners, lambda vm: True)
             else:
-                kubernetes.ask(owners, node, everything=scope is None)
+                kubernetes.ask(
+                    owners, also.covers if also.nodes or also.moving else None
+                )
             known = ovn.known_names()
             suspects = {
                 port.name
@@ -129,23 +154,49 @@ class Sources:
             }
             return managers.ask(ports, suspects if scope is None else scope)
 
-        evidence = ovn.read(scope, self._arguments.observe, ask)
+        evidence = ovn.read(scope, seconds, ask)
         self.manager_failed = managers.failed or kubernetes.failed
         on_kubernetes = kubernetes.vms is not None or kubernetes.unseen
         unseen = {} if on_kubernetes and not managers.failed else dict(managers.unseen)
         unseen |= kubernetes.unseen
         if not evidence.watched:
             unseen["flapping"] = "OVN was not watched; give --observe"
-        if kubernetes.vms and node:
+        if kubernetes.vms and (also.nodes or also.moving):
             # Those of a VM whose pin is wrong are bound to no chassis.
             more = ovn.ports_of({each.key for each in kubernetes.vms}) - (
                 scope or set()
             )
             if more and scope is not None:
-                return self._read(ovn, named, scope | more, vm, node)
+                return self._read(ovn, named, scope | more, also, seconds)
         return dataclasses.replace(evidence, unseen=unseen, vms=kubernetes.vms)
 
-    def _with_hypervisor(self, evidence: "Evidence") -> "Evidence":
+    def _start_on_switch(self) -> "Future[Hypervisor] | None":
+        """It is watched at the same time as OVN."""
+        from concurrent.futures import Future
+
+        from neutron_ovn_migration.diagnosis.hypervisor import read_database
+
+        arguments, conf = self._arguments, self.configuration.conf
+        remote = arguments.ovs or conf.ovs.ovsdb_connection
+        if not (remote and arguments.reads_hypervisor):
+            return None
+        databases = self.configuration.databases(arguments.nb, arguments.sb)
+        folder, future = conf.ovn_migration_chassis.state_dir, Future["Hypervisor"]()
+
+        def read() -> None:
+            try:
+                future.set_result(
+                    read_database(remote, databases, arguments.observe, folder)
+                )
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=read, daemon=True).start()
+        return future
+
+    def _with_hypervisor(
+        self, evidence: "Evidence", switch: "Future[Hypervisor] | None"
+    ) -> "Evidence":
         from neutron_ovn_migration.diagnosis import hypervisor
 
         arguments, unseen = self._arguments, dict(evidence.unseen)
@@ -153,12 +204,11 @@ class Sources:
             return evidence
         ports = {port.name for port in evidence.ports}
         database = log = None
-        if remote := arguments.ovs or self.configuration.conf.ovs.ovsdb_connection:
-            databases = self.configuration.databases(arguments.nb, arguments.sb)
+        if switch:
             try:
-                database = hypervisor.read_database(
-                    remote, databases.timeout, databases.tls, ports
-                )
+                database = switch.result()
+                ours = tuple(each for each in database.interfaces if each.port in ports)
+                database = dataclasses.replace(database, interfaces=ours)
             except UnreachableError as error:
                 if arguments.ovs:
                     raise

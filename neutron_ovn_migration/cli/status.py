@@ -48,10 +48,11 @@ class _Status:
     def refresh(self) -> None:
         from neutron_ovn_migration.diagnosis import questions
 
-        case = self.sources.case(find=self._find)
+        case = self.sources.case(find=self._find, moving_vms=True)
         rows = []
         for port in case.vm_ports:
-            if len(port.requested_chassis) > 1:
+            vm = case.vm_of(port)
+            if len(set(port.requested_chassis)) > 1 or (vm and vm.in_flight):
                 findings = questions.explain(case, port)
                 first = findings[0] if findings else None
                 rows.append(

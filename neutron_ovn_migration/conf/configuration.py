@@ -45,6 +45,7 @@ class Configuration:
         self.conf = conf
         conf.register_opts(options.OVN_MIGRATION, "ovn_migration")
         conf.register_opts(options.KUBEVIRT, "ovn_migration_kubevirt")
+        conf.register_opts(options.CHASSIS, "ovn_migration_chassis")
         known = {group: {o.dest for o in opts} for group, opts in options.list_opts()}
         self.warnings = list(spelling.near_misses(entries, known))
         for entry in entries:
@@ -54,7 +55,10 @@ class Configuration:
                     f"which makes it part of that value"
                 )
         self._registered = set(conf)
-        check_values(conf, ["ovn", "ovn_migration", "ovn_migration_kubevirt"])
+        check_values(
+            conf,
+            [group for group in known if group.startswith("ovn") and group in conf],
+        )
         ours = self.conf.ovn_migration
         self.settings = Settings(
             ovs_create_tap=self.conf.ovn.ovs_create_tap,
@@ -70,8 +74,16 @@ class Configuration:
 
     def databases(self, nb: str | None = None, sb: str | None = None) -> Databases:
         """A remote comes from the argument, else the files, else the environment."""
+        return self._databases(
+            {"nb": self._remote("nb", nb), "sb": self._remote("sb", sb)}
+        )
+
+    def southbound(self, sb: str | None = None) -> Databases:
+        """For a hypervisor, which has no way into NB. Its `nb` is not for use."""
+        return self._databases({"sb": self._remote("sb", sb)})
+
+    def _databases(self, remotes: dict[str, str]) -> Databases:
         ovn = self.conf.ovn
-        remotes = {"nb": self._remote("nb", nb), "sb": self._remote("sb", sb)}
         tls = [self._tls(db) for db, remote in remotes.items() if uses_tls(remote)]
         if tls and tls[0].contents() != tls[-1].contents():
             raise ConfigError(
@@ -81,7 +93,7 @@ class Configuration:
         if ovn.ovsdb_probe_interval is None:
             raise ConfigError("ovsdb_probe_interval must be a number of milliseconds")
         return Databases(
-            nb=remotes["nb"],
+            nb=remotes.get("nb", remotes["sb"]),
             sb=remotes["sb"],
             tls=tls[0] if tls else None,
             timeout=ovn.ovsdb_connection_timeout,

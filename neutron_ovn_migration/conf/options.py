@@ -94,6 +94,24 @@ OVN_MIGRATION: list[cfg.Opt] = [
         help="Destinations with these datapath types are not waited for. netdev "
         "gives Neutron's rule for DPDK hosts.",
     ),
+    cfg.FloatOpt(
+        "peer_grace",
+        default=Settings.peer_grace,
+        help="Seconds to wait, after the destination, for the source and for the "
+        "chassis that share the port's network. 0 is off.",
+    ),
+    cfg.BoolOpt(
+        "chassis_relay",
+        default=Settings.chassis_relay,
+        help="With enable_chassis_nb_cfg_update=false, have the chassis agent pass "
+        "the acknowledgement on, and the engine wait for it. Set it for both.",
+    ),
+    cfg.BoolOpt(
+        "verify_switch",
+        default=Settings.verify_switch,
+        help="Have the chassis agent look at the switch itself, and the engine wait "
+        "for that. Set it for both.",
+    ),
     cfg.StrOpt(
         "metrics",
         help="[HOST:]PORT on which a service serves /metrics, /healthz and /readyz. "
@@ -106,6 +124,38 @@ OVS: list[cfg.Opt] = [
         "ovsdb_connection",
         help="On a hypervisor, its own Open vSwitch database, such as "
         "unix:/run/openvswitch/db.sock.",
+    ),
+]
+
+CHASSIS: list[cfg.Opt] = [
+    cfg.BoolOpt(
+        "metadata",
+        default=False,
+        help="Provision metadata for networks with a port here or on its way. It is "
+        "refused where Neutron's own agent does so.",
+    ),
+    cfg.StrOpt(
+        "metadata_proxy_socket",
+        default="/var/lib/neutron/metadata_proxy",
+        regex=r"^/",
+        help="Where haproxy forwards metadata requests.",
+    ),
+    cfg.BoolOpt("watch_flaps", default=True, help="Report flaps of ovn-installed."),
+    cfg.StrOpt(
+        "state_dir",
+        default="/run/neutron-ovn-migration",
+        regex=r"^/",
+        help="For haproxy's files, and the record of flaps that explain reads.",
+    ),
+    cfg.StrOpt(
+        "ovs_run_dir",
+        help="For verify_switch, the folder of br-int.mgmt. If unset, OVS_RUNDIR, else "
+        "that of [ovs] ovsdb_connection's socket.",
+    ),
+    cfg.StrOpt(
+        "ovn_run_dir",
+        help="For verify_switch, the folder of ovn-controller's control socket. If "
+        "unset, OVN_RUNDIR, else ovs_run_dir or 'ovn' beside it.",
     ),
 ]
 
@@ -141,6 +191,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             ("ovn", OVN),
             ("ovs", OVS),
             ("ovn_migration", OVN_MIGRATION),
+            ("ovn_migration_chassis", CHASSIS),
             ("ovn_migration_kubevirt", KUBEVIRT),
             (webhook.GROUP, webhook.OPTIONS),
             (nova.GROUP, keystone.options("Nova")),

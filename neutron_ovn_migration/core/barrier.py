@@ -18,68 +18,33 @@ value was committed after the claim, whoever asked for it. An attempt is
                 It takes a new baseline when the counter falls, after a
                 reconnect, and when SB reaches a doubted acknowledgement.
 
+    lingering   between the acknowledgement and `ready`, until its peers are above
+                the baseline too, or `peer_grace` or its deadline has passed. It
+                can be cancelled, and waits again whenever it needs a new baseline.
+
     announced   until the claim goes. After a reconnect it waits again, unless
                 the guest has arrived: a claim withdrawn and made again while
                 we were away looks unchanged.
 
 The caller passes in what it saw, in order (`observe`), and once per batch calls
-`decide`, installs `watches`, and only then makes the bump from `take_bump`.
+`decide`, installs `watches`, and only then makes the bump from `take_bump`. It
+answers each `take_question` through `peers_answered`.
 """
 
 import math
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
-from neutron_ovn_migration.core.acks import Acknowledgement
+from neutron_ovn_migration.core.attempts import Attempt, Destination
 from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
 from neutron_ovn_migration.core.pacing import Pacer
+from neutron_ovn_migration.core.peers import Answer, Peers, Question
+from neutron_ovn_migration.core.relay import VERIFIED, needed_mark
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
 from neutron_ovn_migration.core.state import Binding, Chassis, Observation
 
 _Undelivered = Callable[[Announcement], bool]
-
-
-@dataclass(eq=False)
-class _Attempt:
-    binding: Binding
-    chassis: Chassis
-    started: float = 0.0
-    baseline: int = 0
-    announcement: Announcement | None = None
-
-
-@dataclass
-class _Destination:
-    """The attempts that wait for one chassis. One ack frees a whole baseline."""
-
-    chassis: Chassis
-    ack: Acknowledgement = field(default_factory=Acknowledgement)
-    # The inner dictionaries are sets that keep their order.
-    by_baseline: dict[int, dict[_Attempt, None]] = field(default_factory=dict)
-
-    def add(self, attempt: _Attempt, baseline: int) -> None:
-        attempt.baseline = baseline
-        self.by_baseline.setdefault(baseline, {})[attempt] = None
-
-    def remove(self, attempt: _Attempt) -> None:
-        peers = self.by_baseline[attempt.baseline]
-        del peers[attempt]
-        if not peers:
-            del self.by_baseline[attempt.baseline]
-
-    def below(self, limit: float = math.inf) -> list[_Attempt]:
-        return [
-            attempt
-            for baseline, attempts in self.by_baseline.items()
-            if baseline < limit
-            for attempt in attempts
-        ]
-
-    def rebase(self, baseline: int, below: float = math.inf) -> None:
-        for attempt in self.below(below):
-            self.remove(attempt)
-            self.add(attempt, baseline)
+_NAMED = 10
 
 
 class Barrier:
@@ -89,10 +54,14 @@ class Barrier:
         self._connected = False
         self._generation = 0
         self._acks_enabled = True
-        self._attempts: dict[str, dict[str, _Attempt]] = {}  # by row and chassis
-        self._destinations: dict[str, _Destination] = {}
+        self._attempts: dict[str, dict[str, Attempt]] = {}  # by row and chassis
+        self._destinations: dict[str, Destination] = {}
         # All waits are equally long, so oldest first is also deadline order.
-        self._waiting: OrderedDict[_Attempt, None] = OrderedDict()
+        self._waiting: OrderedDict[Attempt, None] = OrderedDict()
+        self._lingering: OrderedDict[Attempt, float] = OrderedDict()  # until when
+        self._peers = Peers()
+        self._question: Question | None = None
+        self._peers_have_news = False
         self._outbox: list[Announcement] = []
 
     # What the caller saw.
@@ -115,6 +84,7 @@ class Barrier:
     ) -> None:
         """Start again from a whole copy of SB, after start-up or a reconnect."""
         self._connected = True
+        self._stop_lingering()
         self._see_generation(everything.generation, now)
         for destination in self._destinations.values():
             destination.ack.lose_sight()
@@ -131,6 +101,14 @@ class Barrier:
     def bump_answered(self, baseline: int, committed: bool) -> None:
         self._pacer.answered(baseline, committed)
 
+    def peers_answered(
+        self, question: Question, answer: Answer | None, now: float
+    ) -> None:
+        """`answer` is None if SB could not be asked."""
+        if question is self._question:
+            self._peers.answered(answer, now)
+            self._peers_have_news = True
+
     # What the caller must do.
 
     def decide(self, now: float) -> list[Announcement]:
@@ -138,6 +116,7 @@ class Barrier:
         if self._connected:
             for destination in list(self._destinations.values()):
                 self._judge(destination, now)
+            self._judge_lingering(now)
         return self.expire(now)
 
     def expire(self, now: float) -> list[Announcement]:
@@ -148,9 +127,12 @@ class Barrier:
         return announcements
 
     def expire_all(self, now: float) -> None:
-        """Time out every wait ahead of its deadline."""
+        """Bring every deadline forward to now."""
         for attempt in list(self._waiting):
-            self._time_out(attempt, now)
+            if self._connected and attempt in self._lingering:
+                self._let_go(attempt, self._lagging_peers(attempt), now)
+            else:
+                self._time_out(attempt, now)
 
     @property
     def watches(self) -> set[tuple[str, int]]:
@@ -172,9 +154,25 @@ class Barrier:
         self._pacer.asked(self._generation, now)
         return self._generation
 
+    def take_question(self, now: float) -> Question | None:
+        if now < self._next_question():
+            return None
+        self._peers.asked()
+        self._question = Question(
+            max(attempt.baseline for attempt in self._lingering),
+            frozenset(attempt.binding.port for attempt in self._lingering),
+        )
+        return self._question
+
     def wake_at(self) -> float:
         """When to call again if nothing happens. May be infinite."""
-        return min(self._next_deadline(), self._next_bump())
+        graces = self._lingering.values() if self._connected else ()
+        return min(
+            self._next_deadline(),
+            self._next_bump(),
+            self._next_question(),
+            next(iter(graces), math.inf),
+        )
 
     # Transitions.
 
@@ -188,6 +186,7 @@ class Barrier:
         )
         self._pacer.generation_changed(needed, now)
         if generation < previous:
+            self._stop_lingering()
             for destination in self._destinations.values():
                 destination.ack.counter_fell(max(destination.by_baseline))
                 destination.rebase(generation)
@@ -197,7 +196,7 @@ class Barrier:
         for name in binding.standing:
             attempt = before.pop(name, None)
             if attempt is None:
-                attempt = _Attempt(binding, binding.requested[name])
+                attempt = Attempt(binding, binding.requested[name])
                 self._begin_wait(attempt, now)
             attempt.binding = binding
             self._attempts.setdefault(binding.row, {})[name] = attempt
@@ -209,7 +208,7 @@ class Barrier:
                 self._end_wait(attempt, Outcome.CANCELLED, why, now)
 
     def _reconsider(
-        self, attempt: _Attempt, undelivered: _Undelivered, now: float
+        self, attempt: Attempt, undelivered: _Undelivered, now: float
     ) -> None:
         announcement = attempt.announcement
         if not announcement or not announcement.event:
@@ -220,7 +219,7 @@ class Barrier:
         announcement.supersede()
         self._begin_wait(attempt, now)
 
-    def _judge(self, destination: _Destination, now: float) -> None:
+    def _judge(self, destination: Destination, now: float) -> None:
         if why := self._why_unverifiable(destination.chassis):
             for attempt in destination.below():
                 self._end_wait(attempt, Outcome.UNVERIFIED, why, now)
@@ -231,68 +230,128 @@ class Barrier:
         if not destination.ack.trusted:
             destination.rebase(self._generation, below=value)
             return
-        name = destination.chassis.name
-        why = f"chassis {name!r} acknowledged generation {value}, newer than its claim"
+        # With acknowledgements off, only a destination ever answers.
+        grace = self._settings.peer_grace if self._acks_enabled else 0
         for attempt in destination.below(value):
-            self._end_wait(attempt, Outcome.READY, why, now)
+            attempt.acknowledged = value
+            if not grace:
+                self._let_go(attempt, [], now)
+                continue
+            self._leave_destination(attempt)
+            self._lingering[attempt], self._peers_have_news = now + grace, True
+            if self._peers.ask_at < math.inf:
+                self._peers.ask_at = now
+
+    def _judge_lingering(self, now: float) -> None:
+        news, self._peers_have_news = self._peers_have_news, False
+        for attempt, until in list(self._lingering.items()):
+            overdue = now >= min(until, attempt.started + self._settings.ready_timeout)
+            if not (news or overdue):
+                continue
+            lagging = self._lagging_peers(attempt)
+            if overdue or (
+                lagging is not None
+                and all(self._peers.is_dead(n, now) for n in lagging)
+            ):
+                self._let_go(attempt, lagging, now)
+
+    def _lagging_peers(self, attempt: Attempt) -> list[str] | None:
+        binding = attempt.binding
+        found = self._peers.lagging(binding.port, binding.chassis, attempt.baseline)
+        return found and [name for name in found if name != attempt.chassis.name]
+
+    def _let_go(self, attempt: Attempt, lagging: list[str] | None, now: float) -> None:
+        why = (
+            f"chassis {attempt.chassis.name!r} acknowledged generation "
+            f"{attempt.acknowledged}, newer than its claim"
+        )
+        if lagging is None:
+            why += "; SB did not say in time whether its peers have"
+        elif lagging:
+            more = f" and {len(lagging) - _NAMED} more" if lagging[_NAMED:] else ""
+            why += f"; these peers lag: {', '.join(map(repr, lagging[:_NAMED]))}{more}"
+        self._end_wait(attempt, Outcome.READY, why, now, peers=tuple(lagging or ()))
+
+    def _stop_lingering(self) -> None:
+        """Back to waiting. The caller gives them their new baselines."""
+        self._peers.forget()
+        self._question = None
+        while self._lingering:
+            attempt, _ = self._lingering.popitem(last=False)
+            self._destination(attempt).add(attempt, attempt.baseline)
 
     def _why_unverifiable(self, chassis: Chassis) -> str | None:
         if not self._settings.ovs_create_tap:
             return "ovs_create_tap is off, so the claim comes only with the guest"
         if chassis.datapath_type in self._settings.skip_datapath_types:
             return f"datapath type {chassis.datapath_type!r} is in skip_datapath_types"
-        if not self._acks_enabled:
+        if not (self._acks_enabled or needed_mark(self._settings, False)):
             return "enable_chassis_nb_cfg_update=false, so no chassis acknowledges"
         return None
 
-    def _time_out(self, attempt: _Attempt, now: float) -> None:
+    def _time_out(self, attempt: Attempt, now: float) -> None:
         laggard, why = self._blame(attempt)
         why = f"not ready after {now - attempt.started:.1f} s: {why}"
         self._end_wait(attempt, Outcome.TIMED_OUT, why, now, laggard)
 
-    def _blame(self, attempt: _Attempt) -> tuple[str | None, str]:
+    def _blame(self, attempt: Attempt) -> tuple[str | None, str]:
         name = attempt.chassis.name
-        value = self._destinations[name].ack.value
-        if not self._connected:
+        if not self._connected or attempt in self._lingering:
             return "southbound", "the Southbound database is out of reach"
+        value = self._destinations[name].ack.value
         if value is None:
             return "chassis", f"chassis {name!r} has no Chassis_Private row"
         if self._generation <= attempt.baseline:
             return self._pacer.blame(attempt.baseline)
+        if mark := needed_mark(self._settings, self._acks_enabled):
+            verb = "verified" if mark == VERIFIED else "relayed"
+            return "chassis", (
+                f"chassis {name!r} did not answer: its chassis agent has {verb} "
+                f"generation {value}, while SB is at {self._generation}"
+            )
         return "chassis", (
             f"chassis {name!r} lags: its ovn-controller reports generation {value}, "
             f"while SB is at {self._generation}"
         )
 
-    def _begin_wait(self, attempt: _Attempt, now: float) -> None:
+    def _begin_wait(self, attempt: Attempt, now: float) -> None:
         attempt.started, attempt.announcement = now, None
+        self._destination(attempt).add(attempt, self._generation)
+        self._waiting[attempt] = None
+
+    def _destination(self, attempt: Attempt) -> Destination:
         name = attempt.chassis.name
         if name not in self._destinations:
-            self._destinations[name] = _Destination(attempt.chassis)
-        self._destinations[name].add(attempt, self._generation)
-        self._waiting[attempt] = None
+            self._destinations[name] = Destination(attempt.chassis)
+        return self._destinations[name]
+
+    def _leave_destination(self, attempt: Attempt) -> None:
+        name = attempt.chassis.name
+        self._destinations[name].remove(attempt)
+        if not self._destinations[name].by_baseline:
+            del self._destinations[name]
 
     def _end_wait(
         self,
-        attempt: _Attempt,
+        attempt: Attempt,
         outcome: Outcome,
         reason: str,
         now: float,
         laggard: str | None = None,
+        peers: tuple[str, ...] = (),
     ) -> None:
-        name = attempt.chassis.name
         del self._waiting[attempt]
-        self._destinations[name].remove(attempt)
-        if not self._destinations[name].by_baseline:
-            del self._destinations[name]
+        if self._lingering.pop(attempt, None) is None:
+            self._leave_destination(attempt)
         attempt.announcement = Announcement(
             MigrationEvent(
                 port=attempt.binding.port,
-                chassis=name,
+                chassis=attempt.chassis.name,
                 outcome=outcome,
                 reason=reason,
                 status=self._status(outcome),
                 laggard=laggard,
+                lagging_peers=peers,
                 hostname=attempt.chassis.hostname,
                 source=attempt.binding.chassis,
                 device_id=attempt.binding.device_id,
@@ -311,6 +370,9 @@ class Barrier:
     def _next_deadline(self) -> float:
         oldest = next(iter(self._waiting), None)
         return oldest.started + self._settings.ready_timeout if oldest else math.inf
+
+    def _next_question(self) -> float:
+        return self._peers.ask_at if self._connected and self._lingering else math.inf
 
     def _next_bump(self) -> float:
         # A bump before the destination's row is visible would be wasted: its

@@ -35,6 +35,8 @@ class MigrationEvent:
     status: str | None = None
     #: For a timeout, who lagged: "chassis", "northd", "northbound" or "southbound".
     laggard: str | None = None
+    #: For `ready`, the other chassis that had not caught up within `peer_grace`.
+    lagging_peers: tuple[str, ...] = ()
     #: The destination's host name.
     hostname: str = ""
     #: The chassis that held the port meanwhile.
@@ -49,7 +51,10 @@ class MigrationEvent:
     def as_dict(self) -> dict[str, Any]:
         """The event as JSON data."""
         public = {k: v for k, v in vars(self).items() if not k.startswith("_")}
-        return public | {"outcome": self.outcome.value}
+        return public | {
+            "outcome": self.outcome.value,
+            "lagging_peers": [*self.lagging_peers],
+        }
 
 
 @dataclasses.dataclass(eq=False)
@@ -71,6 +76,7 @@ class Announcement:
                 reason=f"{why} before the wait's outcome could be delivered",
                 status=None,
                 laggard=None,
+                lagging_peers=(),
             )
 
     def supersede(self) -> None:

@@ -34,12 +34,16 @@ class Settings:
     bump_interval: float = 0.5
     skip_datapath_types: Collection[str] = ()
     ovs_create_tap: bool = True
+    chassis_relay: bool = False
+    verify_switch: bool = False
+    peer_grace: float = 2
 
     def __post_init__(self) -> None:
         check_seconds("ready_timeout", self.ready_timeout)
         check_seconds("delivery_timeout", self.delivery_timeout, allow_zero=True)
         check_seconds("notifier_timeout", self.notifier_timeout)
         check_seconds("bump_interval", self.bump_interval, allow_zero=True)
+        check_seconds("peer_grace", self.peer_grace, allow_zero=True)
         if self.on_timeout not in STATUS_ON_TIMEOUT:
             raise ConfigError(
                 f"on_timeout must be log, fail or release, not {self.on_timeout!r}"

@@ -123,13 +123,16 @@ class Vm:
         return [pod for pod in self.pods if pod.launcher and pod.alive and pod.node]
 
     @property
+    def unfinished(self) -> list[Migration]:
+        return [m for m in self.migrations if self.running and not m.finished]
+
+    @property
     def in_flight(self) -> list[Migration]:
-        """Unfinished migrations. The VMI learns of an ending first."""
+        """Those that can still move the guest. The VMI learns of an ending first."""
         return [
             migration
-            for migration in (self.migrations if self.running else ())
-            if not migration.finished
-            and not ((handoff := self.handoff(migration)) and handoff.over)
+            for migration in self.unfinished
+            if not ((handoff := self.handoff(migration)) and handoff.over)
         ]
 
     @property
@@ -139,16 +142,15 @@ class Vm:
         if instance is None:
             return ""
         handoff = instance.handoff
-        if handoff and instance.node == handoff.source and not handoff.failed:
+        if handoff and handoff.target and instance.node == handoff.source:
             # KubeVirt reports the arrival before it changes the node.
-            listed = any(
-                m.uid == handoff.migration_uid and not m.finished
-                for m in self.migrations
+            ours = [m for m in self.unfinished if m.uid == handoff.migration_uid]
+            arrived = handoff.guest_on_target or (
+                handoff.completed and not handoff.failed
             )
-            if (listed and handoff.completed) or (
-                handoff.guest_on_target and not handoff.completed
-            ):
-                return handoff.target or instance.node
+            current = ours or not handoff.over
+            if arrived and current and not any(m.decentralized for m in ours):
+                return handoff.target
         if instance.node or len(launchers) != 1:
             return instance.node
         return launchers[0].node if launchers[0].instance_uid == instance.uid else ""

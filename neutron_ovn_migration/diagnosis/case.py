@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.diagnosis.evidence import Evidence, Host, Interface, Port
 
@@ -25,8 +26,10 @@ def no_such(what: str, name: str, known: Collection[str]) -> RefusedError:
 
 
 class Case:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, settings: Settings | None = None) -> None:
         self.evidence = evidence
+        #: The engine's, as far as the command was told.
+        self.settings = settings or Settings()
         self._ports = {port.name: port for port in evidence.ports}
         self._subports: dict[str, list[Port]] = {}
         self._owned: dict[str, list[Port]] = {}

@@ -46,6 +46,23 @@ def flapping(case: Case, port: Port) -> Iterator[Finding]:
     )
 
 
+def installed_flaps(case: Case, port: Port) -> Iterator[Finding]:
+    hypervisor = case.evidence.hypervisor
+    for interface in hypervisor.interfaces if hypervisor else ():
+        if interface.port == port.name and (flaps := interface.flaps):
+            now = case.evidence.taken_at
+            yield Finding(
+                "installed-flapping",
+                "warning" if len(flaps) > 1 else "info",  # An ending blinks once.
+                f"ovn-installed came and went on {interface.name!r}",
+                [f"{len(flaps)} flaps are known"]
+                + [f"{flap}, {max(now - flap.at, 0):.0f} s ago" for flap in flaps[-3:]],
+                "A CNI that polls it succeeds only by luck. Request both chassis before "
+                "the second one is plugged.",
+                port.name,
+            )
+
+
 def pinned_elsewhere(case: Case, port: Port, to: Host | None) -> Iterator[Finding]:
     """`to` is a chassis that the user says needs the port."""
     hypervisor = case.evidence.hypervisor

@@ -6,6 +6,7 @@ Stored snapshots must keep opening: add fields with defaults, and rename none.
 
 from dataclasses import dataclass, field
 
+from neutron_ovn_migration.core.flaps import Flap
 from neutron_ovn_migration.core.state import Chassis
 from neutron_ovn_migration.core.vms import Vm
 
@@ -23,6 +24,8 @@ class Host:
     generation: int | None = None
     #: Seconds since the epoch; 0 if it never reported.
     reported_at: float = 0
+    #: Its chassis agent's mark; None if it has never had one.
+    agent: str | None = None
 
     @property
     def chassis(self) -> Chassis:
@@ -103,6 +106,8 @@ class Interface:
     ofport: int | None = None
     error: str | None = None
     ovn_installed: bool = False
+    #: Seen during the watch, or recorded by the chassis agent.
+    flaps: tuple[Flap, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ CODES = (
     "unknown-chassis",
     "ambiguous-chassis",
     # The fleet's settings.
+    "no-chassis-agent",
     "acks-disabled",
     "physical-network-missing",
     # What the manager wants.
@@ -32,6 +33,7 @@ CODES = (
     "leftover-binding",
     # The claim.
     "binding-flapping",
+    "installed-flapping",
     "interface-broken",
     "not-claimed",
     # northd.

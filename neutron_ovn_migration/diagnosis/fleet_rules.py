@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from neutron_ovn_migration.core import relay
 from neutron_ovn_migration.core.placement import near_names
 from neutron_ovn_migration.diagnosis.case import Case
 from neutron_ovn_migration.diagnosis.evidence import Host
@@ -42,15 +43,31 @@ def name(
         )
 
 
-def acknowledgements(case: Case) -> Iterator[Finding]:
-    if not case.evidence.acks_enabled:
+def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
+    """With no destination, any chassis may become one."""
+    enabled = case.evidence.acks_enabled
+    mark = relay.needed_mark(case.settings, enabled)
+    part = relay.VERIFY if mark == relay.VERIFIED else relay.RELAY
+    hosts = [to] if to else case.evidence.hosts
+    lacking = [host for host in hosts if part not in (host.agent or "").split(",")]
+    in_use = not enabled and any(host.agent for host in case.evidence.hosts)
+    for host in lacking if mark or in_use else ():
+        yield Finding(
+            "no-chassis-agent",
+            "error" if mark and to else "warning",
+            f"No chassis agent on {host.name!r} will {part} the acknowledgement",
+            [f"its mark is {host.agent!r}" if host.agent else "its row has no mark"],
+            "Run 'chassis agent' there, with the engine's chassis_relay and "
+            "verify_switch. Until then, waits for it time out.",
+        )
+    if not (enabled or mark):
         yield Finding(
             "acks-disabled",
             "warning",
             "No chassis acknowledges nb_cfg, so nothing can show that the flows are in",
             ["SB_Global has options:enable_chassis_nb_cfg_update=false"],
             "Our engine lets ports go as unverified, while Neutron's own barrier never "
-            "passes. Remove the option from NB_Global to get a barrier.",
+            "passes. Run the chassis agent and set chassis_relay, or remove the option.",
         )
 
 

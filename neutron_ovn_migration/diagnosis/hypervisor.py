@@ -4,17 +4,20 @@ import collections
 import os
 import re
 import stat
+import time
 from collections.abc import Container
 
 from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.flaps import FlapDetector
+from neutron_ovn_migration.diagnosis import flap_file
 from neutron_ovn_migration.diagnosis.evidence import (
     ControllerLog,
     Hypervisor,
     Interface,
 )
-from neutron_ovn_migration.ovsdb.client import connect
-from neutron_ovn_migration.ovsdb.operations import atoms
-from neutron_ovn_migration.ovsdb.remotes import Tls
+from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovsdb.operations import Json, atoms
+from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.schema import VSWITCH
 
 _TAIL_BYTES = 8 << 20
@@ -25,17 +28,19 @@ _CLAIM = re.compile(r"\|(?:binding|if_status)\|.*?\b(?:lport|iface) (\S+?)\.?(?:
 
 
 def read_database(
-    remote: str, timeout: float, tls: Tls | None, ports: Container[str]
+    remote: str, databases: Databases, watch: float, state_dir: str
 ) -> Hypervisor:
-    with connect(remote, VSWITCH, timeout, tls) as ovs:
+    """Every interface that has an `iface-id`, after a watch for flaps."""
+    with connect(remote, VSWITCH, databases.timeout, databases.tls) as ovs:
+        recorded = flap_file.load(state_dir, time.time())
+        seen = _watch(ovs, watch) if watch else {}
         roots = ovs.rows("Open_vSwitch", ["external_ids"])
-        rows = ovs.rows(
-            "Interface", ["name", "type", "ofport", "error", "external_ids"]
-        )
+        columns = ["_uuid", "name", "type", "ofport", "error", "external_ids"]
+        rows = ovs.rows("Interface", columns)
     interfaces = []
     for row in sorted(rows, key=lambda row: row["name"]):
-        ids = dict(row["external_ids"][1])
-        if ids.get("iface-id", "") in ports:
+        ids, uuid = dict(row["external_ids"][1]), row["_uuid"][1]
+        if "iface-id" in ids:
             interfaces.append(
                 Interface(
                     name=row["name"],
@@ -43,11 +48,30 @@ def read_database(
                     type=row["type"],
                     ofport=next(iter(atoms(row["ofport"])), None),
                     error=next(iter(atoms(row["error"])), None),
-                    ovn_installed=ids.get("ovn-installed") == "true",
+                    ovn_installed=_installed(row),
+                    flaps=(*recorded.get(uuid, ()), *seen.get(uuid, ())),
                 )
             )
     chassis = dict(roots[0]["external_ids"][1]).get("system-id", "") if roots else ""
     return Hypervisor(chassis=chassis, interfaces=tuple(interfaces))
+
+
+def _watch(ovs: Client, seconds: float) -> flap_file.History:
+    detectors: dict[str, FlapDetector] = {}
+    flaps: flap_file.History = {}
+    request = {"columns": ["external_ids"], "select": {"initial": False}}
+    for update in ovs.monitor({"Interface": request}, seconds):
+        for uuid, change in update.get("Interface", {}).items():
+            if "new" in change:
+                before = FlapDetector("old" in change and _installed(change["old"]))
+                detector = detectors.setdefault(uuid, before)
+                if flap := detector.see(_installed(change["new"]), time.time()):
+                    flaps.setdefault(uuid, []).append(flap)
+    return flaps
+
+
+def _installed(row: Json) -> bool:
+    return ["ovn-installed", "true"] in row["external_ids"][1]
 
 
 def read_log(path: str, ports: Container[str]) -> ControllerLog:

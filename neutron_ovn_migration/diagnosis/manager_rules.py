@@ -15,7 +15,7 @@ def resting_host(case: Case, port: Port) -> str | None:
     if port.nova:
         hosts.add(None if port.nova.busy else port.nova.host)
     if vm := case.vm_of(port):
-        hosts.add(None if vm.in_flight else vm.node)
+        hosts.add(None if vm.unfinished else vm.node)
     return (hosts.pop() or None) if len(hosts) == 1 else None
 
 
@@ -30,7 +30,7 @@ def said(case: Case, port: Port) -> list[str]:
     if nova := port.nova:
         facts.append(nova.busy or f"Nova has the server at rest on {nova.host!r}")
     if vm := case.vm_of(port):
-        moving = "a migration" if vm.in_flight else "no migration"
+        moving = "a migration" if vm.unfinished else "no migration"
         place = f"on {vm.node!r}" if vm.node else "on no node"
         facts.append(f"KubeVirt has {vm.key!r} {place}, with {moving} in flight")
     return facts
@@ -42,9 +42,10 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
         return
     neutron, nova, requested = port.neutron, port.nova, port.requested_chassis
     no_migration = not nova.busy if nova else bool(neutron and not neutron.migrating_to)
-    if vm := case.vm_of(port):
+    if port.owner and case.evidence.vms is not None:
+        vm = case.vm_of(port)
         # To Kube-OVN's OVN, X,X means "blocked until the guest speaks".
-        no_migration = not vm.in_flight and len(set(requested)) > 1
+        no_migration = not (vm and vm.unfinished) and len(set(requested)) > 1
     if len(requested) > 1 and no_migration:
         marked = neutron and neutron.migrating_to
         yield Finding(
@@ -54,6 +55,8 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
             said(case, port),
             "Remove migrating_to from the port's binding:profile."
             if marked
+            else "Run the KubeVirt controller in mode assist, or 'port rollback'."
+            if port.owner and not resting_host(case, port)
             else "Run 'audit --repair'. Until then its traffic is tunnelled and copied.",
             port.name,
         )
@@ -73,11 +76,20 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
 
 
 def shuts_guest_out(case: Case, port: Port) -> bool:
-    """Whether the pin excludes the node on which KubeVirt has the guest."""
+    """Whether the pin excludes or blocks the node on which KubeVirt has the guest."""
     vm, pins = case.vm_of(port), port.requested_chassis
     if not (vm and vm.node and pins and port.steady):
         return False
-    return not any(case.same_host(pin, vm.node) for pin in pins)
+    # Only a guest that has just arrived belongs in the second place.
+    handoff = vm.instance.handoff if vm.instance else None
+    arrived = (
+        handoff
+        and handoff.target == vm.node
+        and case.same_host(pins[0], handoff.source)
+    )
+    if not vm.unfinished or (arrived and any(map(vm.handoff, vm.unfinished))):
+        return not any(case.same_host(pin, vm.node) for pin in pins)
+    return not case.same_host(pins[0], vm.node)
 
 
 def leftover_binding(case: Case, port: Port, to: Host) -> Iterator[Finding]:

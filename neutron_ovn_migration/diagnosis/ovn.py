@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Collection, Iterable
 
+from neutron_ovn_migration.core.relay import AGENT, acks_enabled
 from neutron_ovn_migration.diagnosis.evidence import (
     Counters,
     Evidence,
@@ -59,6 +60,13 @@ class Ovn:
     def known_names(self) -> set[str]:
         rows = self.sb.rows("Chassis", ["name", "hostname"])
         return {name for row in rows for name in row.values()}
+
+    def names_of(self, chassis: str) -> set[str]:
+        """Both its name and its host name, given either."""
+        rows = self.sb.rows("Chassis", ["name", "hostname"])
+        return {chassis}.union(*(r.values() for r in rows if chassis in r.values())) - {
+            ""
+        }
 
     def migrating_in_nb(self) -> set[str]:
         """This finds requests that name no chassis too, but reads every port."""
@@ -148,14 +156,13 @@ class Ovn:
             )
         hosts = tuple(self._hosts())  # Before the counters, so that none seems ahead.
         (nb,), (sb,) = self._globals()
-        acks = _map(sb, "options").get("enable_chassis_nb_cfg_update", "")
         version = _map(nb, "options").get("northd_internal_version", "")
         return Evidence(
             taken_at=time.time(),
             watched=watch,
             whole=names is None,
             ovn_version=version.partition("-")[0] or None,
-            acks_enabled=acks.lower() != "false",
+            acks_enabled=acks_enabled(_map(sb, "options")),
             distributed_floating_ips=self._distributed(nb, bool(floating_ips)),
             before=before,
             after=self._counters(),
@@ -184,7 +191,7 @@ class Ovn:
         )
 
     def _hosts(self) -> Iterable[Host]:
-        columns = ["name", "nb_cfg", "nb_cfg_timestamp"]
+        columns = ["name", "nb_cfg", "nb_cfg_timestamp", "external_ids"]
         private = {row["name"]: row for row in self.sb.rows("Chassis_Private", columns)}
         rows = self.sb.rows("Chassis", ["name", "hostname", "other_config"])
         for row in sorted(rows, key=lambda row: row["name"]):
@@ -197,6 +204,7 @@ class Ovn:
                 physical_networks=tuple(m.partition(":")[0].strip() for m in mappings),
                 generation=report.get("nb_cfg"),
                 reported_at=report.get("nb_cfg_timestamp", 0) / 1000,
+                agent=_map(report, "external_ids").get(AGENT) if report else None,
             )
 
     def _chassis_names(self) -> dict[str, str]:

@@ -41,13 +41,17 @@ def explain(
     findings = [
         *_port_itself(case, port),
         *(fleet_rules.name(case, to) if to else ()),
-        *claim_rules.pinned_elsewhere(case, port, case.host(to)),
+        *(
+            [f for f in vm_rules.placement(case, vm) if f.port in (None, port.name)]
+            if (vm := case.vm_of(port)) and not to
+            else claim_rules.pinned_elsewhere(case, port, case.host(to))
+        ),
         *traffic_rules.floating_ips(case, port),
         *fleet_rules.northd(case),
     ]
     for host in destinations:
         findings += [
-            *fleet_rules.acknowledgements(case),
+            *fleet_rules.acknowledgements(case, host),
             *traffic_rules.physical_networks(port, host),
             *claim_rules.claim(case, port, host),
             *fleet_rules.chassis(case, host),
@@ -61,12 +65,10 @@ def explain_vm(case: Case, vm: Vm, underlay_mtu: int | None = None) -> list[Find
     findings = [
         *vm_rules.migration(vm),
         *vm_rules.storage(vm),
-        *vm_rules.placement(case, vm),
         *vm_rules.ports(case, vm),
     ]
     for port in case.ports_of(vm):
-        found = explain(case, port, underlay_mtu=underlay_mtu)
-        findings += [f for f in found if f.code != "pinned-elsewhere"]
+        findings += explain(case, port, underlay_mtu=underlay_mtu)
     return in_order(findings)
 
 
@@ -89,7 +91,7 @@ def check(
     host = case.host(to)
     findings = [
         *(fleet_rules.name(case, to) if to is not None else ()),
-        *fleet_rules.acknowledgements(case),
+        *fleet_rules.acknowledgements(case, host),
         *fleet_rules.northd(case),
         *(fleet_rules.chassis(case, host) if host else ()),
         *claim_rules.strategy(case, None, strategy, None),
@@ -117,7 +119,7 @@ def audit(case: Case) -> list[Finding]:
             *manager_rules.agreement(case, port),
             *(f for f in claim_rules.activation(case, port) if f.severity == "error"),
         ]
-        if len(port.requested_chassis) > 1 and not found:
+        if len(set(port.requested_chassis)) > 1 and not found:
             asked = port.neutron or port.nova or case.vm_of(port)
             found.append(
                 Finding(
@@ -146,6 +148,7 @@ def _port_itself(case: Case, port: Port) -> Iterator[Finding]:
     yield from claim_rules.names(case, port)
     yield from manager_rules.agreement(case, port)
     yield from claim_rules.flapping(case, port)
+    yield from claim_rules.installed_flaps(case, port)
     yield from claim_rules.propagation(case, port)
     yield from claim_rules.activation(case, port)
     yield from traffic_rules.subports(case, port)

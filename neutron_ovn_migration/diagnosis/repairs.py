@@ -33,13 +33,12 @@ class Repair:
 
 
 def plan(case: Case) -> list[Repair]:
-    return [repair for port in case.vm_ports if (repair := _repair(case, port))]
+    # Only a watch shows that a port was not in the middle of a change.
+    steady = [port for port in case.vm_ports if case.evidence.watched and port.steady]
+    return [repair for port in steady if (repair := repair_of(case, port))]
 
 
-def _repair(case: Case, port: Port) -> Repair | None:
-    # Only a watch shows that the port was not in the middle of a change.
-    if not (case.evidence.watched and port.steady):
-        return None
+def repair_of(case: Case, port: Port) -> Repair | None:
     requested = port.requested_chassis
     if port.owner and len(set(requested)) < len(requested):
         return None  # Kube-OVN means something by X,X.

@@ -127,13 +127,20 @@ def placement(case: Case, vm: Vm) -> Iterator[Finding]:
             yield finding(
                 "pinned-elsewhere",
                 "error",
-                f"requested-chassis excludes {vm.node!r}, where the guest is",
+                f"The main chassis is not {vm.node!r}, where the guest is",
                 facts,
                 f"{_RUN_CONTROLLER}, or 'audit --repair'.",
             )
         for node, moving in routes.items() if pins and port.steady else ():
             if any(case.same_host(pin, node) for pin in pins):
                 continue
+            host = case.host(node)
+            if interface := host and case.interface(port, host):
+                mark = "has" if interface.ovn_installed else "lacks"
+                facts = [
+                    *facts,
+                    f"{interface.name!r} is plugged there, and {mark} ovn-installed",
+                ]
             stuck = moving.phase == "Pending" and _hotplugged(vm)
             yield finding(
                 "pinned-elsewhere",

@@ -53,6 +53,9 @@ class Api:
     def request(self, method: str, path: str, body: Json = None, **query: Any) -> Json:
         """The answer's JSON; None for a 404."""
         response = self._send(method, path, body, query, self._timeout)
+        return self._answer(response, f"{method} {path}")
+
+    def _answer(self, response: Any, what: str) -> Json:
         try:
             data = response.data
         except urllib3.exceptions.HTTPError as error:
@@ -64,7 +67,7 @@ class Api:
         except ValueError:
             answer = None
         if response.status >= 300 or not isinstance(answer, dict):
-            raise _refusal(response.status, answer, f"{method} {path}")
+            raise _refusal(response.status, answer, what)
         return answer
 
     def get(self, kind: Kind[Any], namespace: str, name: str) -> Json:
@@ -105,16 +108,13 @@ class Api:
             "timeoutSeconds": seconds,
         }
         response = self._send("GET", path, None, query, seconds + self._timeout)
-        return self._events(response, kind, f"WATCH {path}")
+        if response.status != 200:
+            self._answer(response, f"WATCH {path}")
+            raise _not_served(kind)
+        return self._events(response, f"WATCH {path}")
 
-    def _events(
-        self, response: Any, kind: Kind[Any], what: str
-    ) -> Iterator[tuple[str, Json]]:
+    def _events(self, response: Any, what: str) -> Iterator[tuple[str, Json]]:
         try:
-            if response.status == 404:
-                raise _not_served(kind)
-            if response.status != 200:
-                raise _refusal(response.status, json.loads(response.data), what)
             for line in response:
                 event = json.loads(line)
                 if event["type"] == "ERROR":

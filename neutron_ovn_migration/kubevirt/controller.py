@@ -22,6 +22,7 @@ from neutron_ovn_migration.ovsdb.kube_ovn import KubeOvnPorts
 from neutron_ovn_migration.ovsdb.ports import ConflictError
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.engine import AnyNotifier
+from neutron_ovn_migration.readiness.loops import Loops
 from neutron_ovn_migration.readiness.metrics import PREFIX, MeasuredEngine
 
 LOG = logging.getLogger(__name__)
@@ -30,7 +31,6 @@ _WORKERS = 4
 _TICK = 0.25
 _RESYNC_EVERY = 300
 _FIRST_RETRY, _LONGEST_RETRY = 0.02, 5
-_STUCK_AFTER = 120
 
 
 class Controller:
@@ -68,8 +68,8 @@ class Controller:
             self.registry,
         )
         self._retries: dict[str, float] = {}
-        self._beats: dict[int, float] = {}
-        self._stopping = threading.Event()
+        self._loops = Loops()
+        self._stopping = self._loops.stopping
         self._cleanup = contextlib.ExitStack()
         self.connections: dict[str, Callable[[], bool]] = {
             "kubernetes": lambda: self._cluster.connected,
@@ -94,8 +94,7 @@ class Controller:
         return allowed and not self._stopping.is_set()
 
     def healthy(self) -> bool:
-        oldest = min(self._beats.copy().values(), default=time.monotonic())
-        return time.monotonic() - oldest < _STUCK_AFTER and self._engine.alive()
+        return self._loops.healthy and self._engine.alive()
 
     def start(self) -> None:
         """Raises UnreachableError if a service is down; calling again is safe."""
@@ -107,51 +106,20 @@ class Controller:
             if self._lease_namespace is not None:
                 self._lease.renew()
                 jobs.append(self._renew)
-            threads = [
-                threading.Thread(target=self._repeat, args=(job,), daemon=True)
-                for job in jobs
-            ]
-            stack.callback(self._wind_down, threads)
+            stack.callback(self._engine.stop)
+            stack.callback(self._loops.stop, self._lease.release)
             self._led, self._resync_at, self._engine_runs = False, 0.0, False
             poster = threading.Thread(
                 target=self._events.run, args=(self._stopping,), daemon=True
             )
-            for thread in (*threads, poster, *self._cluster.threads(self._stopping)):
+            self._loops.start(*jobs)
+            for thread in (poster, *self._cluster.threads(self._stopping)):
                 thread.start()
             self._cleanup = stack.pop_all()
         LOG.info("Watching %d VMs, in mode %s", len(self._cluster.keys()), self._mode)
 
     def stop(self) -> None:
         self._cleanup.close()
-
-    def _wind_down(self, threads: list[threading.Thread]) -> None:
-        self._stopping.set()
-        deadline = time.monotonic() + 1
-        for thread in threads:
-            if thread.is_alive():
-                thread.join(max(deadline - time.monotonic(), 0))
-        self._engine.stop()
-        # On a thread, so that a frozen API server cannot hold up the exit.
-        (releasing := threading.Thread(target=self._release, daemon=True)).start()
-        releasing.join(1)
-
-    def _release(self) -> None:
-        with contextlib.suppress(MigrationError):
-            self._lease.release()
-
-    def _repeat(self, job: Callable[[], None]) -> None:
-        complaint = ""
-        while not self._stopping.is_set():
-            self._beats[threading.get_ident()] = time.monotonic()
-            try:
-                job()
-            except Exception as error:
-                if complaint != (complaint := repr(error)):
-                    expected = isinstance(error, MigrationError)
-                    LOG.warning("Trying again: %s", error, exc_info=not expected)
-                self._stopping.wait(2 * _TICK)
-            else:
-                complaint = ""
 
     def _renew(self) -> None:
         self._stopping.wait(lease.RENEW_EVERY if self._lease.held else 2 * _TICK)

@@ -1,7 +1,7 @@
 """Read what Kubernetes holds about VMs, once."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from neutron_ovn_migration.core.errors import MigrationError
@@ -29,12 +29,12 @@ class Kubernetes:
             raise no_such("KubeVirt VMI", key, found)
         self.vms = (found[key],)
 
-    def ask(self, keys: Collection[str], node: str | None, everything: bool) -> None:
+    def ask(self, keys: Collection[str], wide: Callable[[Vm], bool] | None) -> None:
+        """For those with these keys, and any in the cluster that `wide` accepts."""
         if not (self._kubeconfig or (keys and in_cluster())):
             if keys:
                 self.unseen["kubevirt"] = "give --kubeconfig"
             return
-        wide = everything or node
         if not (keys or wide):
             return
         namespaces = {key.partition("/")[0] for key in keys}
@@ -47,9 +47,7 @@ class Kubernetes:
             self.unseen["kubevirt"], self.failed = str(error), True
             return
         self.vms = tuple(
-            vm
-            for key, vm in found.items()
-            if everything or key in keys or vm.node == node
+            vm for key, vm in found.items() if key in keys or (wide and wide(vm))
         )
 
 

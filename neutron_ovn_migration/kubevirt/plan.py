@@ -49,8 +49,8 @@ class Goal:
     migration: Migration | None = None
     #: Whether the guest is certain to be on the source still.
     may_arm: bool = False
-    #: Whether a port with no pin needs one, since a second launcher may take it.
-    contested: bool = False
+    #: Nodes with a second launcher, which would take a port that has no pin.
+    contested: frozenset[str] = frozenset()
     why: str = ""
 
 
@@ -65,7 +65,7 @@ def goal_of(vm: Vm, fleet: Fleet) -> Goal:
 
 def _goal(vm: Vm) -> Goal:
     in_flight, routes, home = vm.in_flight, vm.routes(), vm.node
-    for migration in in_flight:
+    for migration in vm.unfinished:
         if migration.decentralized:
             why = "a decentralized migration shares no port between its two VMIs"
             return Goal(Aim.LEAVE, migration=migration, why=why)
@@ -73,7 +73,7 @@ def _goal(vm: Vm) -> Goal:
         if vm.launchers:
             return Goal(Aim.WAIT, why="it is not known which launcher has the guest")
         return Goal(Aim.CLEAR)
-    contested = any(pod.node != home for pod in vm.launchers)
+    contested = frozenset(pod.node for pod in vm.launchers) - {home}
     if len(routes) > 1:
         why = f"it has live target launchers on {' and '.join(sorted(routes))}"
         return Goal(Aim.LEAVE, migration=in_flight[0], why=why)
@@ -81,7 +81,7 @@ def _goal(vm: Vm) -> Goal:
         return _on_its_way(vm, migration, target)
     if in_flight:
         why = "no target launcher is on a node yet"
-        return Goal(Aim.WAIT, (home,), in_flight[0], why=why)
+        return Goal(Aim.WAIT, (home,), in_flight[0], contested=contested, why=why)
     return Goal(Aim.PIN, (home,), contested=contested)
 
 
@@ -93,7 +93,7 @@ def _on_its_way(vm: Vm, migration: Migration, target: str) -> Goal:
         why = f"its target launcher is on its source node {source!r}"
         return Goal(Aim.LEAVE, migration=migration, why=why)
     if vm.node == target or any(pod.has_guest for pod in vm.targets(migration)):
-        return Goal(Aim.PIN, (target,), migration, contested=True)
+        return Goal(Aim.PIN, (target,), migration, contested=frozenset([source]))
     may_arm = migration.phase in _BEFORE_COPYING and not (handoff and handoff.may_copy)
     return Goal(Aim.PAIR, (source, target), migration, may_arm)
 
@@ -129,9 +129,11 @@ def placement_for(
             return Placement(current.chassis, current.strategy or armed)
         return Placement(nodes, armed)
     if goal.aim is Aim.WAIT:
-        # Only a pin that shuts the running guest out cannot wait.
+        # Two things cannot wait: a guest that is shut out, and an old launcher let in.
+        let_in = not current.chassis or not goal.contested.isdisjoint(current.chassis)
         shut_out = current.chassis and chassis(current.chassis[:1]) != chassis(nodes)
-        return Placement(nodes) if shut_out and nodes and nodes[0] in fleet else current
+        urgent = shut_out or (goal.contested and let_in)
+        return Placement(nodes) if urgent and nodes and nodes[0] in fleet else current
     if not (current.chassis or goal.contested):
         return current
     return Placement(current.chassis if in_place else nodes)

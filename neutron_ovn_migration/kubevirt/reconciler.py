@@ -1,5 +1,6 @@
 """One look at one VM: plan from current state, write if need be, and tell."""
 
+import collections
 import math
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from neutron_ovn_migration.kubevirt.plan import (
     placement_for,
 )
 from neutron_ovn_migration.ovsdb.kube_ovn import KubeOvnPorts, VmPort
+from neutron_ovn_migration.ovsdb.ports import ConflictError
 
 REPAIRS_A_MINUTE = 5
 #: When Kube-OVN's CNI gives up on a launcher's network.
@@ -39,7 +41,8 @@ class _Memory:
     #: The nodes that the ports were last seen to have rightly.
     reached: tuple[str, ...] | None = None
     waiting_since: float = math.inf
-    repairs: list[float] = field(default_factory=list)
+    #: When, and of which port.
+    repairs: list[tuple[float, str]] = field(default_factory=list)
 
 
 class Reconciler:
@@ -65,7 +68,7 @@ class Reconciler:
         vm, ports = self._cluster.cached(key), self._ovn.ports_of(key)
         memory = self._memories.setdefault(key, _Memory())
         now = time.monotonic()
-        memory.repairs = [at for at in memory.repairs if at > now - _MINUTE]
+        memory.repairs = [each for each in memory.repairs if each[0] > now - _MINUTE]
         try:
             if ports:
                 return self._reconcile(vm, ports, memory)
@@ -95,11 +98,12 @@ class Reconciler:
             goal, changes = self._plan(vm, ports, memory)
         if changes:
             repair = _is_repair(goal, changes, memory)
-            if repair and len(memory.repairs) >= REPAIRS_A_MINUTE:
+            counts = collections.Counter(name for _, name in memory.repairs)
+            if repair and any(
+                counts[port.name] >= REPAIRS_A_MINUTE for port in changes
+            ):
                 return self._give_way(vm, memory)
-            if not self._in_charge() or time.monotonic() > read_at + _FRESH_FOR:
-                return _FRESH_FOR / 4
-            self._ovn.write(changes)
+            self._ovn.write(changes, lambda: self._check_right_to_write(read_at))
             if repair:
                 self._repaired(vm, goal, changes, memory)
         self._tell_state(vm, goal, ports, changes, memory)
@@ -132,6 +136,10 @@ class Reconciler:
         )
         return confirmed(self._cluster, vm, strangers, routine)
 
+    def _check_right_to_write(self, read_at: float) -> None:
+        if not self._in_charge() or time.monotonic() > read_at + _FRESH_FOR:
+            raise ConflictError("the plan is out of date")
+
     def _give_way(self, vm: Vm, memory: _Memory) -> float:
         note = (
             f"Its ports' options were overwritten more than {REPAIRS_A_MINUTE} times in "
@@ -139,15 +147,15 @@ class Reconciler:
         )
         occasion = str(time.time() // (10 * _MINUTE))
         self._events.tell(vm, Reason.COMPETING_WRITER, note, occasion)
-        return memory.repairs[0] + _MINUTE - time.monotonic()
+        return memory.repairs[0][0] + _MINUTE - time.monotonic()
 
     def _repaired(self, vm: Vm, goal: Goal, changes: _Changes, memory: _Memory) -> None:
-        memory.repairs.append(time.monotonic())
+        memory.repairs += [(time.monotonic(), port.name) for port in changes]
         note = f"Repaired the options: {_describe(changes)}"
         self._events.tell(vm, Reason.REPAIRED, note, str(time.time()))
         # With its handler off, Kube-OVN only ever removes them.
         rewritten = any(port.placement.chassis for port in changes)
-        if self._mode == "own" and rewritten and memory.reached == goal.nodes:
+        if self._mode == "own" and rewritten:
             note = (
                 "Another writer has set requested-chassis; is Kube-OVN's "
                 "--enable-live-migration-optimize still on?"

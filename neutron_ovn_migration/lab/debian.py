@@ -17,6 +17,7 @@ _PACKAGES = (
     "openvswitch-common",
     "openvswitch-switch",
     "iproute2",
+    "haproxy",
 )
 # The system's hooks would clean its own cache and wake its package daemon.
 _APT_CONF = """
@@ -45,7 +46,7 @@ def fetch(folder: Path) -> None:
         for package in _download(work):
             run_installer("dpkg-deb", "--extract", str(package), str(staged / "root"))
         (staged / "share").symlink_to("root/usr/share")
-        for program in (*programs.PROGRAMS, "ip"):
+        for program in (*programs.PROGRAMS, *programs.HELPERS):
             _write_launcher(program, staged, folder)
         # Swapped in whole, so that an interrupted fetch leaves no half OVN.
         if folder.exists():

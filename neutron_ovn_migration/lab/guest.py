@@ -1,7 +1,5 @@
 """A stand-in for a VM: a network namespace behind one interface."""
 
-import array
-import fcntl
 import socket
 import struct
 from dataclasses import dataclass
@@ -9,8 +7,7 @@ from dataclasses import dataclass
 from neutron_ovn_migration.lab.daemon import Daemon
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.sandbox import LabError
-
-_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+from neutron_ovn_migration.linux import finish_checksums
 
 
 @dataclass(frozen=True)
@@ -66,10 +63,7 @@ class RealGuest(Guest):
         )
         self._raw = inside.socket(socket.AF_PACKET, socket.SOCK_RAW)
         self._raw.bind(("eth0", 0))
-        # A userspace switch does not finish offloaded checksums.
-        command = array.array("I", [_ETHTOOL_STXCSUM, 0])
-        request = struct.pack("16sP16x", b"eth0", command.buffer_info()[0])
-        fcntl.ioctl(self._raw, _SIOCETHTOOL, request)
+        finish_checksums(self._raw, "eth0")
 
     @property
     def namespace(self) -> Namespace:

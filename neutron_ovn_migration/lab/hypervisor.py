@@ -31,14 +31,15 @@ class Hypervisor:
     ) -> None:
         self.name = name
         self._sandbox, self._ports = sandbox, ports
-        self._folder = sandbox.folder / f"hv{number}"
+        #: Where its daemons have their sockets.
+        self.folder = sandbox.folder / f"hv{number}"
         self._address, self._mac = f"192.0.2.{number}", f"02:fa:00:00:00:{number:02x}"
         self._guests: dict[str, Guest] = {}
         self._interfaces = (f"vif{n}" for n in itertools.count())
         self.namespace = Namespace(sandbox) if fabric else None
         enter = self.namespace.enter if self.namespace else ()
 
-        self.ovs = Database(sandbox, self._folder, VSWITCH, programs.schema("vswitch"))
+        self.ovs = Database(sandbox, self.folder, VSWITCH, programs.schema("vswitch"))
         settings = {
             "system-id": name,
             "hostname": name,
@@ -51,7 +52,7 @@ class Hypervisor:
         row = {"external_ids": as_map(settings), "other_config": as_map(threads)}
         self.ovs.transact(insert("Open_vSwitch", row))
         flags = [*(() if fabric else _DUMMY), "--disable-system", self.ovs.remote]
-        self.vswitchd = Daemon(sandbox, self._folder, "ovs-vswitchd", flags, enter)
+        self.vswitchd = Daemon(sandbox, self.folder, "ovs-vswitchd", flags, enter)
         if fabric and self.namespace:
             self._join(fabric, self.namespace, number)
         # If ovn-controller has to make it, the thread that handles RARPs finds no
@@ -61,12 +62,12 @@ class Hypervisor:
             f"datapath_type={settings['ovn-bridge-datapath-type']}",
         )
         self.controller = Daemon(
-            sandbox, self._folder, "ovn-controller", [self.ovs.remote], enter
+            sandbox, self.folder, "ovn-controller", [self.ovs.remote], enter
         )
 
     def vsctl(self, *arguments: str) -> str:
         argv = [programs.require("ovs-vsctl"), f"--db={self.ovs.remote}", *arguments]
-        return self._sandbox.run(argv, self._folder)
+        return self._sandbox.run(argv, self.folder)
 
     def guest(self, port: str) -> Guest:
         """The port's guest on this chassis, made on first use but not plugged."""
@@ -111,8 +112,8 @@ class Hypervisor:
         """Every OpenFlow rule of br-int, as the switch itself reports them."""
         ofctl = [programs.require("ovs-ofctl"), "-O", "OpenFlow15", "--no-stats"]
         dump = self._sandbox.run(
-            [*ofctl, "--no-names", "dump-flows", f"unix:{self._folder}/br-int.mgmt"],
-            self._folder,
+            [*ofctl, "--no-names", "dump-flows", f"unix:{self.folder}/br-int.mgmt"],
+            self.folder,
         )
         return set(dump.splitlines())
 

@@ -18,6 +18,8 @@ PROGRAMS = (
     "ovn-nbctl",
     "ovn-sbctl",
 )
+#: For real packets, and for metadata. `lab fetch` brings them along.
+HELPERS = ("ip", "haproxy")
 KUBERNETES = ("etcd", "kube-apiserver")
 #: Folders that an ordinary user's PATH lacks.
 SYSTEM_FOLDERS = ("usr/local/sbin", "usr/sbin", "sbin", "usr/lib/openvswitch-switch")

@@ -32,7 +32,7 @@ class _BumpCommand(command.BaseCommand):
         txn.add_op(bump_operation(self.baseline))
 
 
-def bump_above(connection: Any, baseline: int) -> None:
+def bump_above(connection: Any, baseline: int) -> bool:
     if not is_connected(connection):
         raise UnreachableError("not connected to the Northbound database")
     # A transaction of our own never merges into one that the host has open.
@@ -46,3 +46,4 @@ def bump_above(connection: Any, baseline: int) -> None:
         raise UnreachableError("the Northbound database did not answer") from None
     except RuntimeError as error:
         raise UnreachableError(f"the Northbound database said: {error}") from None
+    return True

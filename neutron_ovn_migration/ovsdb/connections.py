@@ -14,10 +14,18 @@ from ovsdbapp import exceptions as ovsdbapp_exceptions
 from ovsdbapp.backend.ovs_idl import connection as ovsdbapp_connection
 
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
+from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovsdb.client import connect_both
+from neutron_ovn_migration.ovsdb.line import Line
 from neutron_ovn_migration.ovsdb.operations import Json
+from neutron_ovn_migration.ovsdb.peers import QueriedPeers, ReplicatedPeers
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, parse_remotes, uses_tls
-from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND, Schema
+from neutron_ovn_migration.ovsdb.schema import (
+    NORTHBOUND,
+    SOUTHBOUND,
+    Schema,
+    southbound_for,
+)
 from neutron_ovn_migration.ovsdb.session import current_session
 
 _MIGRATING = [
@@ -50,13 +58,14 @@ class Connections:
     handler: Any
     #: Asks for these chassis's Chassis_Private rows. Needs SB's lock.
     follow: Callable[[Collection[str]], None]
+    peers: QueriedPeers | ReplicatedPeers
 
 
-def borrow(host: HostConnections) -> Connections:
-    nb, sb = _checked(host.nb, NORTHBOUND), _checked(host.sb, SOUTHBOUND)
+def borrow(host: HostConnections, settings: Settings) -> Connections:
+    nb, sb = _checked(host.nb, NORTHBOUND), _checked(host.sb, southbound_for(settings))
     if not hasattr(host.handler, "watch_events"):
         raise ConfigError("the host's handler is not an ovsdbapp RowEventHandler")
-    return Connections(nb, sb, host.handler, lambda names: None)
+    return Connections(nb, sb, host.handler, lambda names: None, ReplicatedPeers(sb))
 
 
 def _checked(given: Any, schema: Schema) -> Any:
@@ -72,7 +81,9 @@ def _checked(given: Any, schema: Schema) -> Any:
 
 
 @contextlib.contextmanager
-def open_own(databases: Databases, only_port: str | None) -> Iterator[Connections]:
+def open_own(
+    databases: Databases, settings: Settings, only_port: str | None
+) -> Iterator[Connections]:
     """Monitor just the needed columns, and just the ports that are migrating."""
     with connect_both(databases) as (nb_client, sb_client):
         nb_schema, sb_schema = nb_client.schema, sb_client.schema
@@ -81,18 +92,23 @@ def open_own(databases: Databases, only_port: str | None) -> Iterator[Connection
         handler = ovsdbapp_event.RowEventHandler()
         stack.callback(_stop_handler, handler)
         nb = OwnIdl(databases.nb, NORTHBOUND, nb_schema, databases.probe_interval)
-        sb = OwnIdl(databases.sb, SOUTHBOUND, sb_schema, databases.probe_interval)
+        sb = OwnIdl(
+            databases.sb, southbound_for(settings), sb_schema, databases.probe_interval
+        )
         sb.notify = handler.notify
         sb.cond_change("Chassis_Private", [])
         sb.cond_change(
             "Port_Binding",
             _MIGRATING if only_port is None else [["logical_port", "==", only_port]],
         )
+        line = Line(databases.sb, SOUTHBOUND, databases.timeout, databases.tls)
+        stack.callback(line.close)
         yield Connections(
             stack.enter_context(running(nb, NORTHBOUND, databases.timeout)),
             stack.enter_context(running(sb, SOUTHBOUND, databases.timeout)),
             handler,
             sb.follow,
+            QueriedPeers(line),
         )
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable
 
 from ovsdbapp.backend.ovs_idl import event as ovsdbapp_event
 
+from neutron_ovn_migration.core.relay import generation_in
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.state import Binding
 from neutron_ovn_migration.ovsdb.rows import Row, copy_binding, is_vm_port
@@ -113,11 +114,11 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
         if self._matched:
             return False
         if not self.spent:
-            if row.name != self.chassis or row.nb_cfg < self.generation:
+            if row.name != self.chassis or self._reported(row) < self.generation:
                 return False
             self._owes_wake = True
             if self._record:
-                self._record(self.chassis, row.nb_cfg)
+                self._record(self.chassis, self._reported(row))
         self._matched = True
         return True
 
@@ -125,6 +126,18 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
         if self._owes_wake:
             self._owes_wake = False
             super().run(event, row, old)
+
+    def _reported(self, row: Row) -> int:
+        return int(row.nb_cfg)
+
+
+class WaitForMarkEvent(WaitForChassisNbCfgEvent):
+    """The same, for a generation that the chassis agent reports under `mark`."""
+
+    mark = ""
+
+    def _reported(self, row: Row) -> int:
+        return generation_in(row.external_ids, self.mark)
 
 
 class TableEvent(_WakingEvent):

@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.core.placement import Placement
-from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovsdb.line import Line
 from neutron_ovn_migration.ovsdb.ports import placement_of, write_placements
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
@@ -62,7 +61,7 @@ class KubeOvnPorts:
         changed: Callable[[str], None],
         seen: Callable[[str, bool], None],
     ) -> None:
-        self._databases, self._changed, self._seen = databases, changed, seen
+        self._changed, self._seen = changed, seen
         self.northbound = Replica(
             databases.nb, databases, _NB, self._see_port, {_PORTS: _OURS}
         )
@@ -75,8 +74,7 @@ class KubeOvnPorts:
         self._ports: dict[str, dict[str, VmPort]] = {}
         self._owners: dict[str, str] = {}
         self._takeovers: dict[str, list[float]] = {}
-        self._writing = threading.Lock()
-        self._writer: Client | None = None
+        self._writer = Line(databases.nb, NORTHBOUND, databases.timeout, databases.tls)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -85,11 +83,11 @@ class KubeOvnPorts:
                 self.catch_up()
                 yield
             finally:
-                if self._writer:
-                    self._writer.close()
+                self._writer.close()
 
     def catch_up(self) -> bool:
         """Call it often. Returns whether every VM needs another look."""
+        self._writer.hang_up_if_idle()
         with self.northbound.held():
             if reloaded := self.northbound.reloaded():
                 present = {row.name for row in self.northbound.rows(_PORTS)}
@@ -125,21 +123,12 @@ class KubeOvnPorts:
                 if any(port.placement.chassis for port in ports.values())
             }
 
-    def write(self, changes: Mapping[VmPort, Placement]) -> None:
-        """All or none, and only if the ports' options are as given."""
-        databases = self._databases
+    def write(
+        self, changes: Mapping[VmPort, Placement], check: Callable[[], None]
+    ) -> None:
+        """All or none, and only if the options are as given and `check` does not raise."""
         writes = [(p.uuid, p.name, dict(p.options), new) for p, new in changes.items()]
-        with self._writing:
-            client, self._writer = self._writer, None
-            if client:
-                try:
-                    client.call("echo")  # The server hangs up on an idle client.
-                except UnreachableError:
-                    client = None
-            self._writer = client or connect(
-                databases.nb, NORTHBOUND, databases.timeout, databases.tls
-            )
-            write_placements(self._writer, writes)
+        write_placements(functools.partial(self._writer.transact, check=check), writes)
 
     def _see_port(self, table: str, event: str, row: Row, old: Row) -> None:
         if event == "delete":

@@ -1,6 +1,6 @@
 """Read one port's placement, and change it if nobody else has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.core.placement import Placement, PortState
@@ -73,7 +73,7 @@ class SwitchPort:
 
     def write(self, placement: Placement) -> None:
         change = (self._row["_uuid"][1], self._name, self._options, placement)
-        write_placements(self._nb, [change])
+        write_placements(self._nb.transact, [change])
 
 
 def placement_of(options: Mapping[str, str]) -> Placement:
@@ -83,7 +83,8 @@ def placement_of(options: Mapping[str, str]) -> Placement:
 
 
 def write_placements(
-    nb: Client, changes: Sequence[tuple[str, str, Mapping[str, str], Placement]]
+    transact: Callable[..., object],
+    changes: Sequence[tuple[str, str, Mapping[str, str], Placement]],
 ) -> None:
     """Change our two keys alone, provided that every port's options are as read.
 
@@ -109,7 +110,7 @@ def write_placements(
         ]
         operations += [row | unchanged, row | {"op": "mutate", "mutations": mutations}]
     try:
-        nb.transact(*operations)
+        transact(*operations)
     except TransactionError as error:
         if error.kind != "timed out":
             raise

@@ -1,9 +1,10 @@
 """The tables and columns that the engine needs, and the check that they exist."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,13 @@ SOUTHBOUND = Schema(
 )
 
 VSWITCH = Schema("Open_vSwitch", "Open vSwitch", {})
+
+
+def southbound_for(settings: Settings) -> Schema:
+    """Neutron's agents write that column all the time, so it is left out if it can be."""
+    if not (settings.chassis_relay or settings.verify_switch):
+        return SOUTHBOUND
+    private = (*SOUTHBOUND.columns["Chassis_Private"], "external_ids")
+    return replace(
+        SOUTHBOUND, columns={**SOUTHBOUND.columns, "Chassis_Private": private}
+    )

@@ -4,12 +4,15 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from neutron_ovn_migration.core.relay import acks_enabled, generation_in, needed_mark
+from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.state import Binding, Observation
 from neutron_ovn_migration.ovsdb.connections import Connections
 from neutron_ovn_migration.ovsdb.events import (
     PortBindingChassisUpdateEvent,
     TableEvent,
     WaitForChassisNbCfgEvent,
+    WaitForMarkEvent,
 )
 from neutron_ovn_migration.ovsdb.rows import Row, copy_binding, is_vm_port
 from neutron_ovn_migration.ovsdb.session import current_session
@@ -21,11 +24,11 @@ class Southbound:
     """Use it only inside `between_batches`, apart from `close`."""
 
     def __init__(
-        self, connections: Connections, wake: Callable[[], None], timeout: float
+        self, connections: Connections, wake: Callable[[], None], settings: Settings
     ) -> None:
         self._connections = connections
         self._idl = connections.sb.idl
-        self._wake, self._timeout = wake, timeout
+        self._wake, self._settings = wake, settings
         self._journal: list[Observation] = []
         self._session: int | None = None
         self._private_rows: dict[str, Row] = {}
@@ -104,20 +107,29 @@ class Southbound:
         self, chassis: Iterable[str], bindings: Iterable[Binding] = ()
     ) -> Observation:
         rows = {name: self._private_rows.get(name) for name in chassis}
-        acks = {name: row.nb_cfg if row else None for name, row in rows.items()}
+        mark = self._mark()
+        acks = {
+            name: row
+            and (generation_in(row.external_ids, mark) if mark else row.nb_cfg)
+            for name, row in rows.items()
+        }
         return self._observation(acks, bindings)
 
     def watch(self, wanted: set[tuple[str, int]]) -> None:
         """Keep one live watcher for each chassis and generation, and no other."""
-        handler = self._connections.handler
+        handler, mark = self._connections.handler, self._mark()
         for key, watcher in list(self._watchers.items()):
-            if key not in wanted or watcher.spent:
+            outdated = getattr(watcher, "mark", None) != mark
+            if key not in wanted or watcher.spent or outdated:
                 handler.unwatch_event(self._watchers.pop(key))
         for key in wanted - self._watchers.keys():
-            self._watchers[key] = WaitForChassisNbCfgEvent(
-                *key, self._wake, record=self._record_ack, timeout=self._timeout
-            )
-            handler.watch_event(self._watchers[key])
+            kind = WaitForMarkEvent if mark else WaitForChassisNbCfgEvent
+            timeout = self._settings.ready_timeout
+            watcher = kind(*key, self._wake, record=self._record_ack, timeout=timeout)
+            if mark:
+                watcher.mark = mark
+            self._watchers[key] = watcher
+            handler.watch_event(watcher)
         if self._followed != self._followers.keys():
             self._followed = set(self._followers)
             self._connections.follow(self._followed)
@@ -126,14 +138,19 @@ class Southbound:
         rows: Iterable[Row] = self._idl.tables[table].rows.values()
         return rows
 
+    def _mark(self) -> str | None:
+        settings = self._settings
+        if not (settings.chassis_relay or settings.verify_switch):
+            return None
+        return needed_mark(settings, self._observation({}).acks_enabled)
+
     def _observation(
         self, acks: Mapping[str, int | None], bindings: Iterable[Binding] = ()
     ) -> Observation:
         row = next(iter(self._rows("SB_Global")), None)
-        enabled = row.options.get("enable_chassis_nb_cfg_update", "") if row else ""
         return Observation(
             generation=row.nb_cfg if row else 0,
-            acks_enabled=enabled.lower() != "false",
+            acks_enabled=acks_enabled(row.options if row else {}),
             acks=acks,
             bindings=tuple(bindings),
         )

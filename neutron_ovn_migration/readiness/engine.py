@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from neutron_ovn_migration.core.barrier import Barrier
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
+from neutron_ovn_migration.core.peers import Answer, Question
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.timeline import Timeline
 from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
@@ -19,8 +20,8 @@ from neutron_ovn_migration.ovsdb.connections import HostConnections, borrow, ope
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.session import is_connected
 from neutron_ovn_migration.ovsdb.southbound import Southbound
-from neutron_ovn_migration.readiness.bumper import Bumper
 from neutron_ovn_migration.readiness.courier import Courier
+from neutron_ovn_migration.readiness.errand import Errand
 from neutron_ovn_migration.readiness.reporter import Reporter
 
 LOG = logging.getLogger(__name__)
@@ -98,21 +99,26 @@ class Engine:
             raise MigrationError("the engine is already running")
         with contextlib.ExitStack() as stack:
             if isinstance(self._databases, HostConnections):
-                connections = borrow(self._databases)
+                connections = borrow(self._databases, self._settings)
             else:
                 connections = stack.enter_context(
-                    open_own(self._databases, self._only_port)
+                    open_own(self._databases, self._settings, self._only_port)
                 )
             self._barrier, self._timeline = Barrier(self._settings), Timeline()
             self._northbound_connected = functools.partial(is_connected, connections.nb)
-            self._southbound = Southbound(
-                connections, self._wake.set, self._settings.ready_timeout
-            )
+            self._southbound = Southbound(connections, self._wake.set, self._settings)
             stack.callback(self._southbound.close)
-            self._bumper = Bumper(
-                functools.partial(bump_above, connections.nb), self._bump_answered
+            self._bumper: Errand[int, bool] = Errand(
+                "bump nb_cfg",
+                functools.partial(bump_above, connections.nb),
+                self._bump_answered,
             )
             stack.callback(self._bumper.stop)
+            self._peers = connections.peers
+            self._lookout: Errand[Question, Answer] = Errand(
+                "ask SB about peers", self._peers.answer, self._peers_answered
+            )
+            stack.callback(self._lookout.stop)
             self._couriers = [
                 Courier(notifier, self._settings, self._step, self._reporter)
                 for notifier in self._notifiers
@@ -206,6 +212,10 @@ class Engine:
             self._southbound.watch(self._barrier.watches)
         if (baseline := self._barrier.take_bump(now)) is not None:
             self._bumper.request(baseline)
+        if question := self._barrier.take_question(now):
+            self._lookout.request(question)
+        elif not self._barrier.waiting:
+            self._peers.rest()
 
     def _post(self, announcements: list[Announcement], now: float) -> None:
         if not announcements:
@@ -216,16 +226,23 @@ class Engine:
             if event.outcome is Outcome.TIMED_OUT:
                 # Said here too, since a notifier may rightly pass nothing on.
                 LOG.error("Port %r is stuck, %s", event.port, event.reason)
+            elif event.lagging_peers:
+                LOG.warning("Port %r may lose traffic: %s", event.port, event.reason)
         for courier in self._couriers:
             courier.post(announcements, now)
 
     def _is_undelivered(self, announcement: Announcement) -> bool:
         return any(courier.holds(announcement) for courier in self._couriers)
 
-    def _bump_answered(self, baseline: int, committed: bool) -> None:
-        self._reporter.bump(committed)
+    def _bump_answered(self, baseline: int, committed: bool | None) -> None:
+        self._reporter.bump(bool(committed))
         with self._lock:
-            self._barrier.bump_answered(baseline, committed)
+            self._barrier.bump_answered(baseline, bool(committed))
+
+    def _peers_answered(self, question: Question, answer: Answer | None) -> None:
+        with self._lock:
+            self._barrier.peers_answered(question, answer, time.monotonic())
+        self._wake.set()
 
 
 def _as_notifier(given: AnyNotifier) -> Notifier:

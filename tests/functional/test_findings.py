@@ -1,7 +1,9 @@
 """Each finding, provoked on real OVN, comes first. Neutron and Nova are stand-ins."""
 
 import contextlib
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -172,6 +174,37 @@ def two_chassis_fight(lab, managed):
     lab.chassis["dst"].plug("p")
     log = ["--controller-log", lab.chassis["dst"].controller.log]
     yield question("explain", "p", observe=2.5, evidence=log)
+
+
+@provokes("installed-flapping", "warning", "ovn-installed was set for")
+def a_mark_that_comes_and_goes(lab, managed):
+    host = lab.chassis["dst"]
+    claim(lab, "p")
+    host.controller.kill()
+    done = threading.Event()
+
+    def blink():
+        interface = host.guest("p").interface
+        while not done.wait(0.02):
+            host.vsctl(
+                "remove", "Interface", interface, "external_ids", "ovn-installed"
+            )
+            host.vsctl("set", "Interface", interface, "external_ids:ovn-installed=true")
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(blink)
+        try:
+            yield question("explain", "p", observe=1, evidence=ovs(lab))
+        finally:
+            done.set()
+
+
+@provokes("no-chassis-agent", "error", "verify")
+def nobody_to_look_at_the_switch(lab, managed):
+    (file := lab.folder / "verify.conf").write_text(
+        "[ovn_migration]\nverify_switch = true"
+    )
+    yield question("check", "--to", "dst", evidence=["--config-file", file])
 
 
 @provokes("interface-broken", "error", "ofport -1")

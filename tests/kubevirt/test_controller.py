@@ -267,3 +267,35 @@ def test_the_server_accepts_the_deployment(kube):
     path = "/apis/apps/v1/namespaces/kube-system/deployments/ovn-migration"
     pod = kube.call("GET", path)["spec"]["template"]["spec"]
     assert pod["serviceAccountName"] == "ovn-migration"
+
+
+def test_a_plan_that_waited_for_nb_is_made_again(world):
+    vm = world.vm(pin=())
+    world.controller()
+    with world.lab.nb.leader().frozen():
+        (migration := Migration(vm)).launch("b")
+        time.sleep(0.3)
+        migration.hand_off()
+        migration.copy()
+        time.sleep(2)
+    becomes(vm, "a,b")
+
+
+def test_an_old_launcher_is_kept_out_while_the_next_migration_waits(world):
+    vm = world.vm()
+    world.controller()
+    first = world.prepared(vm)
+    Migration(vm)
+    first.fail()
+    becomes(vm, "a")
+    vm.net.clean()
+    becomes(vm, "a")
+
+
+def test_one_clean_of_many_nics_is_no_competitor(world):
+    vm = world.vm(nics=6)
+    world.controller()
+    world.prepared(vm)
+    for port in vm.net.ports:
+        vm.net._write(port, (), "")
+        becomes(vm, "a,b+rarp")

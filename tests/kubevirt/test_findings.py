@@ -1,5 +1,8 @@
 """Each finding about a VM, provoked on a real API server and real OVN, comes first."""
 
+import json
+import threading
+
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
@@ -76,6 +79,24 @@ def the_deadlock(vm):
 @provokes("pinned-elsewhere", "error", "where the guest is", question=["audit"])
 def a_stale_pin(vm):
     vm.net.reset("c")
+
+
+@provokes("pinned-elsewhere", "error", "where the guest is")
+def a_reversed_pair(vm):
+    Migration(vm).launch("b")
+    vm.net.set("b", "a")
+
+
+@provokes("pinned-elsewhere", "error", question=["check", "--from", "id-a"])
+def a_drain_by_chassis_name(vm):
+    vm.net.reset("c")
+
+
+@provokes("left-multichassis", "error", "controller", question=["audit"])
+def a_stopped_vm_with_a_pair(vm):
+    vm.net.set("a", "b")
+    vm.call("DELETE", vm.path)
+    vm.delete_pod(vm.launcher)
 
 
 @provokes("left-multichassis", "error", "no migration in flight", question=["audit"])
@@ -191,3 +212,36 @@ def test_a_wrong_name_and_a_server_that_is_away(world, config):
     with world.kube.frozen():
         done = run("explain", "--vm", vm.key, *common, *short)
     assert "API server" in the_one_error(done, 3)
+
+
+def test_the_deadlock_shows_in_status_and_by_port(world):
+    vm = world.vm(hotplug=True)
+    Migration(vm).launch("b")
+    common = ["--json", "--observe", 0, *flags(world), *remotes(world.lab)]
+    (row,) = json.loads(run("status", *common).stdout)["migrations"]
+    assert row["code"] == "pinned-elsewhere"
+    assert answer(run("explain", *vm.net.ports, *common))["errors"] == [row["code"]]
+
+
+def test_kube_ovn_alone_resets_only_at_succeeded(world):
+    vm = world.vm()
+    (migration := Migration(vm)).launch("b")
+    vm.net.set("a", "b")
+    migration.hand_off()
+    migration.arrive()
+    migration._note(completed=True)
+    report = ask(world.lab, "audit", evidence=flags(world))
+    assert (report["errors"], report["repairs"]) == ([], [])
+
+
+def test_a_retry_that_begins_during_the_repairs_watch_is_spared(world, background):
+    vm = world.vm()
+    vm.net.set("a", "b")
+    running = background(
+        "audit", "--repair", "--observe", 3, *flags(world), *remotes(world.lab)
+    )
+    running.wait_for_log("Plan:")
+    (retry := threading.Timer(1.5, lambda: Migration(vm).launch("b"))).start()
+    running.process.wait(30)
+    retry.join()
+    assert ("skipped" in running.output, placement(vm)) == (True, "a,b+rarp")

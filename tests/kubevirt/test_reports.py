@@ -168,12 +168,13 @@ def test_a_decentralized_migration_is_left_alone(world, side):
     with world.no_write():
         migration = Migration(vm, **{side: {"migrationID": "x"}})
         migration.enter("Synchronizing" if side == "sendTo" else "WaitingForSync")
-        migration.target = "far"
+        migration.target = "c"
         if side == "receive":
             vm.set_status(nodeName=None)
             migration.launch("b")
         migration.hand_off()
         migration.copy()
+        migration._note(completed=True)
     (event,) = world.events()
     assert (event["reason"], "decentralized" in event["note"]) == ("LeftAlone", True)
     assert vm.key not in controller._queue._due

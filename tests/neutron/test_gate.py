@@ -28,7 +28,7 @@ def seam(recorder):
     nova = session.Session(noauth.NoAuth(f"{recorder.url}/v2.1"))
     sent = []
     return SimpleNamespace(
-        compute=adapter.Adapter(nova),
+        compute=adapter.Adapter(nova, service_type="compute"),
         ports=lambda _: ports,
         send=sent.extend,
         sent=sent,
@@ -36,7 +36,7 @@ def seam(recorder):
 
 
 @pytest.mark.parametrize("said", [None, "migrating", "rebooting", 403, 404, 503])
-def test_only_another_task_lets_held_events_out(seam, recorder, said):
+def test_only_another_task_lets_held_events_out(seam, recorder, caplog, said):
     recorder.show_server(SERVER, "src", said)
     if isinstance(said, int):
         recorder.pages[PAGE] = (said, {})
@@ -44,6 +44,7 @@ def test_only_another_task_lets_held_events_out(seam, recorder, said):
     assert gate.keep(EVENTS) == EVENTS[2:]
     gate._asking.shutdown()
     assert seam.sent == (EVENTS[:2] if said == "rebooting" else [])
+    assert (f"Nova answered {said}" in caplog.text) == (said in (403, 503))
 
 
 def test_a_slow_nova_is_asked_once_and_holds_up_no_other_event(seam, recorder):

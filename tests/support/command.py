@@ -37,12 +37,12 @@ def the_one_error(done, code):
 
 
 class Background:
-    def __init__(self, folder, *arguments, **env):
+    def __init__(self, folder, *arguments, prefix=(), command=COMMAND, **env):
         folder.mkdir()
         self._log, self._output = folder / "stderr", folder / "stdout"
         with open(self._log, "w") as log, open(self._output, "w") as output:
             self.process = subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
+                [*prefix, *command, *map(str, arguments)],
                 stdout=output,
                 stderr=log,
                 env=environment(**env),

@@ -26,14 +26,21 @@ def await_generation(lab, value):
 
 
 @contextlib.contextmanager
-def claimed_but_stalled(lab, *ports):
+def claimed_but_stalled(lab, *ports, before_request=lambda lab: None):
     """A real destination claims the ports, while its switch takes no flow."""
     destination = lab.chassis["dst"]
     for port in ports:
         destination.plug(port)
     lab.settle()
+    before_request(lab)
     before = lab.generation
     with destination.stalled():
         lab.request(ports, "src", "dst")
         await_claims(lab, ports)
         yield before
+
+
+def turn_acks_off(lab):
+    option = "options:enable_chassis_nb_cfg_update=false"
+    lab.nbctl("set", "NB_Global", ".", option)
+    lab.sbctl("wait-until", "SB_Global", ".", option)

@@ -175,7 +175,7 @@ class Model:
     def ports_of(self, key):
         return [FakePort(self.seen_placement)]
 
-    def write(self, changes):
+    def write(self, changes, check):
         ((port, new),) = changes.items()
         if port.placement != self.placement:
             raise ConflictError

@@ -1,0 +1,1 @@
+"""On a hypervisor: the relay, the look at the switch, metadata and interfaces."""

@@ -1,0 +1,237 @@
+"""Metadata for one network: a namespace, a veth on the bridge, and haproxy.
+
+A network's folder is made first and removed last, so it names whatever a kill
+leaves behind. After a reboot only the OVS port remains, and names itself.
+"""
+
+import contextlib
+import hashlib
+import ipaddress
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from neutron_ovn_migration.chassis.metadata import Provisioner
+from neutron_ovn_migration.core.errors import ConfigError, MigrationError, RefusedError
+from neutron_ovn_migration.linux import finish_checksums
+from neutron_ovn_migration.ovsdb import bridges
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.local import LocalSwitch
+from neutron_ovn_migration.ovsdb.own_chassis import MetadataPort
+
+_PREFIX, _NEUTRONS_PREFIX = "ovnmig-", "ovnmeta-"
+_NAMESPACES = Path("/run/netns")
+_OWNER = "ovn-migration:metadata"
+_WELL_KNOWN_ADDRESS = "169.254.169.254/32"
+_SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+_MAC = re.compile(r"([0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}")
+_TIMEOUT = 10
+# The proxy takes these two headers' word for who is asking, so a guest's own go.
+_CONFIG = """\
+global
+    uid {uid}
+    gid {gid}
+    maxconn 1024
+    nbthread 1
+listen metadata
+    mode http
+    bind 0.0.0.0:80
+    timeout connect 5s
+    timeout http-request 30s
+    timeout client 30s
+    timeout server 30s
+    option http-server-close
+    http-request del-header X-OVN-Router-ID
+    http-request set-header X-OVN-Network-ID {network}
+    http-request set-header X-Forwarded-For %[src]
+    server proxy 'unix@{socket}'
+"""
+
+
+class HaproxyProvisioner(Provisioner):
+    def __init__(
+        self,
+        folder: str,
+        proxy_socket: str,
+        switch: LocalSwitch,
+        ovs: Callable[[], Client],
+    ) -> None:
+        if os.geteuid() != 0:
+            raise ConfigError("provisioning metadata needs root")
+        if not os.path.isabs(proxy_socket) or re.search(r"['$\x00-\x1f]", proxy_socket):
+            raise ConfigError(f"metadata_proxy_socket cannot be {proxy_socket!r}")
+        self._ip, self._haproxy = _program("ip"), _program("haproxy")
+        self._folder, self._socket = Path(folder, "metadata").absolute(), proxy_socket
+        self._switch, self._ovs = switch, ovs
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+
+    def rival(self) -> str | None:
+        found = next(_NAMESPACES.glob(f"{_NEUTRONS_PREFIX}*"), None)
+        return f"the namespace {found.name!r} exists" if found else None
+
+    def present(self) -> set[str]:
+        traces = {
+            *(path.name for path in self._folder.glob("*")),
+            *(p.name.removeprefix(_PREFIX) for p in _NAMESPACES.glob(f"{_PREFIX}*")),
+            *(each.external_ids.get(_OWNER, "") for each in self._switch.interfaces()),
+        }
+        return set(filter(_SAFE_NAME.fullmatch, traces))
+
+    def ensure(self, port: MetadataPort) -> bool:
+        commands, network = _addressing(port), port.network
+        home, (outer, inner) = self._folder / network, _devices(network)
+        config = _CONFIG.format(
+            network=network, socket=self._socket, **self._proxy_owner()
+        )
+        recipe = repr((port.name, commands, config, self._switch.bridge))
+        if self._is_whole(network, recipe):
+            return False
+        self.remove(network)
+        home.mkdir(parents=True)
+        namespace = _PREFIX + network
+        self._run("netns", "add", namespace)
+        self._run("link", "add", outer, "type", "veth", "peer", "name", inner)
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as beside:
+            finish_checksums(beside, inner)
+        self._run("link", "set", inner, "netns", namespace)
+        self._run("-netns", namespace, "-batch", "-", stdin=commands)
+        self._run("link", "set", outer, "up")
+        (home / "haproxy.cfg").write_text(config)
+        self._start_haproxy(network)
+        with self._ovs() as ovs:
+            ids = {"iface-id": port.name, _OWNER: network}
+            bridges.add_port(ovs, self._switch.bridge, outer, ids)
+        (home / "done").write_text(recipe)
+        return True
+
+    def remove(self, network: str) -> None:
+        home, (outer, _) = self._folder / network, _devices(network)
+        (home / "done").unlink(missing_ok=True)
+        with self._ovs() as ovs:
+            for row in ovs.rows("Interface", ["_uuid", "name"], ["name", "==", outer]):
+                bridges.delete_port(ovs, row)
+        for pid in self._haproxies(network):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        if child := self._children.pop(network, None):
+            child.wait(_TIMEOUT)
+        if _exists(outer):
+            self._run("link", "delete", outer)
+        if (_NAMESPACES / (_PREFIX + network)).exists():
+            self._run("netns", "delete", _PREFIX + network)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(home)
+
+    def _is_whole(self, network: str, recipe: str) -> bool:
+        done, (outer, _) = self._folder / network / "done", _devices(network)
+        if not (done.exists() and done.read_text() == recipe and _exists(outer)):
+            return False
+        with self._ovs() as ovs:
+            plugged = ovs.rows("Interface", ["name"], ["name", "==", outer])
+        return bool(plugged and self._haproxies(network))
+
+    def _start_haproxy(self, network: str) -> None:
+        """It outlives us, so that a restart of the agent costs no guest its metadata."""
+        home = self._folder / network
+        argv = [self._haproxy, "-db", "-f", str(home / "haproxy.cfg")]
+        with open(home / "haproxy.log", "wb") as log:
+            child = self._children[network] = subprocess.Popen(
+                [self._ip, "netns", "exec", _PREFIX + network, *argv],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        deadline = time.monotonic() + _TIMEOUT
+        while child.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                inside = os.readlink(f"/proc/{child.pid}/ns/net") != os.readlink(
+                    "/proc/self/ns/net"
+                )
+                if (
+                    inside
+                    and " 00000000:0050 "
+                    in Path(f"/proc/{child.pid}/net/tcp").read_text()
+                ):
+                    return
+            time.sleep(0.005)
+        raise MigrationError(
+            f"haproxy did not start: {(home / 'haproxy.log').read_text()!r}"
+        )
+
+    def _haproxies(self, network: str) -> list[int]:
+        """Ours alone, by their configuration file: a stored number may have been reused."""
+        ending = os.fsencode(f"\0-db\0-f\0{self._folder / network / 'haproxy.cfg'}\0")
+        found = []
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):
+                if path.read_bytes().endswith(ending):
+                    found.append(int(path.parent.name))
+        return found
+
+    def _proxy_owner(self) -> dict[str, int]:
+        """haproxy faces guests, so it runs with the proxy's rights and not root's."""
+        exists = os.path.exists(self._socket)
+        details = os.stat(self._socket if exists else os.path.dirname(self._socket))
+        return {"uid": details.st_uid, "gid": details.st_gid}
+
+    def _run(self, *arguments: str, stdin: str = "") -> None:
+        try:
+            done = subprocess.run(
+                [self._ip, *arguments],
+                input=stdin,
+                capture_output=True,
+                text=True,
+                timeout=_TIMEOUT,
+            )
+        except subprocess.TimeoutExpired:
+            raise MigrationError(f"'ip {' '.join(arguments)}' hangs") from None
+        if done.returncode:
+            raise MigrationError(f"'ip {' '.join(arguments)}': {done.stderr.strip()!r}")
+
+
+def _addressing(port: MetadataPort) -> str:
+    """Commands for the namespace. All that comes from SB is checked here."""
+    if not (_SAFE_NAME.fullmatch(port.network) and _MAC.fullmatch(port.mac)):
+        raise RefusedError(f"its name, or the MAC of port {port.name!r}, is not usable")
+    try:
+        addresses = [
+            a for a in map(ipaddress.ip_interface, port.cidrs) if a.version == 4
+        ]
+    except ValueError as error:
+        raise RefusedError(
+            f"port {port.name!r} has bad neutron:cidrs: {error}"
+        ) from None
+    if not addresses:
+        raise RefusedError(f"port {port.name!r} has no IPv4 address")
+    _, device = _devices(port.network)
+    mtu = f"mtu {port.mtu}" if port.mtu.isascii() and port.mtu.isdecimal() else ""
+    lines = [f"link set {device} address {port.mac} {mtu} up", "link set lo up"]
+    lines += [
+        f"address add {a} dev {device}" for a in (*addresses, _WELL_KNOWN_ADDRESS)
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _devices(network: str) -> tuple[str, str]:
+    stem = f"mig{hashlib.sha256(network.encode()).hexdigest()[:11]}"
+    return f"{stem}0", f"{stem}1"
+
+
+def _exists(device: str) -> bool:
+    try:
+        return bool(socket.if_nametoindex(device))
+    except OSError:
+        return False
+
+
+def _program(name: str) -> str:
+    folders = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    if found := shutil.which(name, path=folders):
+        return found
+    raise ConfigError(f"provisioning metadata needs the program {name}")

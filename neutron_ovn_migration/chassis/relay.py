@@ -1,0 +1,95 @@
+"""Passes the bridge's generation on to SB, only while a port is migrating here."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+import prometheus_client as prometheus
+
+from neutron_ovn_migration.chassis.switch_check import SwitchCheck
+from neutron_ovn_migration.core import relay as marks
+from neutron_ovn_migration.ovsdb.local import LocalSwitch
+from neutron_ovn_migration.ovsdb.own_chassis import ChassisState, OwnChassis
+from neutron_ovn_migration.readiness.metrics import PREFIX
+
+LOG = logging.getLogger(__name__)
+
+#: Seconds for SB's copy to show a write of ours, before it is repeated.
+_ECHO_WITHIN = 1
+_WARN_AFTER = 5
+
+
+class Relay:
+    def __init__(
+        self,
+        switch: LocalSwitch,
+        relaying: bool,
+        check: SwitchCheck | None,
+        registry: prometheus.CollectorRegistry,
+    ) -> None:
+        self._switch, self._check = switch, check
+        parts = [marks.RELAY] * bool(relaying or check) + [marks.VERIFY] * bool(check)
+        self.parts = ",".join(parts)
+        self._written: tuple[Mapping[str, str], float] = ({}, 0)
+        self._generation = 0
+        self._suspect: int | None = None
+        self._doubting_since: float | None = None
+        self._warned = False
+        self._writes = prometheus.Counter(
+            "chassis_writes", "Writes to SB.", [], PREFIX, registry=registry
+        )
+
+    def step(self, chassis: OwnChassis) -> bool:
+        """Returns whether it waits for the switch, of which nothing tells us."""
+        # In this order, so that the claims are at least as new as the generation.
+        value = self._switch.generation if self._switch.replica.connected else 0
+        if not (state := chassis.state()):
+            return False
+        if state.generation < self._generation:
+            self._suspect = value  # From the old count, until it changes.
+        self._generation = state.generation
+        wanted, doubt = {marks.AGENT: self.parts}, None
+        if value and value != self._suspect:
+            self._suspect = None
+            if report := self._report(state, value):
+                doubt = self._doubt(state)
+                wanted |= {} if doubt else report
+        self._note(doubt)
+        last, at = self._written
+        in_flight = (
+            wanted.items() <= last.items() and time.monotonic() < at + _ECHO_WITHIN
+        )
+        if not (wanted.items() <= state.marks.items() or in_flight):
+            chassis.mark(wanted)
+            self._written = (wanted, time.monotonic())
+            self._writes.inc()
+        return bool(doubt)
+
+    def _report(self, state: ChassisState, value: int) -> dict[str, str]:
+        """The marks that SB lacks."""
+        keys = [marks.RELAYED] * (not state.acks_enabled) + [marks.VERIFIED] * bool(
+            self._check
+        )
+        due = state.arriving and value <= state.generation
+        return {k: str(value) for k in keys if due and state.marks.get(k) != str(value)}
+
+    def _doubt(self, state: ChassisState) -> str | None:
+        if not self._check:
+            return None
+        plugged = {
+            each.port: each.ofport for each in self._switch.interfaces() if each.ofport
+        }
+        if missing := state.arriving.keys() - plugged.keys():
+            return f"port {min(missing)!r} has no working interface"
+        ofports = {binding: plugged[port] for port, binding in state.arriving.items()}
+        return self._check.doubt(self._switch.bridge, ofports)
+
+    def _note(self, doubt: str | None) -> None:
+        now = time.monotonic()
+        if not doubt:
+            self._doubting_since, self._warned = None, False
+        elif self._doubting_since is None:
+            self._doubting_since = now
+        elif now > self._doubting_since + _WARN_AFTER and not self._warned:
+            LOG.warning("Holding the acknowledgement back: %s", doubt)
+            self._warned = True

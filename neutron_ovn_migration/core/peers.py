@@ -1,0 +1,75 @@
+"""The bounded wait for other chassis, once the destination has acknowledged.
+
+A chassis that has not seen the claim sends to the source alone, so a guest that
+moves loses all of its traffic. A port's *peers* are its source and every chassis
+with a port on its network.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+#: Seconds between questions, while some peer lags.
+ASK_EVERY = 0.02
+#: A chassis that has stood still for this long is named, but not waited for.
+DEAD_AFTER = 60
+
+
+@dataclass(frozen=True)
+class Question:
+    """Which chassis are not above `baseline`, and which of them are near these ports?"""
+
+    baseline: int
+    ports: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: Question
+    #: Their generations, by name.
+    behind: Mapping[str, int]
+    #: The chassis on each port's network. Empty if none is behind.
+    near: Mapping[str, frozenset[str]] = field(default_factory=dict)
+
+
+class Peers:
+    """Generations only rise, so an old answer can delay a port but not free it early."""
+
+    def __init__(self) -> None:
+        self._answer: Answer | None = None
+        self._stuck: dict[str, tuple[int, float]] = {}
+        self.ask_at = -math.inf
+
+    def forget(self) -> None:
+        """For when the counter has fallen, or may have."""
+        self._answer, self.ask_at = None, -math.inf
+
+    def asked(self) -> None:
+        self.ask_at = math.inf
+
+    def answered(self, answer: Answer | None, now: float) -> None:
+        self.ask_at = now + ASK_EVERY
+        if answer is None:
+            return
+        self._answer, before = answer, self._stuck
+        self._stuck = {
+            name: known
+            if (known := before.get(name)) and known[0] == value
+            else (value, now)
+            for name, value in answer.behind.items()
+        }
+
+    def lagging(self, port: str, source: str | None, baseline: int) -> list[str] | None:
+        """None if that is not known yet."""
+        answer = self._answer
+        if not answer or baseline > answer.question.baseline:
+            return None
+        if not answer.behind:
+            return []
+        if port not in answer.question.ports:
+            return None
+        near = {source or "", *answer.near.get(port, ())}
+        return sorted(n for n in near if answer.behind.get(n, math.inf) <= baseline)
+
+    def is_dead(self, name: str, now: float) -> bool:
+        return now - self._stuck[name][1] > DEAD_AFTER

@@ -1,0 +1,174 @@
+"""One chassis's part of SB. The server sends it nothing about other chassis' ports."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping
+
+from neutron_ovn_migration.core.relay import acks_enabled
+from neutron_ovn_migration.ovsdb.line import Line
+from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.replica import Replica
+from neutron_ovn_migration.ovsdb.rows import Row, is_vm_port
+from neutron_ovn_migration.ovsdb.schema import SOUTHBOUND
+
+_CLAIMS = ("logical_port", "type", "parent_port", "additional_chassis")
+_FOR_NETWORKS = ("datapath", "chassis", "requested_chassis", "mac", "external_ids")
+
+
+@dataclasses.dataclass(frozen=True)
+class MetadataPort:
+    """A network's `localport`, which every chassis may plug at once."""
+
+    network: str
+    name: str
+    mac: str
+    cidrs: tuple[str, ...]
+    mtu: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChassisState:
+    generation: int
+    acks_enabled: bool
+    #: Chassis_Private.external_ids.
+    marks: Mapping[str, str]
+    #: The binding's UUID of each port that it has claimed as an additional chassis.
+    arriving: Mapping[str, str]
+
+
+class OwnChassis:
+    def __init__(
+        self, databases: Databases, name: str, wake: Callable[[], None], networks: bool
+    ) -> None:
+        self._databases, self._name, self._wake = databases, name, wake
+        self._networks = networks
+        self._line = Line(databases.sb, SOUTHBOUND, databases.timeout, databases.tls)
+        self._running = contextlib.ExitStack()
+        self._replica: Replica | None = None
+        self._uuid: str | None = None
+
+    @property
+    def connected(self) -> bool:
+        return bool((replica := self._replica) and replica.connected)
+
+    def follow(self) -> None:
+        """Call it often: a monitor names the Chassis row by UUID, which can change."""
+        self._line.hang_up_if_idle()
+        if replica := self._replica:
+            with replica.held():
+                uuids = [str(row.uuid) for row in replica.rows("Chassis")]
+            if uuids in ([], [self._uuid]):
+                return
+        self.close()
+        ours = ["name", "==", self._name]
+        rows = self._line.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
+        self._uuid = rows[0]["_uuid"][1] if rows else None
+        columns = {
+            "SB_Global": ("nb_cfg", "options"),
+            "Chassis": ("name",),
+            "Chassis_Private": ("name", "external_ids"),
+            "Port_Binding": (*_CLAIMS, *(_FOR_NETWORKS if self._networks else ())),
+        } | ({"Datapath_Binding": ("external_ids",)} if self._networks else {})
+        replica = Replica(
+            self._databases.sb,
+            self._databases,
+            dataclasses.replace(SOUTHBOUND, columns=columns),
+            lambda *_: self._wake(),
+            {
+                "Chassis": [ours],
+                "Chassis_Private": [ours],
+                "Port_Binding": self._ports(),
+            },
+        )
+        self._running.enter_context(replica.running())
+        self._replica = replica
+
+    def close(self) -> None:
+        self._replica = None
+        self._running.close()
+        self._line.close()
+
+    def state(self) -> ChassisState | None:
+        """None while SB is out of reach, or ovn-controller has not registered."""
+        if not (replica := self._replica):
+            return None
+        with replica.held():
+            root = next(iter(replica.rows("SB_Global")), None)
+            private = next(iter(replica.rows("Chassis_Private")), None)
+            if not (root and private and self._is_current(replica)):
+                return None
+            return ChassisState(
+                generation=root.nb_cfg,
+                acks_enabled=acks_enabled(root.options),
+                marks=dict(private.external_ids),
+                # Only our own Chassis row is here, so no other can be referred to.
+                arriving={
+                    row.logical_port: str(row.uuid)
+                    for row in replica.rows("Port_Binding")
+                    if row.additional_chassis and is_vm_port(row)
+                },
+            )
+
+    def networks(self) -> tuple[list[MetadataPort], set[str]] | None:
+        """The metadata ports of networks with a port here, and networks with one due."""
+        if not (replica := self._replica):
+            return None
+        with replica.held():
+            if not self._is_current(replica):
+                return None
+            here, due, ports = set(), set(), {}
+            for row in replica.rows("Port_Binding"):
+                if row.type == "localport":
+                    owner = row.external_ids.get("neutron:device_owner")
+                    if owner == "network:distributed":
+                        ports[_network(row)] = row
+                elif row.type in ("", "external") and (
+                    row.chassis or row.additional_chassis
+                ):
+                    here.add(_network(row))
+                elif row.requested_chassis:
+                    due.add(_network(row))
+            return [_metadata_port(ports[n]) for n in sorted(here & ports.keys())], due
+
+    def mark(self, marks: Mapping[str, str]) -> None:
+        """OVN's RBAC lets a chassis change this column of its own row."""
+        changes = [
+            ["external_ids", "delete", ["set", list(marks)]],
+            ["external_ids", "insert", as_map(marks)],
+        ]
+        self._line.transact(
+            mutate("Chassis_Private", changes, ["name", "==", self._name])
+        )
+
+    def _is_current(self, replica: Replica) -> bool:
+        uuids = [str(row.uuid) for row in replica.rows("Chassis")]
+        return replica.connected and uuids == [self._uuid]
+
+    def _ports(self) -> list[Json]:
+        if not self._uuid:
+            return []
+        ours = ["uuid", self._uuid]
+        wanted: list[Json] = [["additional_chassis", "includes", ours]]
+        if self._networks:
+            wanted += [
+                [column, "==", ours] for column in ("chassis", "requested_chassis")
+            ]
+            wanted.append(["type", "==", "localport"])
+        return wanted
+
+
+def _network(row: Row) -> str:
+    """Neutron's ID for it."""
+    name = row.datapath.external_ids.get("name", "") if row.datapath else ""
+    return str(name).removeprefix("neutron-")
+
+
+def _metadata_port(row: Row) -> MetadataPort:
+    return MetadataPort(
+        network=_network(row),
+        name=row.logical_port,
+        mac=row.mac[0].partition(" ")[0] if row.mac else "",
+        cidrs=tuple(row.external_ids.get("neutron:cidrs", "").split()),
+        mtu=row.external_ids.get("neutron:mtu", ""),
+    )

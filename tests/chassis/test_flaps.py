@@ -1,0 +1,56 @@
+import time
+
+import requests
+
+from neutron_ovn_migration.core.flaps import FlapDetector
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.lab.kubernetes import _free_ports
+from tests.support.diagnosis import ask
+
+
+def test_a_fight_for_a_port_is_logged_counted_and_explained(lab, chassis_agent):
+    (port,) = _free_ports(1)
+    agent = chassis_agent(lab, "dst", f"[ovn_migration]\nmetrics = {port}")
+    lab.nbctl("lsp-set-options", "p")
+    lab.chassis["dst"].plug("p")
+    wait_until(lambda: agent.log.count("Port 'p' flaps") >= 2, "two flaps", 15)
+    page = requests.get(f"http://127.0.0.1:{port}/metrics").text
+    assert (
+        float(page.partition("\novn_migration_installed_flaps_total ")[2].split()[0])
+        >= 2
+    )
+    lab.request(["p"], "src", "dst")
+    time.sleep(3)  # The fight is over, so only the agent's record shows it.
+    report = ask(lab, "explain", "p", evidence=["--config-file", agent.file])
+    assert report["codes"] == ["installed-flapping"]
+
+
+def test_a_window_with_nothing_between_its_two_writes_is_seen(lab, chassis_agent):
+    host, agent = lab.chassis["dst"], chassis_agent(lab)
+    host.controller.kill()
+    name = host.plug("p").interface
+    mark = ["map", [["ovn-installed", "true"]]]
+    with host.ovs._connect() as ovs:
+        for verb in ("insert", "delete"):
+            where, change = [["name", "==", name]], [["external_ids", verb, mark]]
+            ovs.transact(
+                {
+                    "op": "mutate",
+                    "table": "Interface",
+                    "where": where,
+                    "mutations": change,
+                }
+            )
+    agent.wait_for_log("ovn-installed was set for")
+
+
+def flaps(*times):
+    detector = FlapDetector(False)
+    seen = [detector.see(n % 2 == 0, at) for n, at in enumerate(times)]
+    return [str(flap) for flap in seen if flap]
+
+
+def test_what_counts_as_a_flap():
+    assert flaps(0, 60, 120) == []
+    assert flaps(0, 60, 60.005) == ["ovn-installed was missing for 5 ms"]
+    assert flaps(0, 0.006, 0.5, 0.506) == ["ovn-installed was set for 6 ms"] * 2

@@ -1,0 +1,219 @@
+"""The relay and the look at the switch, on real chassis.
+
+Before 25.09 ovn-controller ignores enable_chassis_nb_cfg_update, but the engine
+does not, so these show something on any OVN. `tox -e newest` runs them on one
+that obeys it.
+"""
+
+import contextlib
+import time
+
+import pytest
+
+from neutron_ovn_migration import finish_port, prepare_port
+from neutron_ovn_migration.lab import demo, wait_until
+from neutron_ovn_migration.ovsdb.client import TransactionError, connect
+from neutron_ovn_migration.ovsdb.operations import mutate
+from neutron_ovn_migration.ovsdb.schema import SOUTHBOUND
+from tests.support.command import remotes, run, the_one_error
+from tests.support.diagnosis import ask
+from tests.support.steps import await_claims, claim, claimed_but_stalled, turn_acks_off
+
+RELAY = "[ovn_migration]\nchassis_relay = true\n"
+VERIFY = "[ovn_migration]\nverify_switch = true\n"
+
+
+def marks(lab, name="dst"):
+    (row,) = lab.sb.rows("Chassis_Private", ["external_ids"], ["name", "==", name])
+    return {k.removeprefix("ovn-migration:"): v for k, v in row["external_ids"][1]}
+
+
+@contextlib.contextmanager
+def writers(lab):
+    """The name of each Chassis_Private row that is written, once for each write."""
+    seen, obeys = [], tuple(map(int, lab.version.split(".")[:2])) >= (25, 9)
+    columns = [
+        "name",
+        "external_ids",
+        *(["nb_cfg", "nb_cfg_timestamp"] if obeys else []),
+    ]
+    request = {"Chassis_Private": {"columns": columns, "select": {"initial": False}}}
+    with lab.sb._connect() as sb:
+        sb.call("monitor", sb.database, None, request)
+        yield seen
+        for update in sb._updates(time.monotonic() + 0.7):
+            seen += [row["new"]["name"] for row in update["Chassis_Private"].values()]
+
+
+def test_no_flow_is_missing_and_only_the_destination_writes(
+    ovn_lab_factory, chassis_agent, watch
+):
+    lab = ovn_lab_factory()
+    demo.set_up(lab, 20_000)
+    turn_acks_off(lab)
+    agents = [chassis_agent(lab, name, RELAY) for name in lab.chassis]
+    wait_until(lambda: all(marks(lab, name) for name in lab.chassis))
+    destination = lab.chassis["dst"]
+    inbox = watch(lab, chassis_relay=True)
+    with writers(lab) as idle:
+        lab.set_generation(lab.generation + 1)
+    with writers(lab) as migrating:
+        prepare_port(lab.databases, "vm", to="dst")
+        destination.plug("vm")
+        assert inbox.wait().outcome == "ready"
+        at_ready = destination.flows_right_now()
+    assert demo._settled_flows(lab) - at_ready == set()
+    finish_port(lab.databases, "vm")
+    wait_until(lambda: not lab.claimed_by("vm"))
+    with writers(lab) as afterwards:
+        lab.set_generation(lab.generation + 1)
+    assert (idle, set(migrating), afterwards) == ([], {"dst"}, [])
+    assert len(migrating) <= 2
+    agents[1].process.terminate()
+    assert (agents[1].process.wait(5), marks(lab)["agent"]) == (0, "stopped")
+
+
+def test_a_stalled_switch_is_waited_for_across_a_restart_of_the_agent(
+    lab, chassis_agent, watch
+):
+    agent, inbox = chassis_agent(lab, "dst", RELAY), watch(lab, chassis_relay=True)
+    with claimed_but_stalled(lab, "p", before_request=turn_acks_off):
+        inbox.holds_only()
+        agent.kill()
+    inbox.holds_only()
+    chassis_agent(lab, "dst", RELAY)
+    inbox.holds_only(("p", "ready"))
+
+
+def test_a_chassis_with_no_agent_is_named(lab, chassis_agent, config, watch):
+    turn_acks_off(lab)
+    flags = ["--config-file", config(RELAY)]
+    assert ask(lab, "check", "--to", "dst", evidence=flags)["errors"] == [
+        "no-chassis-agent"
+    ]
+    inbox = watch(lab, chassis_relay=True, ready_timeout=1)
+    claim(lab, "p")
+    event = inbox.wait()
+    assert (event.outcome, event.laggard) == ("timed_out", "chassis")
+    assert "chassis 'dst' did not answer" in event.reason
+    chassis_agent(lab, "dst", RELAY)
+    wait_until(lambda: marks(lab))
+    assert ask(lab, "check", "--to", "dst", evidence=flags)["codes"] == []
+
+
+def test_it_follows_a_chassis_that_registers_again(lab, chassis_agent, watch):
+    turn_acks_off(lab)
+    chassis_agent(lab, "dst", RELAY)
+    controller, inbox = lab.chassis["dst"].controller, watch(lab, chassis_relay=True)
+    controller.kill()
+    lab.sbctl("chassis-del", "dst")
+    controller.start()
+    wait_until(lambda: lab.sb.rows("Chassis_Private", ["name"], ["name", "==", "dst"]))
+    claim(lab, "p")
+    assert (inbox.wait().outcome, marks(lab)["agent"]) == ("ready", "relay")
+
+
+def test_it_works_under_rbac(ovn_lab_factory, make_tls, chassis_agent, watch):
+    tls = make_tls("dst")
+    lab = ovn_lab_factory(("src", "dst"), tls=tls)
+    lab.add_ports("p", on="src")
+    turn_acks_off(lab)
+    remote = listen_as_role(lab, lab.sb.leader())
+    files = "".join(f"ovn_sb_{name} = {path}\n" for name, path in vars(tls).items())
+    chassis_agent(lab, "dst", f"{RELAY}[ovn]\novn_sb_connection = {remote}\n{files}")
+    inbox = watch(lab, chassis_relay=True)
+    claim(lab, "p")
+    assert inbox.wait().outcome == "ready"
+    change = [["external_ids", "insert", ["map", [["a", "b"]]]]]
+    with (
+        connect(remote, SOUTHBOUND, 5, tls) as sb,
+        pytest.raises(TransactionError, match="RBAC"),
+    ):
+        sb.transact(mutate("Chassis_Private", change, ["name", "==", "src"]))
+
+
+def listen_as_role(lab, server):
+    lab.sbctl("set-connection", "role=ovn-controller", "pssl:0:127.0.0.1")
+    server.appctl("ovsdb-server/add-remote", "db:OVN_Southbound,SB_Global,connections")
+
+    def port():
+        return dict(lab.sb.rows("Connection", ["status"])[0]["status"][1]).get(
+            "bound_port"
+        )
+
+    return f"ssl:127.0.0.1:{wait_until(port)}"
+
+
+def worn_in(ovn_lab_factory):
+    """Its ovn-controller has counted far enough for a restart to confuse it."""
+    lab = ovn_lab_factory()
+    demo.set_up(lab, 30_000)
+    for _ in range(20):
+        lab.settle()
+    return lab, lab.chassis["dst"]
+
+
+@pytest.mark.parametrize("verify", [False, True])
+def test_a_switch_that_restarted_and_then_froze(
+    ovn_lab_factory, chassis_agent, watch, verify
+):
+    lab, destination = worn_in(ovn_lab_factory)
+    if verify:
+        chassis_agent(lab, "dst", VERIFY)
+    destination.plug("vm")
+    destination.vswitchd.kill()
+    destination.vswitchd.start()
+    wait_until(lambda: (destination.folder / "br-int.mgmt").exists())
+    wait_until(lambda: len(flows_or_none(destination)) > 10)
+    time.sleep(1.5)
+    inbox = watch(lab, verify_switch=verify, peer_grace=0)
+    with destination.stalled():
+        lab.request(["vm"], "src", "dst")
+        await_claims(lab, ["vm"])
+        if not verify:
+            # The hole itself. If OVN mends it, this fails, and the docs can say so.
+            assert inbox.wait().outcome == "ready"
+            return
+        time.sleep(3)
+        inbox.holds_only()
+    inbox.wait()
+    at_ready = destination.flows_right_now()
+    assert demo._settled_flows(lab) - at_ready == set()
+
+
+def flows_or_none(host):
+    with contextlib.suppress(Exception):
+        return host.flows()
+    return ()
+
+
+@pytest.mark.parametrize("restart_after", [None, 0, 0.3])
+def test_a_restart_around_the_claim(
+    ovn_lab_factory, chassis_agent, watch, restart_after
+):
+    lab, destination = worn_in(ovn_lab_factory)
+    chassis_agent(lab, "dst", VERIFY)
+    inbox = watch(lab, verify_switch=True, peer_grace=0)
+    destination.plug("vm")
+    if restart_after is None:
+        destination.vswitchd.kill()
+    else:
+        destination.vswitchd.freeze()
+    lab.request(["vm"], "src", "dst")
+    time.sleep(restart_after or 0)
+    destination.vswitchd.kill()
+    destination.vswitchd.start()
+    assert inbox.wait().outcome == "ready"
+    at_ready = destination.flows_right_now()
+    assert demo._settled_flows(lab) - at_ready == set()
+
+
+def test_bad_settings_are_named(lab, config, chassis_config):
+    assert "--ovs" in the_one_error(run("chassis", "agent", *remotes(lab)), 2)
+    off = chassis_config(lab, "dst", "watch_flaps = false")
+    assert "switched off" in the_one_error(
+        run("chassis", "agent", "--config-file", off), 2
+    )
+    by_tcp = ["--ovs", lab.chassis["dst"].ovs.leader().listen("tcp"), *remotes(lab)]
+    done = run("chassis", "agent", "--config-file", config(VERIFY), *by_tcp)
+    assert "ovs_run_dir" in the_one_error(done, 2)
