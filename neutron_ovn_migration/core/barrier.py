@@ -377,9 +377,9 @@ class Barrier:
     def _next_bump(self) -> float:
         # A bump before the destination's row is visible would be wasted: its
         # answer could be the first value that we see, which proves nothing.
-        needed = self._connected and any(
-            destination.ack.value is not None
-            and self._generation in destination.by_baseline
-            for destination in self._destinations.values()
-        )
-        return self._pacer.due(self._generation) if needed else math.inf
+        visible = [d for d in self._destinations.values() if d.ack.value is not None]
+        if not (self._connected and visible):
+            return math.inf
+        if any(self._generation in destination.by_baseline for destination in visible):
+            return self._pacer.due(self._generation)
+        return self._pacer.nudge_due(self._generation)

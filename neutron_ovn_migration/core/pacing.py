@@ -10,12 +10,15 @@ import math
 #: A repeat for the same baseline cannot add a second generation, so it needs
 #: no pacing, only a pause.
 REPEAT_INTERVAL = 0.5
+#: If ovs-vswitchd restarts while a generation is on its way to it, ovn-controller
+#: never acknowledges that one. So this much silence earns a newer one.
+NUDGE_AFTER = 15
 
 
 class Pacer:
     def __init__(self, interval: float) -> None:
         self._interval = interval
-        self._last_activity = -math.inf
+        self._last_activity = self._changed_at = -math.inf
         self._asked_above: int | None = None
         self._in_northbound = False
 
@@ -23,6 +26,10 @@ class Pacer:
         """The earliest time to ask for a generation above `baseline`."""
         repeat = baseline == self._asked_above
         return self._last_activity + (REPEAT_INTERVAL if repeat else self._interval)
+
+    def nudge_due(self, generation: int) -> float:
+        """As `due`, for waits that already have the generation they need."""
+        return max(self.due(generation), self._changed_at + NUDGE_AFTER)
 
     def asked(self, baseline: int, now: float) -> None:
         if baseline != self._asked_above:
@@ -34,7 +41,7 @@ class Pacer:
             self._in_northbound = committed
 
     def generation_changed(self, needed: bool, now: float) -> None:
-        self._asked_above = None
+        self._asked_above, self._changed_at = None, now
         if needed:
             self._last_activity = now
 

@@ -223,25 +223,22 @@ def dies(agent, unless):
 @pytest.mark.parametrize("then", ["finishes", "undoes"])
 def test_killed_at_any_step_of_provisioning(host, then):
     claim(host.lab, "p")
-    for steps in range(30):
+    # The first step only looks for leftovers.
+    for steps in range(1, 30):
         host.lab.request(["p"], "src", "dst")
-        killed = dies(agent := host.start(steps), "is provisioned")
-        if then == "undoes":
-            agent.kill()
-            host.lab.request(["p"], "src")
-            agent = host.start().wait_for_log("is torn down")
-            assert host.traces() == NOTHING, steps
-        else:
-            agent = host.start().wait_for_log("is provisioned") if killed else agent
+        if not dies(host.start(steps), "is provisioned"):
+            break
+        assert host.traces() != NOTHING
+        if then == "finishes":
+            agent = host.start().wait_for_log("is provisioned")
             assert (host.provisioned(), host.ask("p", 5)) == (True, whose(host, "p")), (
                 steps
             )
-            host.lab.request(["p"], "src")
-            agent.wait_for_log("is torn down")
-        agent.kill()
-        if not killed:
-            break
-    assert 8 <= steps < 29
+        host.lab.request(["p"], "src")
+        agent = agent if then == "finishes" else host.start()
+        agent.wait_for_log("is torn down").kill()
+        assert host.traces() == NOTHING, steps
+    assert 9 <= steps < 29
 
 
 def test_killed_at_any_step_of_tearing_down(host):

@@ -11,6 +11,7 @@ import time
 import pytest
 
 from neutron_ovn_migration import finish_port, prepare_port
+from neutron_ovn_migration.core import pacing
 from neutron_ovn_migration.lab import demo, wait_until
 from neutron_ovn_migration.ovsdb.client import TransactionError, connect
 from neutron_ovn_migration.ovsdb.operations import mutate
@@ -189,8 +190,10 @@ def flows_or_none(host):
 
 @pytest.mark.parametrize("restart_after", [None, 0, 0.3])
 def test_a_restart_around_the_claim(
-    ovn_lab_factory, chassis_agent, watch, restart_after
+    ovn_lab_factory, chassis_agent, watch, monkeypatch, restart_after
 ):
+    """In the last case OVN drops the acknowledgement, and a second bump is needed."""
+    monkeypatch.setattr(pacing, "NUDGE_AFTER", 3)
     lab, destination = worn_in(ovn_lab_factory)
     chassis_agent(lab, "dst", VERIFY)
     inbox = watch(lab, verify_switch=True, peer_grace=0)

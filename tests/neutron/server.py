@@ -129,7 +129,8 @@ class Server:
 
     def ack(self, generation=None):
         generation = generation or self.lab.sb_generation
-        self.lab.simulated.acknowledge(self.chassis(self.dst), generation)
+        for host in (self.src, self.dst):
+            self.lab.simulated.acknowledge(self.chassis(host), generation)
 
     # What can be seen.
 

@@ -13,7 +13,7 @@ class Driver:
     """A barrier whose destination "dst" and counter both start at 10."""
 
     def __init__(self, **settings):
-        self.barrier = Barrier(Settings(**settings))
+        self.barrier = Barrier(Settings(peer_grace=0, **settings))
         self.now, self.generation, self.ack = 0.0, 10, 10
         self.bindings, self.announced = {}, []
         self.reconnect()
@@ -198,3 +198,15 @@ def test_a_cancellation_says_why(change, reason):
     d.port()
     assert d.port(**change) == [("p", "cancelled")]
     assert reason in d.announced[0].event.reason
+
+
+def test_a_silent_destination_gets_a_newer_generation_now_and_then():
+    d = Driver()
+    d.port()
+    assert d.bump() == 10
+    d.see(generation=11)
+    d.see(now=14)
+    assert d.bump() is None
+    d.see(now=15)
+    assert d.bump() == 11
+    assert d.see(generation=12, ack=11) == [("p", "ready")]

@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from neutron_ovn_migration import Outcome, Settings
 from neutron_ovn_migration.core.barrier import Barrier
+from neutron_ovn_migration.core.peers import Answer
 from neutron_ovn_migration.core.state import Binding, Chassis, Observation
 
 PORTS = {"p": "a", "q": "a", "r": "b"}
@@ -48,9 +49,12 @@ class Southbound:
 
 
 class Migrations(RuleBasedStateMachine):
+    grace = 0
+
     def __init__(self):
         super().__init__()
-        self.barrier = Barrier(Settings(ready_timeout=TIMEOUT))
+        self.barrier = Barrier(Settings(ready_timeout=TIMEOUT, peer_grace=self.grace))
+        self.question = None
         self.now, self.commits, self.nb = 0.0, 0, 3
         self.sb, self.replica = Southbound(), Southbound()
         self.backlog = {name: [] for name in CHASSIS}  # (generation, commit, count)
@@ -209,6 +213,7 @@ class Migrations(RuleBasedStateMachine):
         assert all(self.now < deadline for deadline in self.waits.values())
         if (baseline := self.barrier.take_bump(self.now)) is not None:
             self.bumps.append(baseline)
+        self.question = self.barrier.take_question(self.now) or self.question
 
     @invariant()
     def no_announcement_outlives_its_attempt(self):
@@ -232,8 +237,21 @@ class Migrations(RuleBasedStateMachine):
         assert not self.barrier.watches
 
 
-TestMigrations = Migrations.TestCase
-TestMigrations.settings = settings(
+class WithPeers(Migrations):
+    grace = 2
+
+    @rule(fails=st.booleans())
+    def sb_answers(self, fails):
+        if question := self.question:
+            behind = {c: n for c, n in self.sb.acks.items() if n <= question.baseline}
+            answer = Answer(question, behind, dict.fromkeys(PORTS, frozenset(CHASSIS)))
+            self.question = None
+            self.barrier.peers_answered(question, None if fails else answer, self.now)
+            self.decide()
+
+
+TestMigrations, TestWithPeers = Migrations.TestCase, WithPeers.TestCase
+TestMigrations.settings = TestWithPeers.settings = settings(
     derandomize=True,
     database=None,
     deadline=None,
