@@ -3,12 +3,11 @@
 Real kube-apiserver, etcd, databases and ovn-northd; simulated chassis.
 """
 
-import argparse
 import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.measure import Result, main, resident_megabytes, spread
+from benchmarks.measure import Result, resident_megabytes, spread
 from neutron_ovn_migration.lab import Lab, wait_until
 from neutron_ovn_migration.lab.kube_ovn import CNI_POLL
 from neutron_ovn_migration.lab.kubernetes import Kubernetes
@@ -78,7 +77,7 @@ def bind_all(lab: Lab, migrations: list[Migration]) -> list[float]:
     return [seen[port] - sent[port] for port in sent]
 
 
-def run(arguments: argparse.Namespace) -> list[Result]:
+def kubevirt() -> list[Result]:
     with Kubernetes() as kube, Lab(()) as lab:
         install(kube)
         lab.simulated.add("a", "b")
@@ -108,7 +107,7 @@ def run(arguments: argparse.Namespace) -> list[Result]:
         to_idle = len({name for name, _ in versions(lab) - before} & idle)
     per_vm = [(megabytes[i] - megabytes[0]) / SIZES[i] for i in (1, 2)]
     latency = spread(seconds)
-    details = {"seconds": latency, "cni_poll": CNI_POLL}
+    details = {"seconds": {"controller": latency}, "cni_poll": CNI_POLL}
     memory = {"megabytes": dict(zip(SIZES, megabytes, strict=True))}
     return [
         Result("KubeVirt: writes to idle VMs", to_idle, 0),
@@ -126,7 +125,3 @@ def run(arguments: argparse.Namespace) -> list[Result]:
             details,
         ),
     ]
-
-
-if __name__ == "__main__":
-    main(run)

@@ -1,12 +1,9 @@
 """What all benchmarks share."""
 
-import argparse
 import dataclasses
-import json
 import re
 import statistics
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -36,12 +33,6 @@ def spread(samples: Sequence[float]) -> dict:
     return {name: round(x, 5) for name, x in figures.items()} | {"n": len(samples)}
 
 
-def resident_megabytes(pid: int) -> float:
+def resident_megabytes(pid: int, field: str = "VmRSS") -> float:
     status = Path(f"/proc/{pid}/status").read_text()
-    return round(int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024, 1)
-
-
-def main(run: Callable[[argparse.Namespace], list[Result]]) -> None:
-    results = run(argparse.Namespace())
-    print(json.dumps([result.as_dict() for result in results], indent=2))
-    sys.exit(any(result.met is False for result in results))
+    return round(int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024, 1)

@@ -1,17 +1,10 @@
-"""How soon Nova hears, with stock Neutron and with the driver, in one run.
+"""How soon Nova hears, with stock Neutron and with the driver, which take turns."""
 
-    tox -e bench-neutron [-- --rounds N]
-
-Two clouds run side by side and take turns. Exits with 1 if a target is missed.
-"""
-
-import argparse
 import contextlib
-import json
 import statistics
-import sys
 import time
 
+from benchmarks.measure import Result, spread
 from neutron_ovn_migration.lab import wait_until
 from tests.neutron.cloud import RELEASE, Cloud
 from tests.neutron.server import Server
@@ -42,39 +35,33 @@ def from_migrating_to(server: Server) -> float:
 
 
 #: What is measured, whether with real chassis, and how much faster we must be.
-MEASURES = ((from_acknowledgement, False, 1), (from_migrating_to, True, 3))
+MEASURES = (
+    ("the acknowledgement", from_acknowledgement, False, 1),
+    ("migrating_to", from_migrating_to, True, 3),
+)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
-    rounds = parser.parse_args().rounds
-    results = {}
+def neutron() -> list[Result]:
+    results = []
     with contextlib.ExitStack() as stack:
         clouds = {
             name: stack.enter_context(Cloud(plugin=name == "driver"))
             for name in ("stock", "driver")
         }
         time.sleep(30)  # Until then, workers may cache a partial hash ring.
-        for measure, real, target in MEASURES:
+        for start, measure, real, target in MEASURES:
             seconds: dict[str, list[float]] = {name: [] for name in clouds}
-            for _ in range(rounds):
+            for _ in range(11):
                 for name, cloud in clouds.items():
                     server = Server(cloud, real=real)
-                    seconds[name].append(round(measure(server), 4))
+                    seconds[name].append(measure(server))
                     server.forget()
-            medians = {name: statistics.median(s) for name, s in seconds.items()}
-            ratio = medians["stock"] / medians["driver"]
-            results[measure.__name__] = {
-                "median": medians,
-                "range": {name: [min(s), max(s)] for name, s in seconds.items()},
-                "times_faster": round(ratio, 2),
-                "target": target,
-                "met": ratio >= target,
+                    for port in server.ports:
+                        cloud.api("DELETE", f"ports/{port}")
+            stock, ours = map(statistics.median, seconds.values())
+            details = {
+                "seconds": {name: spread(each) for name, each in seconds.items()}
             }
-    print(json.dumps({"neutron": RELEASE, "rounds": rounds, **results}, indent=2))
-    return 0 if all(result["met"] for result in results.values()) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+            name = f"Neutron {RELEASE}, from {start} to Nova: times faster than stock"
+            results.append(Result(name, stock / ours, target, details, at_least=True))
+    return results

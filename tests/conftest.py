@@ -4,11 +4,10 @@ import itertools
 import os
 
 import pytest
-import trustme
 
-from neutron_ovn_migration import Engine, Settings, Tls
+from neutron_ovn_migration import Engine, Settings
 from neutron_ovn_migration.lab import namespace
-from tests.support import command, http
+from tests.support import command, http, tls
 from tests.support.inbox import Inbox
 
 
@@ -133,18 +132,7 @@ def make_tls(tmp_path):
     """Each call makes a new authority, and a key that it has signed."""
     numbers = itertools.count()
 
-    def make(common_name=None):
-        authority, stem = trustme.CA(), tmp_path / f"tls{next(numbers)}"
-        issued = authority.issue_cert("lab.invalid", common_name=common_name)
-        tls = Tls(
-            private_key=f"{stem}.key", certificate=f"{stem}.crt", ca_cert=f"{stem}.ca"
-        )
-        issued.private_key_pem.write_to_path(tls.private_key)
-        issued.cert_chain_pems[0].write_to_path(tls.certificate)
-        authority.cert_pem.write_to_path(tls.ca_cert)
-        return tls
-
-    return make
+    return lambda name=None: tls.make_tls(tmp_path / f"tls{next(numbers)}", name)
 
 
 @pytest.fixture

@@ -33,9 +33,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--flows",
         type=int,
-        default=40_000,
         metavar="N",
-        help="about how many flows the destination must install (default: %(default)s)",
+        help="about how many flows the destination must install "
+        "(default: 40000, or 80000 with --qemu)",
     )
     parser.add_argument(
         "--datapath",
@@ -43,7 +43,11 @@ def register(commands: Commands) -> None:
         default="auto",
         help="netdev carries real packets and needs root (default: it, if possible)",
     )
-    parser.add_argument(
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
+        "--qemu", action="store_true", help="migrate a real QEMU guest; needs root"
+    )
+    instead.add_argument(
         "--kubevirt",
         action="store_true",
         help="show KubeVirt's hotplug deadlock instead, and how the controller ends it",
@@ -55,8 +59,12 @@ def _run(arguments: argparse.Namespace) -> int:
 
     if arguments.kubevirt:
         return _kubevirt(arguments)
+    if arguments.flows is None:
+        arguments.flows = 80_000 if arguments.qemu else 40_000
     if not _FEWEST_FLOWS <= arguments.flows <= _MOST_FLOWS:
         raise ConfigError(f"--flows must be from {_FEWEST_FLOWS} to {_MOST_FLOWS}")
+    if arguments.qemu:
+        return _qemu(arguments)
     with Lab(datapath=arguments.datapath) as lab:
         version = lab.version
         note(
@@ -74,6 +82,29 @@ def _run(arguments: argparse.Namespace) -> int:
         print_json({"datapath": lab.datapath, "ovn_version": version, "runs": rows})
     else:
         _print(runs)
+    return 0
+
+
+def _qemu(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.lab import qemu_demo
+
+    runs = []
+    for number, (policy, busy) in enumerate(qemu_demo.RUNS, 1):
+        host = "a busy" if busy else "an idle"
+        note(f"[{number}/3] Letting a guest go to {host} host {_LET_GO[policy]}")
+        runs.append(qemu_demo.measure(policy, arguments.flows * busy))
+    if arguments.json:
+        print_json({"datapath": "netdev", "runs": [vars(run) for run in runs]})
+    else:
+        print()
+        output.table(
+            ["Guest let go", "Flows to install", "Silent for"],
+            [
+                [_LET_GO[r.policy], f"{r.flows:,}", f"{r.silence_seconds:.3f} s"]
+                for r in runs
+            ],
+            right=True,
+        )
     return 0
 
 

@@ -23,17 +23,25 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="also get etcd and kube-apiserver, from conda-forge",
     )
+    parser.add_argument(
+        "--qemu", action="store_true", help="also get what demo --qemu needs"
+    )
+    parser.add_argument("--suite", help="replace the cached OVN by this Debian suite's")
 
 
 def _fetch(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.lab import conda, debian, programs
 
-    if programs.missing():
-        note(f"Unpacking OVN into {programs.cache()}")
-        try:
-            debian.fetch(programs.cache())
-        except OSError as error:
-            raise ConfigError(f"cannot unpack OVN: {error}") from None
+    try:
+        if programs.missing() or arguments.suite:
+            note(f"Unpacking OVN into {programs.cache()}")
+            wanted = (*programs.PROGRAMS, *programs.HELPERS)
+            debian.fetch(programs.cache(), debian.OVN, wanted, arguments.suite)
+        if arguments.qemu and not (folder := programs.cache("qemu")).exists():
+            note(f"Unpacking QEMU and a guest's kernel into {folder}")
+            debian.fetch(folder, debian.QEMU, ["qemu-system-x86_64"])
+    except OSError as error:
+        raise ConfigError(f"cannot unpack: {error}") from None
     if arguments.kubernetes and programs.missing(programs.KUBERNETES):
         note(f"Installing Kubernetes into {programs.cache('kubernetes')}")
         conda.fetch(programs.cache("kubernetes"))

@@ -6,7 +6,7 @@ from pathlib import Path
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.daemon import Daemon
-from neutron_ovn_migration.lab.sandbox import TIMEOUT, Sandbox, wait_until
+from neutron_ovn_migration.lab.sandbox import TIMEOUT, Sandbox, free_ports, wait_until
 from neutron_ovn_migration.ovsdb.client import Client, connect
 from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Remote, Tls
@@ -54,16 +54,18 @@ class Database:
     ) -> None:
         self._schema = schema
         self.servers: list[Server] = []
-        for member in range(members):
+        addresses = [f"unix:{folder}/{member}/raft" for member in range(members)]
+        if tls:
+            addresses = [f"ssl:127.0.0.1:{port}" for port in free_ports(members)]
+        for member, raft in enumerate(addresses):
             home = folder / str(member)
             home.mkdir(parents=True)
-            raft, first = f"unix:{home}/raft", f"unix:{folder}/0/raft"
             if members == 1:
                 how = ["create", "db", str(schema_file)]
             elif member == 0:
                 how = ["create-cluster", "db", str(schema_file), raft]
             else:
-                how = ["join-cluster", "db", schema.name, raft, first]
+                how = ["join-cluster", "db", schema.name, raft, addresses[0]]
             sandbox.run([programs.require("ovsdb-tool"), *how], home)
             self.servers.append(Server(sandbox, home, tls))
         wait_until(

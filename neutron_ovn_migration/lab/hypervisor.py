@@ -80,6 +80,10 @@ class Hypervisor:
             )
         return self._guests[port]
 
+    def adopt(self, guest: Guest) -> None:
+        """Use this guest for its port, in place of a namespace."""
+        self._guests[guest.port.name] = guest
+
     def plug(
         self, port: str, *, external_ids: Mapping[str, str] | None = None
     ) -> Guest:

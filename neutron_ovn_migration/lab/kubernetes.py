@@ -8,13 +8,18 @@ import contextlib
 import json
 import secrets
 import signal
-import socket
 from collections.abc import Iterator
 
 import requests
 
 from neutron_ovn_migration.lab import programs
-from neutron_ovn_migration.lab.sandbox import TIMEOUT, LabError, Sandbox, wait_until
+from neutron_ovn_migration.lab.sandbox import (
+    TIMEOUT,
+    LabError,
+    Sandbox,
+    free_ports,
+    wait_until,
+)
 from neutron_ovn_migration.ovsdb.operations import Json
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -98,7 +103,7 @@ class Kubernetes:
             self._server.send_signal(signal.SIGCONT)
 
     def _start(self) -> None:
-        api, client, peer = _free_ports(3)
+        api, client, peer = free_ports(3)
         self.url, token = f"https://127.0.0.1:{api}", secrets.token_hex(16)
         self._session.headers["Authorization"] = f"Bearer {token}"
         (self.folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
@@ -171,9 +176,3 @@ class Kubernetes:
                 return self.call("GET", f"/apis/kubevirt.io/v1/{plural}")
 
         wait_until(served, f"{plural} to be served")
-
-
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        listening = (socket.create_server(("127.0.0.1", 0)) for _ in range(count))
-        return [stack.enter_context(each).getsockname()[1] for each in listening]

@@ -63,7 +63,7 @@ class Namespace:
             programs.require("ip"), "-batch", "-", stdin="\n".join(commands) + "\n"
         )
 
-    def socket(self, family: int, kind: int) -> socket.socket:
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
         """A socket stays in the namespace of the thread that made it."""
 
         def make() -> socket.socket:
@@ -71,7 +71,7 @@ class Namespace:
                 libc = ctypes.CDLL(None, use_errno=True)
                 if libc.setns(handle.fileno(), _CLONE_NEWNET):
                     raise LabError(f"setns: {os.strerror(ctypes.get_errno())}")
-            return socket.socket(family, kind)
+            return socket.socket(family, kind, protocol)
 
         with ThreadPoolExecutor(1) as throwaway:
             return throwaway.submit(make).result()

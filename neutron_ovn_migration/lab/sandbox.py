@@ -1,7 +1,9 @@
 """A private folder and process group, which vanish however their owner ends."""
 
+import contextlib
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -41,6 +43,12 @@ def wait_until(
         time.sleep(pause)
         pause = min(pause * 1.5, 0.05)
     return value
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        listening = (socket.create_server(("127.0.0.1", 0)) for _ in range(count))
+        return [stack.enter_context(each).getsockname()[1] for each in listening]
 
 
 def _in_group(group: int) -> dict[str, Any]:

@@ -4,12 +4,12 @@ import requests
 
 from neutron_ovn_migration.core.flaps import FlapDetector
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.kubernetes import _free_ports
+from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.support.diagnosis import ask
 
 
 def test_a_fight_for_a_port_is_logged_counted_and_explained(lab, chassis_agent):
-    (port,) = _free_ports(1)
+    (port,) = free_ports(1)
     agent = chassis_agent(lab, "dst", f"[ovn_migration]\nmetrics = {port}")
     lab.nbctl("lsp-set-options", "p")
     lab.chassis["dst"].plug("p")

@@ -9,14 +9,15 @@ import requests
 from neutron_ovn_migration.kubevirt import api, lease, reconciler
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.kube_ovn import KubeOvn
-from neutron_ovn_migration.lab.kubernetes import Kubernetes, _free_ports
+from neutron_ovn_migration.lab.kubernetes import Kubernetes
 from neutron_ovn_migration.lab.kubevirt import Migration
+from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.kubevirt.world import LEASE, account, apply, becomes, finish, install, stays
 from tests.support.command import remotes, run, the_one_error
 
 
 def test_observe_is_the_default_and_writes_nothing(world, background):
-    vm, (port,) = world.vm(), _free_ports(1)
+    vm, (port,) = world.vm(), free_ports(1)
     flags = ["--kubeconfig", world.kube.ours, "--metrics", port, *remotes(world.lab)]
     running = background("kubevirt", *flags).wait_for_log("in mode observe")
     before = world.versions()

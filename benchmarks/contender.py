@@ -1,0 +1,116 @@
+"""One of the programs that are compared, in a process of its own.
+
+    python -m benchmarks.contender KIND NB SB SETTINGS
+
+It prints a line when it watches, and then each port with the time of its release.
+
+    engine     ours, with SETTINGS as JSON
+    floor      raw JSON-RPC: one conditional bump for each batch of claims
+    per-port   raw JSON-RPC: one bump for each port, which is Neutron's rule without
+               Neutron's overhead or its lost events
+
+The last two trust every number, and know nothing of reconnects, rollbacks or peers.
+"""
+
+import json
+import select
+import signal
+import sys
+import time
+
+from benchmarks.wire import Wire
+
+_NONE = ["set", []]
+
+
+def release(ports: list[str]) -> None:
+    now = time.monotonic()
+    sys.stdout.write("".join(f"{port} {now}\n" for port in ports))
+    sys.stdout.flush()
+
+
+def engine(nb: str, sb: str, settings: str) -> None:
+    from neutron_ovn_migration import Databases, Engine, Notifier, Settings
+
+    class Release(Notifier):
+        def notify(self, events):
+            release([event.port for event in events if event.outcome == "ready"])
+
+    started = time.monotonic()
+    with Engine(
+        Databases(nb=nb, sb=sb), [Release()], Settings(**json.loads(settings))
+    ) as ours:
+        print(time.monotonic() - started, flush=True)
+        watchers = ours._southbound._connections.handler
+        for _ in sys.stdin:
+            print("watchers", len(list(watchers._watched_events)), flush=True)
+        signal.pause()
+
+
+def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
+    nb, sb = Wire(nb_remote, "OVN_Northbound"), Wire(sb_remote, "OVN_Southbound")
+    claims = {
+        "columns": ["logical_port", "additional_chassis"],
+        "where": [["additional_chassis", "!=", _NONE]],
+    }
+    tables = {
+        "SB_Global": [{"columns": ["nb_cfg"]}],
+        "Chassis": [{"columns": ["name"]}],
+        "Chassis_Private": [{"columns": ["name", "nb_cfg"]}],
+        "Port_Binding": [claims],
+    }
+    sb.send("monitor_cond", None, tables)
+    generation, names, waits, acks = 0, {}, {}, {}
+    add_one = {"op": "mutate", "table": "NB_Global", "mutations": [["nb_cfg", "+=", 1]]}
+    read = {"op": "select", "table": "NB_Global", "where": [], "columns": ["nb_cfg"]}
+    while True:
+        for wire in select.select([nb, sb], [], [])[0]:
+            for message in wire.receive():
+                if wire is nb:
+                    if per_port:
+                        name, port = message["id"]
+                        target = message["result"][1]["rows"][0]["nb_cfg"]
+                        waits.setdefault(name, []).append((target, port))
+                    continue
+                update = message.get("result") or message["params"][1]
+                rows = {
+                    table: {
+                        u: r
+                        for u, c in update.get(table, {}).items()
+                        for r in c.values()
+                        if r
+                    }
+                    for table in tables
+                }
+                for row in rows["SB_Global"].values():
+                    generation = row.get("nb_cfg", 0)
+                for uuid, row in (rows["Chassis"] | rows["Chassis_Private"]).items():
+                    names.setdefault(uuid, row.get("name"))
+                    if "nb_cfg" in row:
+                        acks[names[uuid]] = row["nb_cfg"]
+                for row in rows["Port_Binding"].values():
+                    name, port = (
+                        names[row["additional_chassis"][1]],
+                        row["logical_port"],
+                    )
+                    if per_port:
+                        nb.send(
+                            "transact", add_one | {"where": []}, read, id=[name, port]
+                        )
+                    else:
+                        waits.setdefault(name, []).append((generation + 1, port))
+                if rows["Port_Binding"] and not per_port:
+                    nb.send(
+                        "transact", add_one | {"where": [["nb_cfg", "<=", generation]]}
+                    )
+                if "result" in message:
+                    print(0, flush=True)
+        for name, waiting in waits.items():
+            if waiting and waiting[0][0] <= (ack := acks.get(name, 0)):
+                release([port for target, port in waiting if target <= ack])
+                waiting[:] = [each for each in waiting if each[0] > ack]
+
+
+if __name__ == "__main__":
+    kind, nb, sb, settings = sys.argv[1:]
+    engine(nb, sb, settings) if kind == "engine" else raw(nb, sb, kind == "per-port")

@@ -1,0 +1,158 @@
+"""From the claim to the notification: alone, in a burst, and in a steady drain."""
+
+import contextlib
+import statistics
+import time
+
+from benchmarks.measure import Result, spread
+from benchmarks.rig import Rig, contender
+
+#: By label: the kind, and its settings.
+CONTENDERS = {
+    "floor": ("floor", {}),
+    "per-port": ("per-port", {}),
+    "engine": ("engine", {}),
+    "engine, peer_grace 0": ("engine", {"peer_grace": 0}),
+}
+_BUMP_INTERVAL = 0.5
+
+
+def _over_floor(
+    name: str, seconds: dict[str, list[float]], target: float
+) -> list[Result]:
+    median = {label: statistics.median(samples) for label, samples in seconds.items()}
+    spreads = {label: spread(samples) for label, samples in seconds.items()}
+    return [
+        Result(
+            f"{name}: times the floor",
+            median["engine"] / median["floor"],
+            target,
+            {"seconds": spreads},
+        ),
+        Result(
+            f"{name}: the same with peer_grace 0",
+            median["engine, peer_grace 0"] / median["floor"],
+            None,
+        ),
+    ]
+
+
+def lone() -> list[Result]:
+    """Pacing is off, which is how the first bump after a quiet spell goes."""
+    results = []
+    for ports, target, pause in ((10, 2, 0.05), (1000, 1.1, 0.15)):
+        seconds = {label: [] for label in CONTENDERS}
+        with contextlib.ExitStack() as stack:
+            rig = Rig(stack, ports, 3)
+            # Only one port is migrating.
+            rig.lab.request(list(rig.ports)[1:], "hv0")
+            for _ in range(4):
+                for label, (kind, settings) in CONTENDERS.items():
+                    with contender(
+                        rig.lab, kind, bump_interval=0, **settings
+                    ) as running:
+                        for turn in range(17):
+                            rig.rest(pause)
+                            sent = rig.claim(["p0"])
+                            seconds[label] += [running.take(1)["p0"] - sent] * (
+                                turn >= 2
+                            )
+                        rig.rest(0)
+        results += _over_floor(f"One migration, {ports:,} ports", seconds, target)
+    return results
+
+
+def burst() -> list[Result]:
+    seconds = {label: [] for label in CONTENDERS}
+    bumps, missing = dict.fromkeys(CONTENDERS, 0), 0
+    with contextlib.ExitStack() as stack:
+        rig = Rig(stack, 1000, 500)
+        for _ in range(7):
+            for label, (kind, settings) in CONTENDERS.items():
+                with contender(rig.lab, kind, **settings) as running:
+                    rig.rest(1)
+                    before, sent = rig.lab.generation, rig.claim(list(rig.ports))
+                    released = running.take(len(rig.ports))
+                    seconds[label].append(max(released.values()) - sent)
+                    missing += len(rig.ports) - len(released)
+                    bumps[label] = max(bumps[label], rig.lab.generation - before)
+                    rig.rest(0)
+    name = "1,000 ports at once, 500 chassis"
+    return [
+        Result(f"{name}: bumps", bumps["engine"], 1, {"most bumps": bumps}),
+        Result(f"{name}: not notified", missing, 0),
+        *_over_floor(name, seconds, 2),
+    ]
+
+
+def _drain(rig: Rig, kind: str, replicas: int) -> dict:
+    with contextlib.ExitStack() as stack:
+        running = [
+            stack.enter_context(contender(rig.lab, kind)) for _ in range(replicas)
+        ]
+        rig.rest(1)
+        generation, writes, start, sent = (
+            rig.lab.generation,
+            rig.writes(),
+            time.monotonic(),
+            {},
+        )
+        ports = list(rig.ports)
+        # A slow SB must not stretch the drain, so what is overdue goes together.
+        while len(sent) < len(ports):
+            time.sleep(max(start + len(sent) / 100 - time.monotonic(), 0))
+            due = ports[len(sent) : int((time.monotonic() - start) * 100) + 1]
+            sent |= dict.fromkeys(due, rig.claim(due))
+        released = [each.take(len(ports)) for each in running]
+        bumps = rig.lab.generation - generation
+        rig.rest()
+    waits = [min(each[port] for each in released) - sent[port] for port in ports]
+    return {"bumps": bumps, "writes": rig.writes() - writes, "waits": waits}
+
+
+def drain() -> list[Result]:
+    """The floor is a lone migration's, in the same fleet."""
+    with contextlib.ExitStack() as stack:
+        rig, floor = Rig(stack, 1000, 500), []
+        with contender(rig.lab, "floor") as running:
+            for port in list(rig.ports)[:20]:
+                rig.rest(0.3)
+                sent = rig.claim([port])
+                floor.append(running.take(1)[port] - sent)
+        rig.rest()
+        rounds = [
+            (_drain(rig, "engine", 3), _drain(rig, "per-port", 1)) for _ in range(3)
+        ]
+    ours, theirs = (
+        {
+            key: statistics.median(r[side][key] for r in rounds)
+            for key in ("bumps", "writes")
+        }
+        for side in (0, 1)
+    )
+    waits = {
+        label: spread([wait for r in rounds for wait in r[side]["waits"]])
+        for side, label in enumerate(("engine", "per-port"))
+    }
+    latest = statistics.median(max(r[0]["waits"]) for r in rounds)
+    name, allowed = (
+        "1,000 ports over 10 s, three replicas",
+        _BUMP_INTERVAL + 2 * statistics.median(floor),
+    )
+    return [
+        Result(
+            f"{name}: bumps", ours["bumps"], 22, {"engine": ours, "per-port": theirs}
+        ),
+        Result(
+            f"{name}: times fewer SB writes",
+            theirs["writes"] / ours["writes"],
+            10,
+            at_least=True,
+        ),
+        Result(
+            f"{name}: latest port, seconds",
+            latest,
+            round(allowed, 3),
+            {"seconds": waits | {"floor, alone": spread(floor)}},
+        ),
+    ]

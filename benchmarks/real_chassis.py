@@ -1,0 +1,137 @@
+"""Benchmarks with real ovn-controllers."""
+
+import contextlib
+import statistics
+import time
+
+from benchmarks.measure import Result, spread
+from benchmarks.rig import fleet
+from neutron_ovn_migration import Engine, Settings, finish_port, prepare_port
+from neutron_ovn_migration.lab import Lab, qemu_demo, wait_until
+from neutron_ovn_migration.ovsdb.operations import mutate
+from tests.support.command import Background
+from tests.support.inbox import Inbox
+from tests.support.steps import turn_acks_off
+
+_FLOWS = 80_000
+
+
+def qemu() -> list[Result]:
+    rounds = [
+        [
+            qemu_demo.measure(policy, _FLOWS * busy).silence_seconds
+            for policy, busy in qemu_demo.RUNS
+        ]
+        for _ in range(9)
+    ]
+    samples = dict(
+        zip(
+            ("idle host", "at the claim", "when ready"),
+            zip(*rounds, strict=True),
+            strict=True,
+        )
+    )
+    idle, claim, ready = map(statistics.median, samples.values())
+    details = {"seconds": {label: spread(each) for label, each in samples.items()}}
+    return [
+        Result(
+            "QEMU guest: silence over that on an idle host", ready / idle, 1.25, details
+        ),
+        Result(
+            "QEMU guest: times shorter than at the claim",
+            claim / ready,
+            5,
+            at_least=True,
+        ),
+    ]
+
+
+def _writes_a_migration(chassis: int, relay: bool) -> float:
+    """Changes to SB_Global and Chassis_Private, by a monitor of both."""
+    with contextlib.ExitStack() as stack:
+        lab = stack.enter_context(Lab())
+        if others := [f"hv{n}" for n in range(chassis - len(lab.chassis))]:
+            stack.enter_context(fleet(lab, others))
+        lab.add_ports("p", on="src")
+        if relay:
+            turn_acks_off(lab)
+            (file := lab.folder / "relay.conf").write_text(
+                "[ovn_migration]\nchassis_relay = true\n"
+                f"[ovn_migration_chassis]\nstate_dir = {lab.folder}"
+            )
+            for name, host in lab.chassis.items():
+                flags = [
+                    "--config-file",
+                    file,
+                    "--ovs",
+                    host.ovs.remote,
+                    "--sb",
+                    lab.sb.remote,
+                ]
+                agent = Background(
+                    lab.folder / f"agent-{name}", "chassis", "agent", *flags
+                )
+                stack.callback(agent.kill)
+                agent.wait_for_log("Watching chassis")
+        stack.enter_context(
+            Engine(lab.databases, [inbox := Inbox()], Settings(chassis_relay=relay))
+        )
+        request = {
+            table: {"select": {"initial": False}}
+            for table in ("SB_Global", "Chassis_Private")
+        }
+        counts = []
+        for number, (old, new) in enumerate([("src", "dst"), ("dst", "src")] * 3, 1):
+            time.sleep(1)
+            with lab.sb._connect() as sb:
+                updates = sb.monitor(request, 4)
+                prepare_port(lab.databases, "p", to=new)
+                lab.chassis[new].plug("p")
+                counts.append(
+                    sum(len(rows) for update in updates for rows in update.values())
+                )
+            if inbox.wait(number).outcome != "ready":
+                raise RuntimeError("the port did not get ready")
+            finish_port(lab.databases, "p")
+            lab.chassis[old].unplug("p")
+        return statistics.median(counts)
+
+
+def relay() -> list[Result]:
+    """Beyond three, chassis are simulated, and obey the option as OVN 25.09 does."""
+    writes = {
+        f"{'relay' if on else 'acknowledgements'}, {chassis} chassis": _writes_a_migration(
+            chassis, on
+        )
+        for on in (True, False)
+        for chassis in (3, 500)
+    }
+    added = writes["relay, 500 chassis"] - writes["relay, 3 chassis"]
+    return [
+        Result(
+            "The relay: more SB writes with 500 chassis than with 3", added, 0, writes
+        )
+    ]
+
+
+def peer_lag() -> list[Result]:
+    """How long a healthy peer takes to answer a bump that finds it busy."""
+    with Lab() as lab:
+        lab.add_ports("p", on="peer")
+        lab.add_load("p", _FLOWS)
+        controller, seconds = lab.chassis["peer"].controller, []
+        for _ in range(9):
+            lab.settle()
+            controller.appctl("lflow-cache/flush")  # And so a whole recompute.
+            started = time.monotonic()
+            lab.nb.transact(mutate("NB_Global", [["nb_cfg", "+=", 1]]))
+            behind = ["nb_cfg", "<", lab.generation]
+            wait_until(
+                lambda behind=behind: (
+                    not lab.sb.rows("Chassis_Private", ["name"], behind)
+                )
+            )
+            seconds.append(time.monotonic() - started)
+    details = {"seconds": {"peer": spread(seconds)}}
+    name = "A peer that recomputes 80,000 flows: longest lag, seconds"
+    return [Result(name, max(seconds), Settings().peer_grace, details)]

@@ -1,0 +1,171 @@
+"""Real databases and northd, a simulated fleet, and contenders to time against them."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from neutron_ovn_migration.lab import Lab, wait_until
+from neutron_ovn_migration.ovsdb.operations import as_map, insert, update
+
+_PER_SWITCH = 100
+
+
+@contextlib.contextmanager
+def _program(*arguments: str) -> Iterator[subprocess.Popen]:
+    argv = [sys.executable, "-m", *arguments]
+    with subprocess.Popen(
+        argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _prompt(process: subprocess.Popen) -> None:
+    print(file=process.stdin, flush=True)
+
+
+@contextlib.contextmanager
+def fleet(lab: Lab, names: Sequence[str]):
+    """Yields a function that gives their writes so far."""
+    lab.simulated.add(*names)
+    with _program("benchmarks.fleet", lab.sb.remote, *names) as process:
+
+        def writes() -> int:
+            _prompt(process)
+            return int(process.stdout.readline())
+
+        writes()
+        yield writes
+
+
+class Contender:
+    def __init__(self, process: subprocess.Popen, spawned: float) -> None:
+        self._process, self.pid = process, process.pid
+        self.connecting = float(process.stdout.readline())
+        self.start_up = time.monotonic() - spawned
+        self.released: dict[str, float] = {}
+        self._watchers: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._news = threading.Condition()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self) -> None:
+        with contextlib.suppress(ValueError):
+            for name, value in map(str.split, self._process.stdout):
+                if name == "watchers":
+                    self._watchers.put(int(value))
+                    continue
+                with self._news:
+                    self.released.setdefault(name, float(value))
+                    self._news.notify()
+
+    def take(self, count: int, timeout: float = 120) -> dict[str, float]:
+        with self._news:
+            self._news.wait_for(lambda: len(self.released) >= count, timeout)
+            released, self.released = self.released, {}
+        return released
+
+    def watchers(self) -> int:
+        _prompt(self._process)
+        return self._watchers.get(timeout=10)
+
+    def cpu_seconds(self) -> float:
+        stats = Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2].split()
+        return (int(stats[11]) + int(stats[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def contender(lab: Lab, kind: str, **settings) -> Iterator[Contender]:
+    spawned, remotes = time.monotonic(), (lab.nb.remote, lab.sb.remote)
+    with _program(
+        "benchmarks.contender", kind, *remotes, json.dumps(settings)
+    ) as process:
+        yield Contender(process, spawned)
+
+
+class Rig:
+    """Ports on "hv0", each with one of the next ten chassis as its destination."""
+
+    def __init__(self, stack: contextlib.ExitStack, ports: int, chassis: int) -> None:
+        self.lab = lab = stack.enter_context(Lab(()))
+        names = [f"hv{n}" for n in range(chassis)]
+        self.writes = stack.enter_context(fleet(lab, names))
+        self.ports = {
+            f"p{n}": names[1 + n % min(chassis - 1, 10)] for n in range(ports)
+        }
+        for first in range(0, ports, _PER_SWITCH):
+            some = list(self.ports)[first : first + _PER_SWITCH]
+            lab.add_ports(*some, on="hv0", switch=f"s{first}")
+        for name in set(self.ports.values()):
+            lab.request([p for p, to in self.ports.items() if to == name], "hv0", name)
+        self._sb = stack.enter_context(lab.sb._connect())
+        self._uuids = {
+            r["name"]: r["_uuid"] for r in self._sb.rows("Chassis", ["_uuid", "name"])
+        }
+        bindings = self._sb.rows("Port_Binding", ["_uuid", "logical_port"])
+        self._rows = {
+            row["logical_port"]: ["_uuid", "==", row["_uuid"]] for row in bindings
+        }
+        self.rest()
+
+    def claim(self, ports: Sequence[str]) -> float:
+        """In one transaction. Returns when it was sent."""
+        operations = [
+            update(
+                "Port_Binding",
+                {"additional_chassis": self._uuids[self.ports[p]]},
+                self._rows[p],
+            )
+            for p in ports
+        ]
+        sent = time.monotonic()
+        self._sb.transact(*operations)
+        return sent
+
+    def rest(self, seconds: float = 0.6) -> None:
+        """Withdraw all claims, and let northd and the fleet fall idle."""
+        none = ["set", []]
+        claimed = ["additional_chassis", "!=", none]
+        self._sb.transact(update("Port_Binding", {"additional_chassis": none}, claimed))
+        behind = ["nb_cfg", "<", self.lab.generation]
+        wait_until(
+            lambda: not self._sb.rows("Chassis_Private", ["name"], behind), timeout=300
+        )
+        time.sleep(seconds)
+
+
+def fill(lab: Lab, count: int) -> None:
+    """Idle ports, written straight into NB and SB, with northd stopped."""
+    lab.northd.kill()
+    ids = as_map({f"neutron:key{n}": "x" * 24 for n in range(9)})
+    common = {"options": as_map({"requested-chassis": "src"}), "external_ids": ids}
+    for switch in range(count // 1000):
+        names = [f"port-{switch}-{n}" for n in range(1000)]
+        members = ["set", [["named-uuid", f"p{n}"] for n in range(len(names))]]
+        lab.nb.transact(
+            *(
+                insert("Logical_Switch_Port", common | {"name": name}, f"p{n}")
+                for n, name in enumerate(names)
+            ),
+            insert("Logical_Switch", {"name": f"s{switch}", "ports": members}),
+        )
+        add_bindings(lab, names, switch + 100, common)
+
+
+def add_bindings(lab: Lab, names: Sequence[str], key: int, columns: dict) -> None:
+    row = columns | {"datapath": ["named-uuid", "d"]}
+    lab.sb.transact(
+        insert("Datapath_Binding", {"tunnel_key": key}, "d"),
+        *(
+            insert("Port_Binding", row | {"logical_port": name, "tunnel_key": n})
+            for n, name in enumerate(names, 1)
+        ),
+    )
