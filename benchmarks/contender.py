@@ -12,6 +12,7 @@ It prints a line when it watches, and then each port with the time of its releas
 The last two trust every number, and know nothing of reconnects, rollbacks or peers.
 """
 
+import collections
 import json
 import select
 import signal
@@ -61,6 +62,7 @@ def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
     }
     sb.send("monitor_cond", None, tables)
     generation, names, waits, acks = 0, {}, {}, {}
+    unbumped, bumping = collections.deque(), False
     add_one = {"op": "mutate", "table": "NB_Global", "mutations": [["nb_cfg", "+=", 1]]}
     read = {"op": "select", "table": "NB_Global", "where": [], "columns": ["nb_cfg"]}
     while True:
@@ -68,7 +70,8 @@ def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
             for message in wire.receive():
                 if wire is nb:
                     if per_port:
-                        name, port = message["id"]
+                        name, port = unbumped.popleft()
+                        bumping = False
                         target = message["result"][1]["rows"][0]["nb_cfg"]
                         waits.setdefault(name, []).append((target, port))
                     continue
@@ -94,9 +97,7 @@ def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
                         row["logical_port"],
                     )
                     if per_port:
-                        nb.send(
-                            "transact", add_one | {"where": []}, read, id=[name, port]
-                        )
+                        unbumped.append([name, port])
                     else:
                         waits.setdefault(name, []).append((generation + 1, port))
                 if rows["Port_Binding"] and not per_port:
@@ -105,6 +106,9 @@ def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
                     )
                 if "result" in message:
                     print(0, flush=True)
+        if unbumped and not bumping:
+            nb.send("transact", add_one | {"where": []}, read)
+            bumping = True
         for name, waiting in waits.items():
             if waiting and waiting[0][0] <= (ack := acks.get(name, 0)):
                 release([port for target, port in waiting if target <= ack])

@@ -57,7 +57,8 @@ class _Pings:
         wait_until(lambda: len(self.answered) > known + 30, "the guest to answer")
 
     def _run(self) -> None:
-        request, due = struct.pack("!BBHI", 8, 0, 0xF7FF, 0), time.monotonic()
+        # An echo request with identifier 1, as long as ping's.
+        request, due = struct.pack("!BBHHH56x", 8, 0, 0xF7FE, 1, 0), time.monotonic()
         while not self._stopping:
             if time.monotonic() >= due:
                 self._socket.sendto(request, self._target)

@@ -19,6 +19,7 @@ from neutron_ovn_migration.core.errors import (
     MigrationError,
     UnreachableError,
 )
+from neutron_ovn_migration.ovsdb.framing import Framer
 from neutron_ovn_migration.ovsdb.operations import Json, select
 from neutron_ovn_migration.ovsdb.remotes import Databases, Remote, Tls, parse_remotes
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND, Schema
@@ -45,7 +46,7 @@ class Client:
         self, remote: Remote, database: str, timeout: float, tls: Tls | None = None
     ) -> None:
         self.remote, self.database, self.timeout = remote, database, timeout
-        self._received = bytearray()
+        self._framer = Framer()
         try:
             self._socket = self._connect(tls)
         except OSError as error:
@@ -141,7 +142,7 @@ class Client:
 
     def _receive(self, deadline: float) -> dict[str, Json]:
         while True:
-            message = self._take_message()
+            message = self._framer.messages.popleft() if self._framer.messages else None
             if message and message.get("method") == "echo":
                 self._send(
                     {"id": message["id"], "result": message["params"], "error": None}
@@ -154,20 +155,7 @@ class Client:
                 self._socket.settimeout(remaining)
                 if not (chunk := self._socket.recv(1 << 20)):
                     raise ConnectionError("the server closed the connection")
-                self._received += chunk
-
-    def _take_message(self) -> dict[str, Json] | None:
-        if bytes(self._received[:64]).lstrip()[:1] not in (b"", b"{"):
-            raise ConnectionError("what answers there does not speak OVSDB")
-        if not self._received[-64:].rstrip().endswith(b"}"):
-            return None
-        try:
-            text = self._received.decode().lstrip()
-            message, end = json.JSONDecoder().raw_decode(text)
-        except ValueError:
-            return None  # That was an inner brace.
-        self._received = bytearray(text[end:].encode())
-        return dict(message)
+                self._framer.feed(chunk)
 
     def _unreachable(self, error: OSError) -> UnreachableError:
         silent = isinstance(error, TimeoutError)

@@ -26,7 +26,7 @@ from neutron_ovn_migration.ovsdb.schema import (
     Schema,
     southbound_for,
 )
-from neutron_ovn_migration.ovsdb.session import current_session
+from neutron_ovn_migration.ovsdb.session import current_session, parse_quickly
 
 _MIGRATING = [
     ["additional_chassis", "!=", ["set", []]],
@@ -89,8 +89,7 @@ def open_own(
         nb_schema, sb_schema = nb_client.schema, sb_client.schema
     install_tls(databases.tls, f"{databases.nb},{databases.sb}")
     with contextlib.ExitStack() as stack:
-        handler = ovsdbapp_event.RowEventHandler()
-        stack.callback(_stop_handler, handler)
+        handler = _Handler()
         nb = OwnIdl(databases.nb, NORTHBOUND, nb_schema, databases.probe_interval)
         sb = OwnIdl(
             databases.sb, southbound_for(settings), sb_schema, databases.probe_interval
@@ -133,10 +132,17 @@ def install_tls(tls: Tls | None, remotes: str) -> None:
     stream.Stream.ssl_set_ca_cert_file(tls.ca_cert)
 
 
-def _stop_handler(handler: Any) -> None:
-    atexit.unregister(handler.shutdown)
-    handler.shutdown()
-    handler.notify_thread.join(1)
+class _Handler(ovsdbapp_event.RowEventHandler):
+    """Runs events at the match. Ours only wake the engine, so they need no thread."""
+
+    def start(self) -> None:
+        atexit.unregister(self.shutdown)
+
+    def notify(self, event: str, row: Any, updates: Any = None) -> None:
+        for match in self.matching_events(event, row, updates):
+            match.run(event, row, updates)
+            if match.ONETIME:
+                self.unwatch_event(match)
 
 
 @contextlib.contextmanager
@@ -190,6 +196,7 @@ class OwnIdl(ovsdbapp_connection.OvsdbIdl):
             leader_only=False,
         )
         self._session.reconnect.set_backoff(*_BACKOFF_MS)
+        parse_quickly(self)
 
     def follow(self, names: Collection[str]) -> None:
         self.cond_change("Chassis_Private", [["name", "==", n] for n in sorted(names)])

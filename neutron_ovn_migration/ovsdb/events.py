@@ -1,8 +1,8 @@
 """The RowEvents that the engine runs on.
 
 ovsdbapp matches on the connection's thread, where rows are consistent and
-updates come in order, but where nothing may block. It calls `run` later, on a
-thread that all of a handler's events share. So each event here has two
+updates come in order, but where nothing may block. A host's handler calls `run`
+later, on a thread that all of its events share. So each event here has two
 callbacks: `record` gets plain values at the match, and `wake` is called by `run`.
 """
 

@@ -1,6 +1,11 @@
-"""Whether an IDL's replica is current. python-ovs keeps that private."""
+"""What we need of an IDL's session, which python-ovs keeps private."""
 
+import errno
 from typing import Any
+
+from ovs import jsonrpc, util
+
+from neutron_ovn_migration.ovsdb.framing import Framer
 
 
 def current_session(idl: Any) -> int | None:
@@ -20,3 +25,49 @@ def current_session(idl: Any) -> int | None:
 
 def is_connected(connection: Any) -> bool:
     return current_session(connection.idl) is not None
+
+
+def parse_quickly(idl: Any) -> None:
+    """For an IDL of our own, before it connects.
+
+    As installed from PyPI, python-ovs parses JSON a character at a time, which is
+    most of the cost of a burst.
+    """
+    session, receive = idl._session, idl._session.recv
+
+    def recv() -> Any:
+        if session.rpc is not None and not isinstance(session.rpc, _QuickConnection):
+            session.rpc.__class__, session.rpc.framer = _QuickConnection, Framer()
+        return receive()
+
+    session.recv = recv
+
+
+class _QuickConnection(jsonrpc.Connection):
+    framer: Framer
+
+    def recv(self) -> tuple[int, Any]:
+        while not (self.status or self.framer.messages):
+            error, data = self.stream.recv(1 << 16)
+            if error == errno.EAGAIN:
+                return error, None
+            if error or not data:
+                self.error(error or util.EOF)
+                break
+            self.received_bytes += len(data)
+            try:
+                self.framer.feed(data)
+            except ConnectionError:
+                self.error(errno.EPROTO)
+        if self.status:
+            return self.status, None
+        message = jsonrpc.Message.from_json(self.framer.messages.popleft())
+        if isinstance(message, jsonrpc.Message):
+            return 0, message
+        self.error(errno.EPROTO)
+        return self.status, None
+
+    def recv_wait(self, poller: Any) -> None:
+        if self.framer.messages:
+            poller.immediate_wake()
+        super().recv_wait(poller)

@@ -242,7 +242,9 @@ class Engine:
     def _peers_answered(self, question: Question, answer: Answer | None) -> None:
         with self._lock:
             self._barrier.peers_answered(question, answer, time.monotonic())
-        self._wake.set()
+        self._step()  # Here, since waking another thread costs as much as a step.
+        if self._barrier.waiting:
+            self._wake.set()
 
 
 def _as_notifier(given: AnyNotifier) -> Notifier:

@@ -1,0 +1,231 @@
+"""Migrations with rollbacks and retries, and the record that the oracle judges.
+
+Real RAFT clusters, northd, ovn-controllers and switches, and two real agents.
+The members and the agents use TLS. Nova is a stand-in.
+"""
+
+import contextlib
+import itertools
+import random
+import re
+import sys
+import threading
+import time
+import uuid
+
+from neutron_ovn_migration import MigrationError
+from neutron_ovn_migration.lab import Lab, programs, wait_until
+from neutron_ovn_migration.ovsdb.operations import as_map, insert, mutate, update
+from tests.faults.oracle import Attempt, Delivery, History
+from tests.faults.tap import Taps
+from tests.support.command import Background
+from tests.support.http import Recorder
+from tests.support.tls import make_tls
+
+DESTINATIONS, PORTS, REPLICAS = ("dst", "peer"), 12, 2
+_AGENT = (
+    "import sys\n{}\nfrom neutron_ovn_migration.cli.main import main\nsys.exit(main())"
+)
+
+
+class Campaign:
+    """`sabotage` is code that each agent runs first."""
+
+    def __init__(self, stack, folder, seed, sabotage="", patience=90):
+        self.seed, self._patience, self.history = seed, patience, History()
+        self._stack, self._folder, self._sabotage = stack, folder, sabotage
+        self._numbers, self._runs = itertools.count(2000), itertools.count()
+        self.restores, self.nova_fails, self.stopping = 0, False, threading.Event()
+        self.finished = []
+        self._tls = make_tls(folder / "lab")
+        self.lab = lab = stack.enter_context(
+            Lab(datapath="dummy", members=3, tls=self._tls)
+        )
+        self._ports = [f"p{n}" for n in range(PORTS)]
+        self._add_ports()
+        self._watch_switches()
+        self._nova = stack.enter_context(contextlib.closing(Recorder()))
+        self._nova.answer = self._hear
+        self.taps = stack.enter_context(contextlib.closing(Taps(self._tls)))
+        self._remotes = {
+            name: [server.listen("ssl") for server in getattr(lab, name).servers]
+            for name in ("nb", "sb")
+        }
+        self._configs = [self._configure(replica) for replica in range(REPLICAS)]
+        self.agents = [
+            self.start_agent(r).wait_for_log("Watching SB") for r in range(REPLICAS)
+        ]
+
+    def start_agent(self, replica):
+        agent = Background(
+            self._folder / f"agent{replica}-{next(self._runs)}",
+            *("agent", "--config-file", self._configs[replica]),
+            command=[sys.executable, "-c", _AGENT.format(self._sabotage)],
+        )
+        self._stack.callback(agent.kill)
+        return agent
+
+    def managers(self):
+        return [
+            threading.Thread(target=self._manage, args=(port,)) for port in self._ports
+        ]
+
+    def _add_ports(self):
+        """Each is plugged everywhere, so that a stalled switch cannot stop its claim."""
+        lab = self.lab
+        lab.add_ports(*self._ports, on="src")
+        for port in self._ports:
+            acl = {
+                "name": port,
+                "direction": "to-lport",
+                "priority": 1,
+                "action": "drop",
+            }
+            lab.nb.transact(
+                insert("ACL", acl | {"match": "0"}, "a"),
+                mutate("Logical_Switch", [["acls", "insert", ["named-uuid", "a"]]]),
+            )
+            for name in DESTINATIONS:
+                lab.chassis[name].plug(port)
+        lab.settle()
+
+    def _watch_switches(self):
+        def follow(name, log):
+            with open(log) as lines:
+                text = ""
+                while not done.wait(0.005):
+                    whole, _, text = (text + lines.read()).rpartition("\n")
+                    for number in re.findall(r"event=ADDED.*?tp_dst=(\d+)", whole):
+                        self.history.flows.setdefault(
+                            (name, int(number)), time.monotonic()
+                        )
+
+        done = threading.Event()
+        self._stack.callback(done.set)
+        for name in DESTINATIONS:
+            folder = self.lab.chassis[name].folder
+            argv = [
+                programs.require("ovs-ofctl"),
+                "monitor",
+                f"unix:{folder}/br-int.mgmt",
+            ]
+            self.lab._sandbox.spawn(
+                [*argv, "watch:!initial"], folder, log := folder / "flows"
+            )
+            threading.Thread(target=follow, args=(name, log), daemon=True).start()
+
+    def _configure(self, replica):
+        def passed(data):
+            for server in re.findall(rb"ended-([0-9a-f-]{36})", data):
+                self.history.endings.setdefault(
+                    (replica, server.decode()), time.monotonic()
+                )
+
+        lines = ["[ovn]", "ovsdb_probe_interval = 1000"]
+        for name, remotes in self._remotes.items():
+            taps = (
+                self.taps.add((replica, name), remote, passed) for remote in remotes
+            )
+            lines.append(f"ovn_{name}_connection = {','.join(taps)}")
+            lines += [
+                f"ovn_{name}_{role} = {path}" for role, path in vars(self._tls).items()
+            ]
+        lines += [
+            "[ovn_migration]",
+            "notifiers = log,nova",
+            "[nova]",
+            "auth_type = none",
+        ]
+        lines.append(f"endpoint = {self._nova.url}/{replica}/v2.1")
+        (path := self._folder / f"{replica}.conf").write_text("\n".join(lines))
+        return path
+
+    def _hear(self, request):
+        replica, accepted = int(request.path.split("/")[1]), not self.nova_fails
+        self.history.deliveries += [
+            Delivery(event["server_uuid"], replica, request.at, accepted)
+            for event in request.body["events"]
+        ]
+        return Recorder.accept(request) if accepted else 503
+
+    def _write(self, port, chassis, device_id, match="0"):
+        ids = {"neutron:device_id": device_id, "neutron:device_owner": "compute:nova"}
+        row = {
+            "options": as_map({"requested-chassis": chassis}),
+            "external_ids": as_map(ids),
+        }
+        named = ["name", "==", port]
+        self._retry(
+            lambda: self.lab.nb.transact(
+                update("Logical_Switch_Port", row, named),
+                update("ACL", {"match": match}, named),
+            )
+        )
+
+    def _retry(self, probe):
+        def attempt():
+            with contextlib.suppress(MigrationError):
+                return probe()
+            time.sleep(0.1)
+
+        return wait_until(attempt, timeout=120)
+
+    def _manage(self, port):
+        """Plays Nova and Neutron for one port."""
+        dice, destination = random.Random(f"{self.seed} {port}"), None
+        while not self.stopping.is_set():
+            # After a rollback, half of the retries go to the same host.
+            destination = (
+                destination
+                if destination and dice.random() < 0.5
+                else dice.choice(DESTINATIONS)
+            )
+            number, server, restores = (
+                next(self._numbers),
+                str(uuid.uuid4()),
+                self.restores,
+            )
+            attempt = self.history.attempts[number] = Attempt(server, destination)
+            rolls_back = dice.random() < 0.3
+            patience = dice.expovariate(2) if rolls_back else self._patience
+            self._write(
+                port,
+                f"src,{destination}",
+                server,
+                f'outport == "{port}" && tcp.dst == {number}',
+            )
+            deadline, heard = time.monotonic() + patience, False
+            # A restore takes the request away, and an odd count means one is under way.
+            while (
+                not heard
+                and time.monotonic() < deadline
+                and self.restores == restores
+                and not restores % 2
+            ):
+                time.sleep(0.03)
+                heard = any(
+                    d.server == server and d.accepted
+                    for d in self.history.deliveries[-400:]
+                )
+            attempt.awaited = (
+                not rolls_back and self.restores == restores and not restores % 2
+            )
+            if heard:
+                self._write(port, destination, f"ended-{server}")
+                self.finished.append(number)
+                destination = None
+            self._write(port, "src", f"ended-{server}")
+            # Nova, too, cleans up before it retries. Else SB may never show the gap.
+            idle = [["logical_port", "==", port]]
+            idle += [
+                [c, "==", ["set", []]]
+                for c in ("additional_chassis", "requested_additional_chassis")
+            ]
+            idle.append(
+                ["external_ids", "excludes", as_map({"neutron:device_id": server})]
+            )
+            self._retry(
+                lambda idle=idle: (
+                    time.sleep(0.05) or self.lab.sb.rows("Port_Binding", ["up"], *idle)
+                )
+            )

@@ -1,0 +1,136 @@
+"""Each fault lasts for its `with` block."""
+
+import contextlib
+import signal
+import time
+
+from neutron_ovn_migration import MigrationError
+from neutron_ovn_migration.lab import programs
+from tests.faults.campaign import DESTINATIONS, REPLICAS
+
+
+@contextlib.contextmanager
+def _killed(daemon):
+    daemon.kill()
+    try:
+        yield
+    finally:
+        daemon.start()
+
+
+def _database(campaign, dice):
+    return dice.choice([campaign.lab.nb, campaign.lab.sb])
+
+
+def _host(campaign, dice):
+    return campaign.lab.chassis[dice.choice(DESTINATIONS)]
+
+
+def kill_leader(campaign, dice):
+    return _killed(_database(campaign, dice).leader())
+
+
+def freeze_leader(campaign, dice):
+    return _database(campaign, dice).leader().frozen()
+
+
+def kill_northd(campaign, dice):
+    return _killed(campaign.lab.northd)
+
+
+def freeze_northd(campaign, dice):
+    return campaign.lab.northd.frozen()
+
+
+def kill_controller(campaign, dice):
+    return _killed(_host(campaign, dice).controller)
+
+
+def freeze_controller(campaign, dice):
+    return _host(campaign, dice).controller.frozen()
+
+
+def stall_switch(campaign, dice):
+    return _host(campaign, dice).stalled()
+
+
+@contextlib.contextmanager
+def kill_agents(campaign, dice):
+    replicas = dice.sample(range(REPLICAS), dice.randint(1, REPLICAS))
+    for replica in replicas:
+        campaign.agents[replica].kill()
+    yield
+    for replica in replicas:
+        campaign.agents[replica] = campaign.start_agent(replica)
+
+
+@contextlib.contextmanager
+def freeze_agent(campaign, dice):
+    replica, start = dice.randrange(REPLICAS), time.monotonic()
+    (process := campaign.agents[replica].process).send_signal(signal.SIGSTOP)
+    yield
+    process.send_signal(signal.SIGCONT)
+    campaign.history.frozen.append((replica, start, time.monotonic()))
+
+
+@contextlib.contextmanager
+def cut_links(campaign, dice):
+    links = [(replica, name) for replica in range(REPLICAS) for name in ("nb", "sb")]
+    with contextlib.ExitStack() as stack:
+        for link in dice.sample(links, dice.randint(1, len(links))):
+            stack.enter_context(campaign.taps.cut(link))
+        yield
+
+
+@contextlib.contextmanager
+def compact(campaign, dice):
+    for server in _database(campaign, dice).servers:
+        with contextlib.suppress(MigrationError):  # It has nothing to do.
+            server.appctl("ovsdb-server/compact")
+    yield
+
+
+@contextlib.contextmanager
+def fail_nova(campaign, dice):
+    campaign.nova_fails = True
+    yield
+    campaign.nova_fails = False
+
+
+def _client(campaign, *arguments, stdin=""):
+    argv = [programs.require("ovsdb-client"), *arguments]
+    return campaign.lab._sandbox.run(argv, campaign.lab.folder, stdin)
+
+
+def back_up(campaign):
+    campaign.backup = _client(
+        campaign, "backup", campaign.lab.nb.remote, "OVN_Northbound"
+    )
+
+
+@contextlib.contextmanager
+def restore(campaign, dice):
+    """NB as it was before the first migration, with its counter."""
+    campaign.restores += 1
+    remote = campaign.lab.nb.remote
+    campaign._retry(
+        lambda: [
+            _client(
+                campaign, "restore", remote, "OVN_Northbound", stdin=campaign.backup
+            )
+        ]
+    )
+    campaign.restores += 1
+    yield
+
+
+#: Faults of one group never overlap.
+GROUPS = (
+    (kill_leader, freeze_leader, compact, restore),
+    (kill_northd, freeze_northd),
+    (kill_controller, freeze_controller),
+    (stall_switch,),
+    (kill_agents, freeze_agent),
+    (cut_links,),
+    (fail_nova,),
+)

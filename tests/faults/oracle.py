@@ -1,0 +1,66 @@
+"""Judges a campaign's history. It imports nothing of the product's.
+
+Each attempt has a server ID of its own, which Nova's event carries, and an ACL of
+its own, whose flow a monitor on the destination's switch sees arrive.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+#: Seconds by which one of the harness's threads may note a thing later than another.
+SLACK = 0.3
+#: Seconds for an event that was already on its way.
+ON_THE_WIRE = 1
+
+
+@dataclass
+class Attempt:
+    server: str
+    destination: str
+    #: Whether the manager waited for it to the end of its patience.
+    awaited: bool = False
+
+
+@dataclass(frozen=True)
+class Delivery:
+    server: str
+    replica: int
+    at: float
+    accepted: bool
+
+
+@dataclass
+class History:
+    #: By the ACL's TCP port.
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    #: When each chassis's switch first had each attempt's flow.
+    flows: dict[tuple[str, int], float] = field(default_factory=dict)
+    deliveries: list[Delivery] = field(default_factory=list)
+    #: When each replica was first sent the end of each server's migration.
+    endings: dict[tuple[int, str], float] = field(default_factory=dict)
+    #: Each replica's frozen spells.
+    frozen: list[tuple[int, float, float]] = field(default_factory=list)
+
+
+def judge(history):
+    """The numbers of the attempts that were early, lost, or told after their end."""
+    numbers = {attempt.server: number for number, attempt in history.attempts.items()}
+    early, stale, heard = set(), set(), set()
+    for delivery in history.deliveries:
+        if (number := numbers.get(delivery.server)) is None:
+            continue
+        if delivery.accepted:
+            heard.add(number)
+        destination = history.attempts[number].destination
+        if history.flows.get((destination, number), math.inf) > delivery.at + SLACK:
+            early.add(number)
+        ended = history.endings.get((delivery.replica, delivery.server), math.inf)
+        asleep = sum(
+            max(min(stop, delivery.at) - max(start, ended), 0)
+            for replica, start, stop in history.frozen
+            if replica == delivery.replica
+        )
+        if delivery.at - asleep > ended + ON_THE_WIRE:
+            stale.add(number)
+    lost = {n for n, attempt in history.attempts.items() if attempt.awaited} - heard
+    return {"early": sorted(early), "lost": sorted(lost), "stale": sorted(stale)}
