@@ -98,8 +98,8 @@ class Barrier:
                 self._reconsider(attempt, undelivered, now)
         self.observe(everything, now)
 
-    def bump_answered(self, baseline: int, committed: bool) -> None:
-        self._pacer.answered(baseline, committed)
+    def bump_answered(self, baseline: int, committed: bool, now: float) -> None:
+        self._pacer.answered(baseline, committed, now)
 
     def peers_answered(
         self, question: Question, answer: Answer | None, now: float

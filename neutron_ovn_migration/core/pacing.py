@@ -3,6 +3,8 @@
 Every bump makes every chassis write to SB, so bumps are spaced. The interval
 runs from the last generation that a wait needed, whoever made it: all replicas
 see that at the same moment, so they fall due together and share the next bump.
+A replica that asked for it counts from NB's answer, which is never before the
+bump, so that northd's delay is not added to every interval.
 """
 
 import math
@@ -20,7 +22,7 @@ class Pacer:
         self._interval = interval
         self._last_activity = self._changed_at = -math.inf
         self._asked_above: int | None = None
-        self._in_northbound = False
+        self._in_northbound = self._awaits_answer = False
 
     def due(self, baseline: int) -> float:
         """The earliest time to ask for a generation above `baseline`."""
@@ -35,14 +37,17 @@ class Pacer:
         if baseline != self._asked_above:
             self._in_northbound = False
         self._asked_above, self._last_activity = baseline, now
+        self._awaits_answer = True
 
-    def answered(self, baseline: int, committed: bool) -> None:
+    def answered(self, baseline: int, committed: bool, now: float) -> None:
         if baseline == self._asked_above:
-            self._in_northbound = committed
+            self._in_northbound, self._last_activity = committed, now
+            self._awaits_answer = False
 
     def generation_changed(self, needed: bool, now: float) -> None:
+        ours = self._asked_above is not None and self._in_northbound
         self._asked_above, self._changed_at = None, now
-        if needed:
+        if needed and (self._awaits_answer or not ours):
             self._last_activity = now
 
     def blame(self, baseline: int) -> tuple[str | None, str]:

@@ -202,6 +202,9 @@ class OwnIdl(ovsdbapp_connection.OvsdbIdl):
         self.cond_change("Chassis_Private", [["name", "==", n] for n in sorted(names)])
         self.send_cond_change()
 
+    def cooperative_yield(self) -> None:
+        """ovsdbapp sleeps after each row, for eventlet's sake."""
+
     def run(self) -> bool:
         if self.closing:
             raise _Closing

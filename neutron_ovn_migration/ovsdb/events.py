@@ -14,7 +14,7 @@ from ovsdbapp.backend.ovs_idl import event as ovsdbapp_event
 from neutron_ovn_migration.core.relay import generation_in
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.state import Binding
-from neutron_ovn_migration.ovsdb.rows import Row, copy_binding, is_vm_port
+from neutron_ovn_migration.ovsdb.rows import Row, copy_binding, is_vm_port, members
 
 _CREATE, _UPDATE, _DELETE = "create", "update", "delete"
 
@@ -64,7 +64,7 @@ class PortBindingChassisUpdateEvent(_WakingEvent):
         # may be gone with it, so it cannot say whether it was migrating.
         relevant = (
             event == _DELETE
-            or any(getattr(row, column) for column in columns)
+            or any(members(row, column) for column in columns)
             or any(hasattr(old, column) for column in (*columns, "parent_port", "type"))
         )
         if not relevant:

@@ -14,7 +14,14 @@ from neutron_ovn_migration.ovsdb.events import (
     WaitForChassisNbCfgEvent,
     WaitForMarkEvent,
 )
-from neutron_ovn_migration.ovsdb.rows import Row, copy_binding, is_vm_port
+from neutron_ovn_migration.ovsdb.rows import (
+    Row,
+    copy_binding,
+    is_vm_port,
+    mapping,
+    members,
+    single,
+)
 from neutron_ovn_migration.ovsdb.session import current_session
 
 _LOCK_TIMEOUT = 0.25
@@ -89,7 +96,8 @@ class Southbound:
         bindings = [
             copy_binding(row)
             for row in self._rows("Port_Binding")
-            if row.requested_additional_chassis or row.additional_chassis
+            if members(row, "requested_additional_chassis")
+            or members(row, "additional_chassis")
             if is_vm_port(row)
         ]
         self._requested.clear()
@@ -110,7 +118,11 @@ class Southbound:
         mark = self._mark()
         acks = {
             name: row
-            and (generation_in(row.external_ids, mark) if mark else row.nb_cfg)
+            and (
+                generation_in(mapping(row, "external_ids"), mark)
+                if mark
+                else single(row, "nb_cfg")
+            )
             for name, row in rows.items()
         }
         return self._observation(acks, bindings)
@@ -149,8 +161,8 @@ class Southbound:
     ) -> Observation:
         row = next(iter(self._rows("SB_Global")), None)
         return Observation(
-            generation=row.nb_cfg if row else 0,
-            acks_enabled=acks_enabled(row.options if row else {}),
+            generation=single(row, "nb_cfg") if row else 0,
+            acks_enabled=acks_enabled(mapping(row, "options") if row else {}),
             acks=acks,
             bindings=tuple(bindings),
         )

@@ -237,7 +237,7 @@ class Engine:
     def _bump_answered(self, baseline: int, committed: bool | None) -> None:
         self._reporter.bump(bool(committed))
         with self._lock:
-            self._barrier.bump_answered(baseline, bool(committed))
+            self._barrier.bump_answered(baseline, bool(committed), time.monotonic())
 
     def _peers_answered(self, question: Question, answer: Answer | None) -> None:
         with self._lock:

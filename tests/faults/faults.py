@@ -97,30 +97,25 @@ def fail_nova(campaign, dice):
     campaign.nova_fails = False
 
 
-def _client(campaign, *arguments, stdin=""):
-    argv = [programs.require("ovsdb-client"), *arguments]
-    return campaign.lab._sandbox.run(argv, campaign.lab.folder, stdin)
+def _client(campaign, command):
+    """It wants a file, not a pipe."""
+    lab, script = campaign.lab, f'exec "$0" {command} "$1" OVN_Northbound'
+    argv = ["sh", "-c", script, programs.require("ovsdb-client"), lab.nb.leader().remote]
+    lab._sandbox.run(argv, lab.folder)
 
 
 def back_up(campaign):
-    campaign.backup = _client(
-        campaign, "backup", campaign.lab.nb.remote, "OVN_Northbound"
-    )
+    _client(campaign, ">backup backup")
 
 
 @contextlib.contextmanager
 def restore(campaign, dice):
     """NB as it was before the first migration, with its counter."""
     campaign.restores += 1
-    remote = campaign.lab.nb.remote
-    campaign._retry(
-        lambda: [
-            _client(
-                campaign, "restore", remote, "OVN_Northbound", stdin=campaign.backup
-            )
-        ]
-    )
-    campaign.restores += 1
+    try:
+        _client(campaign, "<backup restore")
+    finally:
+        campaign.restores += 1
     yield
 
 

@@ -210,3 +210,14 @@ def test_a_silent_destination_gets_a_newer_generation_now_and_then():
     d.see(now=15)
     assert d.bump() == 11
     assert d.see(generation=12, ack=11) == [("p", "ready")]
+
+
+@pytest.mark.parametrize(("ours", "due"), [(True, 0.6), (False, 0.9)])
+def test_the_interval_runs_from_nbs_answer_or_else_from_sbs_news(ours, due):
+    d = Driver()
+    d.port()
+    if ours:
+        d.barrier.bump_answered(d.bump(), True, 0.1)
+    d.see(now=0.4, generation=11)
+    d.port("q")
+    assert d.barrier.wake_at() == pytest.approx(due)
