@@ -24,7 +24,7 @@ def failover() -> list[Result]:
             with Engine(
                 Databases(nb=nb, sb=sb, tls=tls), [id], Settings(bump_interval=0)
             ):
-                for name in list(seconds) * 10:
+                for name in list(seconds) * 6:
                     wait_until(lambda: lab.sb_generation == lab.generation)
                     before, database = lab.generation, getattr(lab, name)
                     (leader := database.leader()).kill()

@@ -8,7 +8,6 @@ from benchmarks.measure import Result, spread
 from benchmarks.rig import fleet
 from neutron_ovn_migration import Engine, Settings, finish_port, prepare_port
 from neutron_ovn_migration.lab import Lab, qemu_demo, wait_until
-from neutron_ovn_migration.ovsdb.operations import mutate
 from tests.support.command import Background
 from tests.support.inbox import Inbox
 from tests.support.steps import turn_acks_off
@@ -115,23 +114,19 @@ def relay() -> list[Result]:
 
 
 def peer_lag() -> list[Result]:
-    """How long a healthy peer takes to answer a bump that finds it busy."""
-    with Lab() as lab:
-        lab.add_ports("p", on="peer")
-        lab.add_load("p", _FLOWS)
-        controller, seconds = lab.chassis["peer"].controller, []
-        for _ in range(9):
+    """How long a healthy chassis takes to answer a bump while it takes on a guest."""
+    seconds = []
+    for _ in range(9):
+        with Lab(("src", "peer")) as lab:
+            lab.add_ports("p", on="src")
+            lab.add_load("p", _FLOWS)
+            lab.chassis["peer"].plug("p")
             lab.settle()
-            controller.appctl("lflow-cache/flush")  # And so a whole recompute.
+            lab.request(["p"], "src", "peer")
+            wait_until(lambda lab=lab: lab.claimed_by("p"))
             started = time.monotonic()
-            lab.nb.transact(mutate("NB_Global", [["nb_cfg", "+=", 1]]))
-            behind = ["nb_cfg", "<", lab.generation]
-            wait_until(
-                lambda behind=behind: (
-                    not lab.sb.rows("Chassis_Private", ["name"], behind)
-                )
-            )
+            lab.settle()
             seconds.append(time.monotonic() - started)
     details = {"seconds": {"peer": spread(seconds)}}
-    name = "A peer that recomputes 80,000 flows: longest lag, seconds"
+    name = "A peer that installs 80,000 flows: longest lag, seconds"
     return [Result(name, max(seconds), Settings().peer_grace, details)]

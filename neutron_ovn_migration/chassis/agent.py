@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 
 import prometheus_client as prometheus
@@ -25,7 +26,8 @@ from neutron_ovn_migration.readiness.loops import Loops
 
 LOG = logging.getLogger(__name__)
 
-_TICK, _SWITCH_POLL = 0.5, 0.02
+_TICK = 0.5
+_RECLAIMS_WITHIN = 300
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,6 +102,7 @@ class ChassisAgent:
                             f"chassis {name!r} has not registered in SB"
                         )
                     if refusal := metadata.refusal(state.marks):
+                        metadata.withdraw()
                         raise ConfigError(f"{refusal}, so turn 'metadata' off")
                     jobs.append(lambda: self._provision(chassis, metadata))
             stack.callback(self._loops.stop, self._sign_off)
@@ -129,8 +132,8 @@ class ChassisAgent:
     def _follow(self, chassis: OwnChassis) -> None:
         self._wakes[0].clear()
         chassis.follow()
-        polling = self._relay.parts and self._relay.step(chassis)
-        self._wakes[0].wait(_SWITCH_POLL if polling else _TICK)
+        pause = self._relay.step(chassis) if self._relay.parts else None
+        self._wakes[0].wait(min(pause or _TICK, _TICK))
 
     def _provision(self, chassis: OwnChassis, metadata: Metadata) -> None:
         self._wakes[1].clear()
@@ -140,7 +143,11 @@ class ChassisAgent:
             if refusal and not self._refusal:
                 LOG.error("%s, so ours is torn down", refusal)
             self._refusal = refusal
-            metadata.reconcile(*(((), ()) if refusal else networks))
+            if refusal:
+                metadata.withdraw()
+            else:
+                reclaiming = time.monotonic() < chassis.replaced_at + _RECLAIMS_WITHIN
+                metadata.reconcile(networks, keep_all=reclaiming)
         self._wakes[1].wait(_TICK)
 
 

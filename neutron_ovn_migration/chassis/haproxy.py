@@ -86,11 +86,11 @@ class HaproxyProvisioner(Provisioner):
     def ensure(self, port: MetadataPort) -> bool:
         commands, network = _addressing(port), port.network
         home, (outer, inner) = self._folder / network, _devices(network)
-        config = _CONFIG.format(
-            network=network, socket=self._socket, **self._proxy_owner()
-        )
-        recipe = repr((port.name, commands, config, self._switch.bridge))
-        if self._is_whole(network, recipe):
+        listens, owner = os.path.exists(self._socket), self._proxy_owner()
+        config = _CONFIG.format(network=network, socket=self._socket, **owner)
+        recipe = repr((port.name, commands, _CONFIG, self._socket, self._switch.bridge))
+        # While the proxy restarts, its socket cannot say whose it is.
+        if self._is_whole(network, recipe + repr(owner) * listens):
             return False
         self.remove(network)
         home.mkdir(parents=True)
@@ -101,13 +101,13 @@ class HaproxyProvisioner(Provisioner):
             finish_checksums(beside, inner)
         self._run("link", "set", inner, "netns", namespace)
         self._run("-netns", namespace, "-batch", "-", stdin=commands)
-        self._run("link", "set", outer, "up")
+        self._run("link", "set", outer, *_mtu(port), "up")
         (home / "haproxy.cfg").write_text(config)
         self._start_haproxy(network)
         with self._ovs() as ovs:
             ids = {"iface-id": port.name, _OWNER: network}
             bridges.add_port(ovs, self._switch.bridge, outer, ids)
-        (home / "done").write_text(recipe)
+        (home / "done").write_text(recipe + repr(owner))
         return True
 
     def remove(self, network: str) -> None:
@@ -130,7 +130,9 @@ class HaproxyProvisioner(Provisioner):
 
     def _is_whole(self, network: str, recipe: str) -> bool:
         done, (outer, _) = self._folder / network / "done", _devices(network)
-        if not (done.exists() and done.read_text() == recipe and _exists(outer)):
+        if not (
+            done.exists() and done.read_text().startswith(recipe) and _exists(outer)
+        ):
             return False
         with self._ovs() as ovs:
             plugged = ovs.rows("Interface", ["name"], ["name", "==", outer])
@@ -210,12 +212,16 @@ def _addressing(port: MetadataPort) -> str:
     if not addresses:
         raise RefusedError(f"port {port.name!r} has no IPv4 address")
     _, device = _devices(port.network)
-    mtu = f"mtu {port.mtu}" if port.mtu.isascii() and port.mtu.isdecimal() else ""
+    mtu = " ".join(_mtu(port))
     lines = [f"link set {device} address {port.mac} {mtu} up", "link set lo up"]
     lines += [
         f"address add {a} dev {device}" for a in (*addresses, _WELL_KNOWN_ADDRESS)
     ]
     return "\n".join(lines) + "\n"
+
+
+def _mtu(port: MetadataPort) -> list[str]:
+    return ["mtu", port.mtu] if port.mtu.isascii() and port.mtu.isdecimal() else []
 
 
 def _devices(network: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ import dataclasses
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.kubevirt import ownership
 from neutron_ovn_migration.kubevirt.api import Api
-from neutron_ovn_migration.kubevirt.objects import PODS
+from neutron_ovn_migration.kubevirt.objects import PODS, text
 from neutron_ovn_migration.ovsdb import bridges
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.operations import Json
@@ -47,6 +47,8 @@ class Collector:
             pods = list(self._api.items(PODS, fields=f"spec.nodeName={escaped}"))
         except MigrationError as error:
             self.failure, pods = error, []
+        if not (pods or self.failure):
+            self._check_node_name()
         judged = []
         for row in sorted(rows, key=lambda row: row["name"]):
             ids = dict(row["external_ids"][1])
@@ -78,3 +80,13 @@ class Collector:
             else each
             for each in self.judge()
         ]
+
+    def _check_node_name(self) -> None:
+        """Under a wrong name, such as a full one for a short one, all pods seem gone."""
+        short = self.node.partition(".")[0].lower()
+        for pod in self._api.items(PODS):
+            other = text(pod, "spec", "nodeName")
+            if other != self.node and other.partition(".")[0] == short:
+                raise ConfigError(
+                    f"no pod is on {self.node!r}; did you mean --node {other!r}?"
+                )

@@ -7,10 +7,10 @@ own, and whatever a kill left half done is made whole or removed.
 import abc
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from neutron_ovn_migration.core.errors import MigrationError
-from neutron_ovn_migration.ovsdb.own_chassis import MetadataPort
+from neutron_ovn_migration.ovsdb.own_chassis import MetadataPort, Networks
 
 LOG = logging.getLogger(__name__)
 
@@ -54,8 +54,14 @@ class Metadata:
         sign = next(found, None) or self._provisioner.rival()
         return sign and f"Neutron's own agent serves metadata on this host ({sign})"
 
-    def reconcile(self, wanted: Collection[MetadataPort], due: Collection[str]) -> None:
-        """Networks in `due` are kept, but not made."""
+    def withdraw(self) -> None:
+        """Our ports would compete with a rival's."""
+        self._checked = {}
+        for network in self._provisioner.present():
+            self._attempt(network, None)
+
+    def reconcile(self, networks: Networks, keep_all: bool) -> None:
+        wanted, due = networks.wanted, networks.due
         now = time.monotonic()
         self._checked = {p: at for p, at in self._checked.items() if p in wanted}
         # A new one first: a guest may be waiting for it.
@@ -63,6 +69,8 @@ class Metadata:
             if now >= self._checked.get(port, 0):
                 self._checked[port] = now + _CHECK_EVERY
                 self._attempt(port.network, port)
+        if keep_all:
+            return
         unwanted = self._provisioner.present() - {*due, *(p.network for p in wanted)}
         self._unwanted = {
             n: self._unwanted.get(n, now + _TEAR_DOWN_AFTER) for n in unwanted

@@ -39,12 +39,12 @@ class Relay:
             "chassis_writes", "Writes to SB.", [], PREFIX, registry=registry
         )
 
-    def step(self, chassis: OwnChassis) -> bool:
-        """Returns whether it waits for the switch, of which nothing tells us."""
+    def step(self, chassis: OwnChassis) -> float | None:
+        """Returns when to look again if it waits for the switch, which tells nobody."""
         # In this order, so that the claims are at least as new as the generation.
         value = self._switch.generation if self._switch.replica.connected else 0
         if not (state := chassis.state()):
-            return False
+            return None
         if state.generation < self._generation:
             self._suspect = value  # From the old count, until it changes.
         self._generation = state.generation
@@ -63,7 +63,8 @@ class Relay:
             chassis.mark(wanted)
             self._written = (wanted, time.monotonic())
             self._writes.inc()
-        return bool(doubt)
+        since = self._doubting_since
+        return None if since is None else 0.02 + (time.monotonic() - since) / 20
 
     def _report(self, state: ChassisState, value: int) -> dict[str, str]:
         """The marks that SB lacks."""
@@ -76,9 +77,10 @@ class Relay:
     def _doubt(self, state: ChassisState) -> str | None:
         if not self._check:
             return None
-        plugged = {
-            each.port: each.ofport for each in self._switch.interfaces() if each.ofport
-        }
+        plugged: dict[str, list[int]] = {}  # Of two with one name, OVN binds either.
+        for each in self._switch.interfaces():
+            if each.ofport:
+                plugged.setdefault(each.port, []).append(each.ofport)
         if missing := state.arriving.keys() - plugged.keys():
             return f"port {min(missing)!r} has no working interface"
         ofports = {binding: plugged[port] for port, binding in state.arriving.items()}

@@ -31,7 +31,7 @@ class SwitchCheck:
     def __init__(self, ovs_folder: str, ovn_folders: Sequence[str]) -> None:
         self._ovs_folder, self._ovn_folders = ovs_folder, ovn_folders
 
-    def doubt(self, bridge: str, ofports: Mapping[str, int]) -> str | None:
+    def doubt(self, bridge: str, ofports: Mapping[str, list[int]]) -> str | None:
         """Why flows may be missing, if they may. `ofports` is by binding UUID."""
         path = os.path.join(self._ovs_folder, f"{bridge}.mgmt")
         try:
@@ -39,8 +39,9 @@ class SwitchCheck:
                 switch.settimeout(_TIMEOUT)
                 switch.connect(path)
                 switch.sendall(_message(_HELLO, b""))
-                if not all(_has_flow(switch, *each) for each in ofports.items()):
-                    return "the switch lacks a port's flows"
+                for binding, candidates in ofports.items():
+                    if not any(_has_flow(switch, binding, n) for n in candidates):
+                        return "the switch lacks a port's flows"
         except OSError as error:
             return f"cannot ask the switch at {path!r}: {error.strerror or error}"
         try:

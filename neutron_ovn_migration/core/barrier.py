@@ -160,6 +160,7 @@ class Barrier:
         self._peers.asked()
         self._question = Question(
             max(attempt.baseline for attempt in self._lingering),
+            self._generation,
             frozenset(attempt.binding.port for attempt in self._lingering),
         )
         return self._question

@@ -163,9 +163,17 @@ class Client:
         return UnreachableError(f"{self.remote}: {cause}")
 
 
-def connect(remotes: str, schema: Schema, timeout: float, tls: Tls | None) -> Client:
+def connect(
+    remotes: str,
+    schema: Schema,
+    timeout: float,
+    tls: Tls | None,
+    *,
+    leader: bool = True,
+) -> Client:
     """Connect to the cluster's leader, or failing that to any healthy member.
 
+    Without `leader`, the first healthy member will do.
     Waits up to `timeout` for an election, but not for servers that are down.
     """
     deadline = time.monotonic() + timeout
@@ -175,13 +183,19 @@ def connect(remotes: str, schema: Schema, timeout: float, tls: Tls | None) -> Cl
         wait=tenacity.wait_fixed(0.1),
         reraise=True,
     )
-    client = retrying(_best_member, parse_remotes(remotes), schema, deadline, tls)
+    client = retrying(
+        _best_member, parse_remotes(remotes), schema, deadline, tls, leader
+    )
     client.timeout = timeout
     return client
 
 
 def _best_member(
-    remotes: list[Remote], schema: Schema, deadline: float, tls: Tls | None
+    remotes: list[Remote],
+    schema: Schema,
+    deadline: float,
+    tls: Tls | None,
+    leader: bool,
 ) -> Client:
     opened: list[Client] = []
     best, failures, kind = None, [], UnreachableError
@@ -200,7 +214,7 @@ def _best_member(
                 kind = _NoQuorumError
                 continue
             best = opened[-1]
-            if status["leader"]:
+            if status["leader"] or not leader:
                 break
         if best is None:
             causes = "; ".join(failures)

@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
 
 from neutron_ovn_migration.core.relay import acks_enabled
 from neutron_ovn_migration.ovsdb.line import Line
 from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
-from neutron_ovn_migration.ovsdb.rows import Row, is_vm_port
+from neutron_ovn_migration.ovsdb.rows import Row, is_vm_port, members, single
 from neutron_ovn_migration.ovsdb.schema import SOUTHBOUND
 
 _CLAIMS = ("logical_port", "type", "parent_port", "additional_chassis")
@@ -37,6 +39,14 @@ class ChassisState:
     arriving: Mapping[str, str]
 
 
+@dataclasses.dataclass(frozen=True)
+class Networks:
+    #: The metadata ports of those with a port here.
+    wanted: list[MetadataPort]
+    #: Those with a port that is pinned here, but not yet claimed.
+    due: set[str]
+
+
 class OwnChassis:
     def __init__(
         self, databases: Databases, name: str, wake: Callable[[], None], networks: bool
@@ -47,6 +57,9 @@ class OwnChassis:
         self._running = contextlib.ExitStack()
         self._replica: Replica | None = None
         self._uuid: str | None = None
+        self._known: Networks | None = None
+        #: When its Chassis row was last replaced, which drops all of its claims.
+        self.replaced_at = -math.inf
 
     @property
     def connected(self) -> bool:
@@ -60,6 +73,7 @@ class OwnChassis:
                 uuids = [str(row.uuid) for row in replica.rows("Chassis")]
             if uuids in ([], [self._uuid]):
                 return
+            self.replaced_at = time.monotonic()
         self.close()
         ours = ["name", "==", self._name]
         rows = self._line.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
@@ -74,7 +88,7 @@ class OwnChassis:
             self._databases.sb,
             self._databases,
             dataclasses.replace(SOUTHBOUND, columns=columns),
-            lambda *_: self._wake(),
+            self._changed,
             {
                 "Chassis": [ours],
                 "Chassis_Private": [ours],
@@ -106,30 +120,19 @@ class OwnChassis:
                 arriving={
                     row.logical_port: str(row.uuid)
                     for row in replica.rows("Port_Binding")
-                    if row.additional_chassis and is_vm_port(row)
+                    if members(row, "additional_chassis") and is_vm_port(row)
                 },
             )
 
-    def networks(self) -> tuple[list[MetadataPort], set[str]] | None:
-        """The metadata ports of networks with a port here, and networks with one due."""
+    def networks(self) -> Networks | None:
         if not (replica := self._replica):
             return None
         with replica.held():
             if not self._is_current(replica):
                 return None
-            here, due, ports = set(), set(), {}
-            for row in replica.rows("Port_Binding"):
-                if row.type == "localport":
-                    owner = row.external_ids.get("neutron:device_owner")
-                    if owner == "network:distributed":
-                        ports[_network(row)] = row
-                elif row.type in ("", "external") and (
-                    row.chassis or row.additional_chassis
-                ):
-                    here.add(_network(row))
-                elif row.requested_chassis:
-                    due.add(_network(row))
-            return [_metadata_port(ports[n]) for n in sorted(here & ports.keys())], due
+            if replica.reloaded() or self._known is None:
+                self._known = _networks(replica.rows("Port_Binding"))
+            return self._known
 
     def mark(self, marks: Mapping[str, str]) -> None:
         """OVN's RBAC lets a chassis change this column of its own row."""
@@ -140,6 +143,11 @@ class OwnChassis:
         self._line.transact(
             mutate("Chassis_Private", changes, ["name", "==", self._name])
         )
+
+    def _changed(self, table: str, event: str, row: Row, old: Row) -> None:
+        if table in ("Port_Binding", "Datapath_Binding"):
+            self._known = None
+        self._wake()
 
     def _is_current(self, replica: Replica) -> bool:
         uuids = [str(row.uuid) for row in replica.rows("Chassis")]
@@ -156,6 +164,24 @@ class OwnChassis:
             ]
             wanted.append(["type", "==", "localport"])
         return wanted
+
+
+def _networks(bindings: Iterable[Row]) -> Networks:
+    here, due, local_ports = set(), set(), []
+    for row in bindings:
+        if (kind := single(row, "type")) == "localport":
+            local_ports.append(row)
+        elif kind in ("", "external") and (row.chassis or row.additional_chassis):
+            here.add(row.datapath)
+        elif row.requested_chassis:
+            due.add(_network(row))
+    ports = {
+        _network(row): _metadata_port(row)
+        for row in local_ports
+        if here.intersection(members(row, "datapath"))
+        and row.external_ids.get("neutron:device_owner") == "network:distributed"
+    }
+    return Networks([ports[network] for network in sorted(ports)], due)
 
 
 def _network(row: Row) -> str:

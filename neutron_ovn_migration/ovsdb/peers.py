@@ -10,7 +10,18 @@ from neutron_ovn_migration.core.peers import Answer, Question
 from neutron_ovn_migration.ovsdb.line import Line
 from neutron_ovn_migration.ovsdb.operations import atoms, select
 
+_HOLDERS = ["chassis", "additional_chassis"]
 _Near = dict[str, frozenset[str]]
+
+
+def _behind(
+    reports: dict[str, int], question: Question, generation: int
+) -> dict[str, int]:
+    return {
+        name: value if value <= generation else -1
+        for name, value in reports.items()
+        if not question.baseline < value <= generation
+    }
 
 
 class QueriedPeers:
@@ -21,17 +32,21 @@ class QueriedPeers:
         self._near: _Near = {}
 
     def answer(self, question: Question) -> Answer:
-        behind = ["nb_cfg", "<=", question.baseline]
-        (found,) = self._line.transact(
-            select("Chassis_Private", ["name", "nb_cfg"], behind)
+        columns = ["name", "nb_cfg"]
+        roots, low, high = self._line.transact(
+            select("SB_Global", ["nb_cfg"]),
+            select("Chassis_Private", columns, ["nb_cfg", "<=", question.baseline]),
+            select("Chassis_Private", columns, ["nb_cfg", ">", question.generation]),
         )
+        reports = {row["name"]: row["nb_cfg"] for row in low["rows"] + high["rows"]}
+        behind = _behind(reports, question, roots["rows"][0]["nb_cfg"])
         known = {
             port: near for port, near in self._near.items() if port in question.ports
         }
-        if found["rows"] and (new := question.ports - known.keys()):
+        if behind and (new := question.ports - known.keys()):
             known |= self._look_around(new)
         self._near = known
-        return Answer(question, {r["name"]: r["nb_cfg"] for r in found["rows"]}, known)
+        return Answer(question, behind, known)
 
     def rest(self) -> None:
         """No port lingers, so what we know of networks would go stale."""
@@ -49,13 +64,11 @@ class QueriedPeers:
             if row["logical_port"] in ports
         }
         distinct = list(set(networks.values()))
-        # Equal rows are returned once, so each answer has a row a chassis.
+        # Equal rows are returned once, so each answer has about a row a chassis.
         chassis, *members = self._line.transact(
             select("Chassis", ["_uuid", "name"]),
             *(
-                select(
-                    "Port_Binding", ["chassis"], ["datapath", "==", ["uuid", network]]
-                )
+                select("Port_Binding", _HOLDERS, ["datapath", "==", ["uuid", network]])
                 for network in distinct
             ),
         )
@@ -64,7 +77,8 @@ class QueriedPeers:
             network: frozenset(
                 names[uuid]
                 for row in result["rows"]
-                for _, uuid in atoms(row["chassis"])
+                for column in _HOLDERS
+                for _, uuid in atoms(row[column])
             )
             for network, result in zip(distinct, members, strict=True)
         }
@@ -81,11 +95,11 @@ class ReplicatedPeers:
     def answer(self, question: Question) -> Answer:
         with self._connection.lock:
             tables = self._connection.idl.tables
-            behind = {
-                row.name: row.nb_cfg
-                for row in tables["Chassis_Private"].rows.values()
-                if row.nb_cfg <= question.baseline
+            reports = {
+                r.name: r.nb_cfg for r in tables["Chassis_Private"].rows.values()
             }
+            generation = next((r.nb_cfg for r in tables["SB_Global"].rows.values()), 0)
+            behind = _behind(reports, question, generation)
             bindings = tables["Port_Binding"]
             visible = "Datapath_Binding" in tables and "datapath" in bindings.columns
             if behind and visible and question.ports - self._near.keys():
@@ -94,7 +108,7 @@ class ReplicatedPeers:
                 for row in bindings.rows.values():
                     network = getattr(row.datapath, "uuid", None)
                     members.setdefault(network, set()).update(
-                        c.name for c in row.chassis
+                        c.name for c in row.chassis + row.additional_chassis
                     )
                     if row.logical_port in question.ports:
                         networks[row.logical_port] = network

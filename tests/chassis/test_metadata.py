@@ -151,6 +151,7 @@ def host(as_root, ovn_lab_factory, chassis_config, background, cleanup):
     lab.nbctl(
         *("--wait=sb", "set", "Logical_Switch_Port", "metadata", "type=localport"),
         "port_security=[]",
+        'external_ids:"neutron:mtu"=8942',
         'external_ids:"neutron:device_owner"="network:distributed"',
         f'external_ids:"neutron:cidrs"="{lab.ports["metadata"].ip}/8"',
     )
@@ -180,6 +181,10 @@ def test_the_guest_is_answered_on_arrival_and_after_the_finish(host):
     wait_until(lambda: lab.activated("p"))
     assert host.ask("p") == whose(host, "p")
     before = host.traces()
+    outer = host.chassis.namespace.run(
+        programs.require("ip"), "link", "show", *before["devices"]
+    )
+    assert "mtu 8942" in outer
     finish_port(lab.databases, "p")
     time.sleep(2)
     assert (host.traces(), host.ask("p")) == (before, whose(host, "p"))
@@ -254,12 +259,27 @@ def test_killed_at_any_step_of_tearing_down(host):
 
 @pytest.mark.parametrize("sign", ["mark", "namespace"])
 def test_it_refuses_to_run_beside_neutrons_agent(host, sign):
+    claim(host.lab, "p")
+    host.start().wait_for_log("is provisioned").kill()
     if sign == "mark":
         key = 'external_ids:"neutron:ovn-metadata-id"=x'
         host.lab.sbctl("set", "Chassis_Private", "dst", key)
     else:
-        (host.run / "netns").mkdir()
         (host.run / "netns" / f"ovnmeta-{NETWORK}").touch()
     agent = host.start()
     assert agent.process.wait(30) == 2
     assert "Neutron's own agent serves metadata" in agent.log
+    assert host.traces() | {"namespaces": []} == NOTHING
+
+
+def test_a_chassis_that_registers_again_keeps_it(host):
+    lab, controller = host.lab, host.chassis.controller
+    claim(lab, "p")
+    host.start().wait_for_log("is provisioned")
+    before = host.traces()
+    with lab.northd.frozen():
+        controller.kill()
+        lab.sbctl("chassis-del", "dst")
+        lab.simulated.add("dst")
+        time.sleep(3)
+    assert host.traces() == before

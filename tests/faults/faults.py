@@ -100,7 +100,13 @@ def fail_nova(campaign, dice):
 def _client(campaign, command):
     """It wants a file, not a pipe."""
     lab, script = campaign.lab, f'exec "$0" {command} "$1" OVN_Northbound'
-    argv = ["sh", "-c", script, programs.require("ovsdb-client"), lab.nb.leader().remote]
+    argv = [
+        "sh",
+        "-c",
+        script,
+        programs.require("ovsdb-client"),
+        lab.nb.leader().remote,
+    ]
     lab._sandbox.run(argv, lab.folder)
 
 

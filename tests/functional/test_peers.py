@@ -91,3 +91,28 @@ def test_a_slow_peers_packets(as_root, ovn_lab, watch, grace):
         traffic.move_to(guest)
         traffic.wait_for_echoes()
         assert traffic.lost <= 1 if grace else traffic.lost > 30
+
+
+def test_a_peer_with_a_number_from_an_old_count_lags(sim, lingering):
+    sim.simulated.acknowledge("other", 500)
+    inbox = lingering(peer_grace=1)
+    sim.simulated.acknowledge("src", 11)
+    assert inbox.wait().lagging_peers == ("other",)
+
+
+def test_a_silent_member_does_not_use_up_the_grace(ovn_lab_factory, watch):
+    lab = ovn_lab_factory((), members=3)
+    lab.simulated.add("src", "dst")
+    lab.add_ports("p", on="src")
+    leader = lab.sb.leader()
+    silent = next(server for server in lab.sb.servers if server is not leader)
+    link = lab.link(silent)
+    link.cut()  # So that the monitor settles elsewhere.
+    inbox = watch(lab, sb=f"{link.remote},{leader.remote}", peer_grace=2)
+    claim(lab, "p")
+    await_generation(lab, 2)
+    lab.sb.servers.remove(silent)
+    with silent.frozen():
+        link.mend()
+        lab.simulated.acknowledge("dst", 2)
+        assert inbox.wait().lagging_peers == ("src",)

@@ -127,3 +127,13 @@ def test_everything_is_kept_if_the_server_cannot_be_asked(
         running = running or background(*flags)
         assert running.process.wait(30) == 3
     assert (verdicts(running.output), node.names()) == ({"gone": "unknown"}, {"gone"})
+
+
+def test_a_full_name_for_a_short_one_deletes_nothing(node):
+    node.vm("vm", "Pending")
+    done = run(*node.flags, "--node", "b.example.org", "--apply", "--grace", 0)
+    assert (done.returncode, "--node 'b'" in done.stderr, node.names()) == (
+        2,
+        True,
+        {"vm"},
+    )
