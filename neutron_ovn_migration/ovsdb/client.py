@@ -125,7 +125,13 @@ class Client:
             if remote.scheme == "unix":
                 sock = on_failure.enter_context(socket.socket(socket.AF_UNIX))
                 sock.settimeout(self.timeout)
-                sock.connect(remote.address)
+                # A busy server's queue is full, and a Unix socket does not wait.
+                tenacity.Retrying(
+                    retry=tenacity.retry_if_exception_type(BlockingIOError),
+                    stop=tenacity.stop_after_delay(self.timeout),
+                    wait=tenacity.wait_fixed(0.01),
+                    reraise=True,
+                )(sock.connect, remote.address)
             else:
                 sock = on_failure.enter_context(
                     socket.create_connection(

@@ -1,7 +1,10 @@
 import json
+import socket
+import threading
 
 import pytest
 
+from neutron_ovn_migration import prepare_port
 from tests.support import command
 from tests.support.steps import await_generation, claim
 
@@ -52,3 +55,16 @@ def test_own_connections_hold_only_migrating_ports_and_their_destinations(sim, w
     assert [row.logical_port for row in tables["Port_Binding"].rows.values()] == ["p"]
     assert [row.name for row in tables["Chassis_Private"].rows.values()] == ["dst"]
     assert "mac" not in tables["Port_Binding"].columns
+
+
+def test_a_full_listen_queue_is_waited_out(sim, cleanup):
+    server = sim.sb.leader()
+    with server.frozen():
+        for _ in range(1000):
+            filler = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+            filler.setblocking(False)
+            if filler.connect_ex(server.socket):
+                break
+        (thaw := threading.Timer(0.3, server.thaw)).start()
+        assert prepare_port(sim.databases, "p", to="dst").changed
+        thaw.join()

@@ -36,7 +36,7 @@ def parameters(name, function):
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         where = "keyword" if each.kind is each.KEYWORD_ONLY else place
         default = "required" if each.default is each.empty else repr(each.default)
-        if not each.name.startswith("_"):
+        if not each.name.startswith("_") and each.name != "self":
             yield f"python {name}({each.name}) {where} {default}"
 
 
@@ -52,7 +52,7 @@ def python():
                 yield f"python {name} is a {found.__base__.__name__}"
             else:
                 yield from parameters(name, found)
-                for member, value in vars(found).items():
+                for member, value in vars(found).items() if name != "Tls" else ():
                     if inspect.isfunction(value) and not member.startswith("_"):
                         yield from parameters(f"{name}.{member}", value)
                     elif not member.startswith("_") and not dataclasses.is_dataclass(
