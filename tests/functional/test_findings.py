@@ -212,10 +212,11 @@ def a_tap_that_was_never_made(lab, managed):
     request(lab, "requested-chassis=src,dst")
     # The dummy datapath would make up a device of any type that it knows.
     lab.chassis["dst"].vsctl(
-        *("add-port", "br-int", "tap0", "--", "set", "Interface", "tap0"),
+        *("--no-wait", "add-port", "br-int", "tap0", "--", "set", "Interface", "tap0"),
         *(["type=missing"] if lab.datapath == "dummy" else []),
         "external_ids:iface-id=p",
     )
+    lab.chassis["dst"].vsctl("wait-until", "Interface", "tap0", "ofport=-1")
     yield question("explain", "p", evidence=ovs(lab))
 
 
