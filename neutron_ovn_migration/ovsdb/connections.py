@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import queue
 import random
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -160,7 +161,8 @@ def running(idl: "OwnIdl", schema: Schema, timeout: float) -> Iterator[Any]:
         # Connection.stop() would hang behind a commit to a silent server.
         idl.closing = True
         if connection.thread:
-            connection.txns.alert_notify()
+            with contextlib.suppress(queue.Full):
+                connection.txns.put(None, block=False)  # This wakes it.
             connection.thread.join(1)
         idl.close()
         if hasattr(connection.txns, "close"):  # Older ovsdbapp leaves it to the GC.
