@@ -15,7 +15,7 @@ from neutron_ovn_migration.diagnosis.timelines import Migration
 _WAITS = {
     "claim": ("#9aa5b1", "for the claim"),
     "northd": ("#e69f00", "for the bump and northd"),
-    "flows": ("#0072b2", "for the destination's flows"),
+    "flows": ("#0072b2", "for the destination and peers"),
     "delivery": ("#cc79a7", "for delivery"),
     "guest": ("#009e73", "for the guest"),
     "end": ("#b7e4d3", "for the manager to finish"),

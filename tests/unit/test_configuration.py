@@ -123,5 +123,13 @@ def test_the_sample_is_current_and_loads(tmp_path):
         [*generator, "--namespace", "neutron_ovn_migration"],
         check=True,
     )
-    assert sample.read_text() == fresh.read_text(), "run 'tox -e genconfig'"
+
+    def ours(path):
+        """[nova] and [neutron] vary with keystoneauth's release."""
+        groups = path.read_text().split("\n[")
+        return [
+            group for group in groups if not group.startswith(("nova]", "neutron]"))
+        ]
+
+    assert ours(sample) == ours(fresh), "run 'tox -e genconfig'"
     assert not read_files([str(sample)]).warnings
