@@ -54,6 +54,8 @@ def load(path: str) -> Evidence:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             data = data.decode("utf-16").encode()
         data = data.removeprefix(codecs.BOM_UTF8)
+        if data.lstrip().startswith(b"```"):  # As copied from a bug report.
+            data = data.lstrip().partition(b"\n")[2].rstrip().removesuffix(b"```")
         header = msgspec.json.decode(data, type=_Header)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         if FORMAT.encode() in data[:200]:

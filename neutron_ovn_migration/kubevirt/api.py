@@ -47,9 +47,6 @@ class Api:
         self._timeout, self._lock = timeout, threading.Lock()
         self._configuration, self._pool = _load(kubeconfig)
 
-    def close(self) -> None:
-        self._pool.clear()
-
     def request(self, method: str, path: str, body: Json = None, **query: Any) -> Json:
         """The answer's JSON; None for a 404."""
         response = self._send(method, path, body, query, self._timeout)

@@ -70,7 +70,3 @@ class Replica:
     def rows(self, table: str) -> Iterable[Row]:
         rows: Iterable[Row] = self._connection.idl.tables[table].rows.values()
         return rows
-
-    def restrict(self, table: str, alternatives: list[Json]) -> None:
-        self._connection.idl.cond_change(table, alternatives)
-        self._connection.idl.send_cond_change()

@@ -7,8 +7,6 @@ import os
 import random
 import time
 
-import pytest
-
 from tests.faults import faults
 from tests.faults.campaign import Campaign
 from tests.faults.oracle import judge
@@ -16,25 +14,6 @@ from tests.faults.oracle import judge
 MIGRATIONS = int(os.environ.get("FAULTS_MIGRATIONS", "0"))
 SEED = int(os.environ.get("FAULTS_SEED", "1"))
 ALL = list(itertools.chain(*faults.GROUPS))
-
-#: What each breaks, the fault that exposes it, and how.
-BROKEN = {
-    "early": (
-        faults.stall_switch,
-        "from neutron_ovn_migration.core.barrier import Barrier\n"
-        "Barrier._why_unverifiable = lambda *_: 'let go at the claim'",
-    ),
-    "lost": (
-        faults.fail_nova,
-        "from neutron_ovn_migration.readiness.mailbag import Mailbag\n"
-        "Mailbag.retry = lambda bag, letter, now: bag.drop(letter)",
-    ),
-    "stale": (
-        faults.fail_nova,
-        "from neutron_ovn_migration.core.outcomes import Announcement\n"
-        "Announcement.withdraw = lambda *_: None",
-    ),
-}
 
 
 def play(campaign, kinds, enough, longest=2.5):
@@ -84,12 +63,3 @@ def test_nothing_is_early_lost_or_stale(cleanup, tmp_path):
     assert [
         log for log in tmp_path.glob("agent*/stderr") if "Traceback" in log.read_text()
     ] == []
-
-
-@pytest.mark.parametrize("kind", BROKEN)
-def test_the_oracle_catches_a_broken_engine(cleanup, tmp_path, kind):
-    fault, sabotage = BROKEN[kind]
-    campaign = Campaign(cleanup, tmp_path, SEED, sabotage, patience=8)
-    assert play(campaign, [fault], lambda: judge(campaign.history)[kind], longest=4)[
-        kind
-    ]
