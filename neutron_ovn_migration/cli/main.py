@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
@@ -86,6 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("ignore")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _terminate)
+    sys.unraisablehook = _raise_again
     try:
         arguments = build_parser().parse_args(argv)
         code: int = arguments.run(arguments)
@@ -109,3 +111,12 @@ def _terminate(number: int, frame: object) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: None)
     raise Terminated(number)
+
+
+def _raise_again(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that lands in a finalizer, or in a hook of fork."""
+    if isinstance(stop := dropped.exc_value, Terminated):
+        signal.signal(stop.number, _terminate)
+        threading.Timer(0.05, os.kill, (os.getpid(), stop.number)).start()
+    else:
+        sys.__unraisablehook__(dropped)

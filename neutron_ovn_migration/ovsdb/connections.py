@@ -165,8 +165,11 @@ def running(idl: "OwnIdl", schema: Schema, timeout: float) -> Iterator[Any]:
                 connection.txns.put(None, block=False)  # This wakes it.
             connection.thread.join(1)
         idl.close()
-        if hasattr(connection.txns, "close"):  # Older ovsdbapp leaves it to the GC.
+        if hasattr(connection.txns, "close"):
             connection.txns.close()
+        else:  # Older ovsdbapp leaves its pipe to the GC.
+            connection.txns._wait_queue.alertin.close()
+            connection.txns._wait_queue.alertout.close()
 
 
 class _Closing(BaseException):

@@ -53,3 +53,13 @@ def test_wrong_arguments_are_named(changes, cause):
     databases = package.Databases(nb="unix:/nb", sb="unix:/sb")
     with pytest.raises(package.ConfigError, match=cause):
         package.Engine(**{"databases": databases, "notifiers": [print], **changes})
+
+
+def test_a_signal_that_lands_in_a_finalizer_still_stops_the_command():
+    assert python(
+        "import signal, time, neutron_ovn_migration.cli.main as main\n"
+        "class Unlucky:\n"
+        "    def __del__(self): signal.raise_signal(signal.SIGTERM)\n"
+        "main.lab._fetch = lambda _: Unlucky() and time.sleep(20)\n"
+        "print(main.main(['lab', 'fetch']))"
+    ) == ["143"]
