@@ -159,6 +159,8 @@ def test_a_switch_that_restarted_and_then_froze(
     ovn_lab_factory, chassis_agent, watch, verify
 ):
     lab, destination = worn_in(ovn_lab_factory)
+    if lab.version == "25.03.0":
+        pytest.skip("after the restart, this ovn-controller may never claim the port")
     if verify:
         chassis_agent(lab, "dst", VERIFY)
     destination.plug("vm")
@@ -170,14 +172,12 @@ def test_a_switch_that_restarted_and_then_froze(
     inbox = watch(lab, verify_switch=verify, peer_grace=0)
     with destination.stalled():
         lab.request(["vm"], "src", "dst")
-        if not verify and lab.version.startswith("25.03"):
-            pytest.skip("this ovn-controller does not always claim in that state")
+        await_claims(lab, ["vm"])
         if not verify:
             # The hole itself. If OVN mends it, this fails, and the docs can say so.
             assert inbox.wait().outcome == "ready"
             return
         time.sleep(3)
-        assert lab.claimed_by("vm") or lab.version.startswith("25.03")
         inbox.holds_only()
     inbox.wait()
     at_ready = destination.flows_right_now()
