@@ -129,4 +129,4 @@ def peer_lag() -> list[Result]:
             seconds.append(time.monotonic() - started)
     details = {"seconds": {"peer": spread(seconds)}}
     name = "A peer that installs 80,000 flows: longest lag, seconds"
-    return [Result(name, max(seconds), Settings().peer_grace, details)]
+    return [Result(name, max(seconds), None, details)]

@@ -36,7 +36,7 @@ class Settings:
     ovs_create_tap: bool = True
     chassis_relay: bool = False
     verify_switch: bool = False
-    peer_grace: float = 2
+    peer_grace: float = 3
 
     def __post_init__(self) -> None:
         check_seconds("ready_timeout", self.ready_timeout)

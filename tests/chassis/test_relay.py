@@ -18,7 +18,7 @@ from neutron_ovn_migration.ovsdb.operations import mutate
 from neutron_ovn_migration.ovsdb.schema import SOUTHBOUND
 from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import ask
-from tests.support.steps import claim, claimed_but_stalled, turn_acks_off
+from tests.support.steps import await_claims, claim, claimed_but_stalled, turn_acks_off
 
 RELAY = "[ovn_migration]\nchassis_relay = true\n"
 VERIFY = "[ovn_migration]\nverify_switch = true\n"
