@@ -45,5 +45,10 @@ def plot(results: list[dict], path: Path) -> None:
             for label, figures in reversed(result["details"]["seconds"].items())
         ]
         axes.bxp(boxes, orientation="horizontal", showfliers=False, widths=0.6)
-        axes.set(title=textwrap.fill(result["name"], 75), xlabel="ms", xlim=0)
+        axes.set(title=textwrap.fill(_subject(result["name"]), 65), xlabel="ms", xlim=0)
     figure.savefig(path, dpi=100)
+
+
+def _subject(name: str) -> str:
+    """A name ends in its ratio or unit, while the boxes show times."""
+    return name.removesuffix(", seconds") if "bindings" in name else name.split(":")[0]
