@@ -38,20 +38,14 @@ class _Api:
     def _request(self, method: str, *path: str, **query: Any) -> Any:
         """The answer's JSON; None for a 404."""
         url = "".join(f"/{urllib.parse.quote(part, safe='')}" for part in path)
-        try:
-            response = self._client.request(
-                url,
-                method,
-                params=query,
-                headers=dict(self._headers),
-                raise_exc=False,
-                log=False,
-                timeout=keystone.timeout(self._client),
-            )
-        except exceptions.ClientException as error:
-            raise UnreachableError(
-                f"cannot ask {self._service}: {keystone.describe(error)}"
-            ) from None
+        response = keystone.call(
+            self._client,
+            self._service,
+            method,
+            url,
+            params=query,
+            headers=dict(self._headers),
+        )
         status = response.status_code
         if status == 404:
             return None

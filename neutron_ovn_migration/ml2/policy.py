@@ -51,6 +51,8 @@ class Verdict(enum.Enum):
     HOLD = "hold"
     #: No claim can come until the guest does, so Nova is told at once, unverified.
     LEGACY = "legacy"
+    #: It would be held if `migrating_to` were set. Only Nova knows whether it will be.
+    ASK_NOVA = "ask Nova"
 
 
 #: By the destination's VIF type, and whether its TAP is made beforehand.
@@ -63,13 +65,21 @@ _TABLE = {
 
 
 def verdict(port: NeutronPort) -> Verdict:
-    # A live migration has both marks. An evacuation sets only `migrating_to`;
-    # a cross-cell move or a leftover has only the inactive binding.
-    destination = port.destination
     # With no host Neutron requests no chassis, so nothing could be claimed. The
     # source's VIF type does not count: setting `migrating_to` unbinds it briefly.
-    if destination is None or not port.active.host:
+    if not port.active.host:
         return Verdict.CONTINUE
+    # A live migration has both marks. An evacuation sets only `migrating_to`.
+    if port.destination:
+        return _moving_to(port.destination)
+    # A cross-cell move or a leftover has only the inactive binding, but so has a
+    # live migration while Nova, which already waits, prepares the destination.
+    if Verdict.HOLD in map(_moving_to, port.inactive):
+        return Verdict.ASK_NOVA
+    return Verdict.CONTINUE
+
+
+def _moving_to(destination: HostBinding) -> Verdict:
     if destination.vnic_type != "normal":
         return Verdict.CONTINUE
     return _TABLE.get((destination.vif_type, destination.create_tap), Verdict.CONTINUE)

@@ -5,7 +5,6 @@ import logging
 import threading
 import time
 
-from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.delivery import BringUp, TellNova
@@ -15,12 +14,12 @@ from neutron_ovn_migration.ml2.seam import Seam
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.engine import Engine
+from neutron_ovn_migration.readiness.loops import Loops
 from neutron_ovn_migration.readiness.turns import InTurns, tidy_marks
 
 LOG = logging.getLogger(__name__)
 
 _TICK = 0.25
-_PAUSE_AFTER_FAILURE = 1
 _TIDY_EVERY = 60
 
 
@@ -57,7 +56,7 @@ class Worker:
         self._wake = threading.Event()
         self._started = False
         self._tidy_at = time.monotonic() + _TIDY_EVERY
-        threading.Thread(target=self._run, name="ovn-migration", daemon=True).start()
+        Loops().start(self._step)
 
     def migration_began(self, port: str) -> None:
         self._begun.append(port)
@@ -65,22 +64,6 @@ class Worker:
 
     def migration_changed(self, port: str) -> None:
         self._endings.changed_here(port, time.monotonic())
-
-    def _run(self) -> None:
-        complaint = ""
-        while True:
-            try:
-                self._step()
-            except Exception as error:
-                if repr(error) != complaint:
-                    expected = isinstance(error, MigrationError)
-                    LOG.error("Trying again: %s", error, exc_info=not expected)
-                complaint = repr(error)
-                time.sleep(_PAUSE_AFTER_FAILURE)
-            else:
-                complaint = ""
-            self._wake.wait(_TICK)
-            self._wake.clear()
 
     def _step(self) -> None:
         if not self._started:
@@ -100,6 +83,8 @@ class Worker:
         if now >= self._tidy_at:
             self._tidy_at = now + _TIDY_EVERY
             tidy_marks(self._databases)
+        self._wake.wait(_TICK)
+        self._wake.clear()
 
     def _release_if_legacy(self, port_id: str) -> None:
         port = self._seam.ports([port_id]).get(port_id)

@@ -2,11 +2,13 @@
 
 import os
 import re
+from typing import Any
 
+import requests
 from keystoneauth1 import adapter, exceptions, identity, loading
 from oslo_config import cfg
 
-from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.core.settings import check_seconds
 
 _DEFAULT_TIMEOUT = 10
@@ -72,9 +74,18 @@ def has_catalog(client: adapter.Adapter) -> bool:
     return isinstance(client.session.auth, identity.BaseIdentityPlugin)
 
 
-def timeout(client: adapter.Adapter) -> float:
-    """A session that is not ours may have no limit."""
-    return client.session.timeout or _DEFAULT_TIMEOUT
+def call(
+    client: adapter.Adapter, service: str, method: str, url: str, **arguments: Any
+) -> requests.Response:
+    """The answer, whatever its status. Nothing is logged, since it may be secret."""
+    # A session that is not ours may have no limit.
+    timeout = client.session.timeout or _DEFAULT_TIMEOUT
+    try:
+        return client.request(
+            url, method, raise_exc=False, log=False, timeout=timeout, **arguments
+        )
+    except exceptions.ClientException as error:
+        raise UnreachableError(f"cannot call {service}: {describe(error)}") from None
 
 
 def describe(error: Exception) -> str:

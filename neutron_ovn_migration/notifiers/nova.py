@@ -5,9 +5,10 @@ import uuid
 from collections.abc import Sequence
 
 import requests
-from keystoneauth1 import adapter, exceptions
+from keystoneauth1 import adapter
 from oslo_config import cfg
 
+from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.notifiers import keystone
 from neutron_ovn_migration.notifiers.base import (
@@ -20,6 +21,7 @@ from neutron_ovn_migration.notifiers.base import (
 LOG = logging.getLogger(__name__)
 
 GROUP = "nova"
+_ROUTE = "/os-server-external-events"
 _MAY_PASS = (401, 408, 409, 422, 429)  # 422: the server has no host just now.
 
 
@@ -70,17 +72,11 @@ class NovaNotifier(Notifier):
             for event, server in wanted
         ]
         try:
-            return self._compute.post(
-                "/os-server-external-events",
-                json={"events": events},
-                raise_exc=False,
-                log=False,
-                timeout=keystone.timeout(self._compute),
+            return keystone.call(
+                self._compute, "Nova", "POST", _ROUTE, json={"events": events}
             )
-        except exceptions.ClientException as error:
-            raise DeliveryError(
-                f"cannot call Nova: {keystone.describe(error)}"
-            ) from None
+        except UnreachableError as error:
+            raise DeliveryError(str(error)) from None
 
     def _explain(self, code: int, server: str, of_the_event: bool) -> str:
         if code == 403:

@@ -4,7 +4,13 @@ from collections.abc import Mapping
 
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.ovsdb.client import Client, TransactionError
-from neutron_ovn_migration.ovsdb.operations import Json, as_map, insert, mutate
+from neutron_ovn_migration.ovsdb.operations import (
+    Json,
+    as_map,
+    insert,
+    mutate,
+    unchanged,
+)
 
 
 def add_port(
@@ -23,23 +29,16 @@ def add_port(
 
 def delete_port(ovs: Client, interface: Json) -> bool:
     """Delete the port of which this is the only interface, if that row is as given."""
-    uuid = interface["_uuid"]
+    row = dict(interface)
+    uuid = row.pop("_uuid")
     for port in ovs.rows("Port", ["_uuid"], ["interfaces", "==", uuid]):
-        unchanged = {
-            "op": "wait",
-            "table": "Interface",
-            "timeout": 0,
-            "where": [["_uuid", "==", uuid]],
-            "columns": [column for column in interface if column != "_uuid"],
-            "until": "==",
-            "rows": [{k: value for k, value in interface.items() if k != "_uuid"}],
-        }
         try:
             ovs.transact(
-                unchanged, mutate("Bridge", [["ports", "delete", port["_uuid"]]])
+                unchanged("Interface", row, ["_uuid", "==", uuid]),
+                mutate("Bridge", [["ports", "delete", port["_uuid"]]]),
             )
         except TransactionError as error:
-            if error.kind != "timed out":
+            if not error.is_conflict:
                 raise
         else:
             return True

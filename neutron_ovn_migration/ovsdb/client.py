@@ -34,6 +34,11 @@ class TransactionError(MigrationError):
         said = ": ".join(filter(None, (self.kind, details.get("details"))))
         super().__init__(f"the database refused the request: {said!r}")
 
+    @property
+    def is_conflict(self) -> bool:
+        """Whether an `unchanged` operation found its row changed."""
+        return self.kind == "timed out"
+
 
 class _NoQuorumError(UnreachableError):
     """A server answers, but is cut off from its cluster."""

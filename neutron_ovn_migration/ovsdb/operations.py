@@ -36,3 +36,16 @@ def mutate(table: str, mutations: list[Json], *where: Json) -> Json:
         "mutations": mutations,
         "where": list(where),
     }
+
+
+def unchanged(table: str, row: Json, *where: Json) -> Json:
+    """Fails the transaction at once, unless just one row matches and is as given."""
+    return {
+        "op": "wait",
+        "table": table,
+        "timeout": 0,
+        "where": list(where),
+        "columns": list(row),
+        "until": "==",
+        "rows": [row],
+    }

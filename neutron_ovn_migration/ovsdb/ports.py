@@ -6,7 +6,14 @@ from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.core.placement import Placement, PortState
 from neutron_ovn_migration.core.state import Binding, Chassis
 from neutron_ovn_migration.ovsdb.client import Client, TransactionError
-from neutron_ovn_migration.ovsdb.operations import Json, as_map, atoms, select
+from neutron_ovn_migration.ovsdb.operations import (
+    Json,
+    as_map,
+    atoms,
+    mutate,
+    select,
+    unchanged,
+)
 from neutron_ovn_migration.ovsdb.rows import ACTIVATED, split_list
 
 _TABLE = "Logical_Switch_Port"
@@ -92,27 +99,23 @@ def write_placements(
     """
     operations: list[Json] = []
     for uuid, _, options, placement in changes:
-        row = {"table": _TABLE, "where": [["_uuid", "==", ["uuid", uuid]]]}
+        where = ["_uuid", "==", ["uuid", uuid]]
         values = {
             _REQUESTED: ",".join(placement.chassis),
             _STRATEGY: placement.strategy,
-        }
-        unchanged = {
-            "op": "wait",
-            "timeout": 0,
-            "columns": ["options"],
-            "until": "==",
-            "rows": [{"options": as_map(options)}],
         }
         mutations = [
             ["options", "delete", ["set", list(values)]],
             ["options", "insert", as_map({k: v for k, v in values.items() if v})],
         ]
-        operations += [row | unchanged, row | {"op": "mutate", "mutations": mutations}]
+        operations += [
+            unchanged(_TABLE, {"options": as_map(options)}, where),
+            mutate(_TABLE, mutations, where),
+        ]
     try:
         transact(*operations)
     except TransactionError as error:
-        if error.kind != "timed out":
+        if not error.is_conflict:
             raise
         names = " or ".join(repr(name) for _, name, _, _ in changes)
         raise ConflictError(

@@ -46,7 +46,11 @@ class Server:
             self.trunk = cloud.create("trunk", port_id=self.ports[0], sub_ports=members)
         self.lab._wait_for_bindings(self.ports + self.subports)
         self.run_on(self.src)
-        wait_until(lambda: set(self.heard()) == set(self.ports), "the boot's events")
+        # Neutron announces a boot twice, and on a busy machine seconds apart.
+        wait_until(
+            lambda: all(self.heard().count(port) >= 2 for port in self.ports),
+            "the boot's events",
+        )
         wait_until(self.is_active, "the ports to be ACTIVE")
         self.forget()
 

@@ -37,6 +37,19 @@ def an_nb_reconnect_does_not_skip_the_barrier(cloud, boot):
     return server.hears_nothing() and server.hears_all()
 
 
+def an_nb_reconnect_before_migrating_to_does_not_free_the_guest(cloud, boot):
+    server = boot()
+    server.tell_nova("migrating", "MIGRATING", ["preparing"])
+    server.bind()
+    cloud.nb_link.cut()
+    cloud.nb_link.mend()
+    time.sleep(2 * BATCH)
+    server.mark()
+    server.await_request(f"{server.src},{server.dst}")
+    server.claim()
+    return server.hears_nothing() and server.hears_all()
+
+
 def an_acknowledgement_during_an_sb_outage_is_not_missed(cloud, boot):
     server = boot().begin()
     server.claim()
@@ -154,6 +167,7 @@ SCENARIOS = [
     ports_to_one_host_all_get_their_event,
     a_restart_does_not_skip_the_barrier,
     an_nb_reconnect_does_not_skip_the_barrier,
+    an_nb_reconnect_before_migrating_to_does_not_free_the_guest,
     an_acknowledgement_during_an_sb_outage_is_not_missed,
     expiry_is_not_silent,
     a_rolled_back_migration_is_not_signalled,

@@ -137,8 +137,10 @@ def test_other_moves_pass_untouched(cloud, boot, kind):
     assert f"for port {server.ports[0]}, which is migrating" not in cloud.log
 
 
-def test_a_reboot_works_despite_the_marks_of_a_failed_rollback(cloud, boot):
-    server = boot().begin()
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_reboot_works_despite_the_marks_of_a_failed_rollback(cloud, boot, marked):
+    server = boot()
+    server.begin() if marked else server.bind()
     server.tell_nova("reboot_started_hard", "HARD_REBOOT")
     where = ["logical_port", "==", server.ports[0]]
     cloud.lab.sb.transact(update("Port_Binding", {"chassis": ["set", []]}, where))

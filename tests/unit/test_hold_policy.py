@@ -4,6 +4,8 @@ from neutron_ovn_migration.ml2.apis import Server
 from neutron_ovn_migration.ml2.bindings import why_keep
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort, Verdict, verdict
 
+UNMARKED = {"migrating_to": None}
+
 
 def port(*, source=None, destination=None, inactive=True):
     active = {"host": "a", "vif_type": "ovs", "create_tap": True, "migrating_to": "b"}
@@ -34,9 +36,12 @@ def port(*, source=None, destination=None, inactive=True):
         (port(destination={"vif_type": "hw_veb"}), Verdict.CONTINUE),
         (port(destination={"vnic_type": "direct"}), Verdict.CONTINUE),
         (port(inactive=False), Verdict.CONTINUE),  # An evacuation.
-        (port(source={"migrating_to": None}), Verdict.CONTINUE),  # A cross-cell move.
-        (port(source={"migrating_to": "a"}), Verdict.CONTINUE),
-        (port(source={"migrating_to": "c"}), Verdict.CONTINUE),
+        (port(source=UNMARKED), Verdict.ASK_NOVA),  # Live, cross-cell or a leftover.
+        (port(source={"migrating_to": "a"}), Verdict.ASK_NOVA),
+        (port(source={"migrating_to": "c"}), Verdict.ASK_NOVA),
+        (port(source=UNMARKED, inactive=False), Verdict.CONTINUE),  # A boot.
+        (port(source=UNMARKED | {"host": ""}), Verdict.CONTINUE),
+        (port(source=UNMARKED, destination={"create_tap": False}), Verdict.CONTINUE),
     ],
 )
 def test_the_table(case, expected):
