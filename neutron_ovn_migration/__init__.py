@@ -1,7 +1,7 @@
 """Tells the compute layer when OVN is ready for a live-migrating port.
 
-The names in `__all__`, here and in `lab`, are the whole public surface. They
-are imported on first use, so that the command's `--help` stays quick.
+Only the names in `__all__`, here and in `lab`, and the lab's fixtures are public.
+They are imported on first use, so that the command's `--help` stays quick.
 """
 
 import importlib

@@ -15,7 +15,7 @@ from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.placement import activation_strategy
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers.base import Notifier
-from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, uses_tls
+from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, tls_contents, uses_tls
 
 NOTIFIERS = "neutron_ovn_migration.notifiers"
 
@@ -85,7 +85,7 @@ class Configuration:
     def _databases(self, remotes: dict[str, str]) -> Databases:
         ovn = self.conf.ovn
         tls = [self._tls(db) for db, remote in remotes.items() if uses_tls(remote)]
-        if tls and tls[0].contents() != tls[-1].contents():
+        if tls and tls_contents(tls[0]) != tls_contents(tls[-1]):
             raise ConfigError(
                 "[ovn] names different TLS files for NB and SB, and python-ovs "
                 "allows one set a process"

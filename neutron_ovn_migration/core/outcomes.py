@@ -46,7 +46,7 @@ class MigrationEvent:
     #: Seconds from the start of the wait.
     waited: float = 0.0
     # When the wait began, on this process's monotonic clock.
-    _began: float = dataclasses.field(default=0.0, repr=False)
+    _began: float = dataclasses.field(default=0.0, repr=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         """The event as JSON data."""

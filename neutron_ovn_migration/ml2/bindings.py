@@ -92,7 +92,10 @@ class Cleaner:
             if "ACTIVE" not in bindings.values():
                 why = "the port has no active binding"
             elif target := (port.get("binding:profile") or {}).get("migrating_to"):
-                why = f"the port's profile has migrating_to={target!r}"
+                why = (
+                    f"the port's profile has migrating_to={target!r}; if no migration "
+                    f"runs, remove that key and run this again"
+                )
             else:
                 migrations = self._nova.migration_statuses(server)
                 why = why_keep(host, self._nova.server(server), migrations)

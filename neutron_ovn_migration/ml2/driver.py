@@ -59,24 +59,32 @@ class MigrationMechanismDriver(api.MechanismDriver):
         with self._guarded():
             self._seam.take_over_claims()
             self._worker = Worker(
-                self._seam, self._databases, self._settings, self._notifiers
+                self._seam,
+                self._databases,
+                self._settings,
+                self._notifiers,
+                self._stand_aside,
             )
-            LOG.info("ovn-migration is attached: live migrations wait for its barrier")
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        """All or nothing: a gate with no engine behind it would hang migrations."""
         try:
             yield
         except Exception as error:
-            LOG.critical(
-                "ovn-migration is NOT attached, and Neutron behaves as without it: %s",
-                error,
-                exc_info=not isinstance(error, seam.MisfitError | ConfigError),
-            )
-            if self._seam:
-                self._seam.detach()
-            self._seam, self._aside = None, True
+            self._stand_aside(error)
+
+    def _stand_aside(self, error: Exception) -> None:
+        """All or nothing: a gate with no engine behind it would hang migrations."""
+        seam_in_use, self._seam, self._aside = self._seam, None, True
+        if seam_in_use:
+            seam_in_use.detach()
+        LOG.critical(
+            "ovn-migration is NOT attached, and Neutron behaves as without it: %s",
+            error,
+            exc_info=None
+            if isinstance(error, seam.MisfitError | ConfigError)
+            else error,
+        )
 
     def update_port_postcommit(self, context: Any) -> None:
         now, before = context.current, context.original

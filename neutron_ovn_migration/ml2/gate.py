@@ -1,25 +1,25 @@
-"""Holds back Neutron's own `network-vif-plugged` for a port that is migrating."""
+"""Holds back Neutron's own `network-vif-plugged` for a port that is migrating.
+
+Neutron's marks can be left over, or be yet to come, so Nova has the last word.
+An event that the table does not let through is parked until Nova has given it.
+"""
 
 import logging
 import threading
-from collections import defaultdict
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-from neutron_ovn_migration.core.errors import MigrationError
-from neutron_ovn_migration.ml2.apis import NovaApi, Server
-from neutron_ovn_migration.ml2.policy import NeutronPort, Verdict, verdict
+from neutron_ovn_migration.ml2.apis import NovaApi
+from neutron_ovn_migration.ml2.parking import Answer, Fate, Parked, fate, hold_if_marked
+from neutron_ovn_migration.ml2.policy import Verdict, verdict
 from neutron_ovn_migration.ml2.seam import PLUGGED, NovaEvent, Seam
+from neutron_ovn_migration.readiness.loops import Loops
 
 LOG = logging.getLogger(__name__)
 
-#: Nova's task state for a live migration, and for nothing else.
-_LIVE = "migrating"
-#: An event that is put off is looked at this often, for five minutes in all.
+#: Seconds between looks at the parked events' ports, and between tries of Nova.
 PAUSE = 2.0
-LOOKS = 150
-
-#: Events by their server and its host.
-_Doubted = dict[tuple[str, str], list[NovaEvent]]
+_AT_ONCE = 4
 
 
 class Gate:
@@ -27,93 +27,71 @@ class Gate:
 
     def __init__(self, seam: Seam) -> None:
         self._seam, self._nova = seam, NovaApi(seam.compute)
+        self._lock, self._wake = threading.Lock(), threading.Event()
+        self._parked: list[Parked] = []
         # Neutron has one thread for all of its events, so Nova is asked on ours.
-        self._asking = ThreadPoolExecutor(4, "ovn-migration-gate")
+        self._asking = ThreadPoolExecutor(_AT_ONCE, "ovn-migration-gate")
+        self._loops: Loops | None = None
 
     def keep(self, batch: list[NovaEvent]) -> list[NovaEvent]:
-        """The events that may go now. Others may follow, once Nova has been asked."""
-        kept, doubted = self._sort(batch)
-        for (server, host), events in doubted.items():
-            self._asking.submit(self._put_off_if_leaving, server, host, events)
-        return kept
-
-    def _sort(self, batch: list[NovaEvent]) -> tuple[list[NovaEvent], _Doubted]:
-        """Holds what the table says to. Returns what may go, and what is in doubt."""
-        ports = self._ports(batch)
-        kept, held, doubted = [], defaultdict(list), defaultdict(list)
+        """The events that may go now. Others may follow."""
+        ids = {event["tag"] for event in batch if _frees_a_guest(event)}
+        ports = self._seam.ports(ids) if ids else {}
+        kept, parked = [], []
         for event in batch:
             port = ports.get(event["tag"]) if _frees_a_guest(event) else None
-            if port and verdict(port) is Verdict.HOLD:
-                LOG.info(
-                    "Holding back Neutron's %s for port %s, which is migrating to %r",
-                    *(PLUGGED, port.id, port.migrating_to),
-                )
-                held[port.device_id].append(event)
-            elif port and verdict(port) is Verdict.ASK_NOVA:
-                doubted[port.device_id, port.active.host].append(event)
+            if port and verdict(port) in (Verdict.HOLD, Verdict.ASK_NOVA):
+                parked.append(Parked(event, port.device_id))
+                hold_if_marked(parked[-1], port)
             else:
                 kept.append(event)
-        for server, events in held.items():
-            self._asking.submit(self._send_if_otherwise_busy, server, events)
-        return kept, doubted
+        if parked:
+            with self._lock:
+                if not self._loops:
+                    (loops := Loops()).start(self._look)
+                    self._loops = loops
+                self._parked += parked
+            self._wake.set()
+        return kept
 
-    def _ports(self, batch: list[NovaEvent]) -> dict[str, NeutronPort]:
+    def _look(self) -> None:
+        self._wake.wait(PAUSE)
+        self._wake.clear()
+        with self._lock:
+            parked = list(self._parked)
+        if not parked:
+            return
+        answers = self._ask_about(parked)
+        # After the answers, so that what is sent is judged on the latest marks.
+        ports = self._seam.ports({each.event["tag"] for each in parked})
+        fates = {e: fate(e, ports.get(e.event["tag"]), answers) for e in parked}
+        with self._lock:
+            self._parked = [
+                each for each in self._parked if fates.get(each) in (None, Fate.STAY)
+            ]
+        if going := [each.event for each in parked if fates[each] is Fate.SEND]:
+            self._seam.send(going)
+
+    def _ask_about(self, parked: list[Parked]) -> dict[str, Answer]:
+        """A few at a time, so that no answer is old when it is used."""
+        now = time.monotonic()
+        due = sorted((e for e in parked if e.ask_at <= now), key=lambda e: e.ask_at)
+        servers = list(dict.fromkeys(each.server for each in due))
+        if servers[_AT_ONCE:]:
+            self._wake.set()
+        servers = servers[:_AT_ONCE]
+        answers = dict(zip(servers, self._asking.map(self._ask, servers), strict=True))
+        for each in parked:
+            if each.server in answers:
+                each.ask_at = time.monotonic() + PAUSE
+        return answers
+
+    def _ask(self, server: str) -> Answer:
         try:
-            ids = {event["tag"] for event in batch if _frees_a_guest(event)}
-            return self._seam.ports(ids) if ids else {}
-        except Exception:
-            LOG.exception("Cannot tell which ports are migrating, so none is held back")
-            return {}
-
-    def _send_if_otherwise_busy(self, server: str, events: list[NovaEvent]) -> None:
-        """A failed rollback can leave both marks, and a reboot must still work."""
-        found = self._ask_nova(server, "stay held back")
-        if found and found.task_state not in (None, _LIVE):
-            LOG.warning(
-                "Server %s looks as if it were migrating, but Nova's task is %r. Its "
-                "events go out; are the marks left from a failed migration?",
-                *(server, found.task_state),
-            )
-            self._seam.send(events)
-
-    def _put_off_if_leaving(
-        self, server: str, host: str, events: list[NovaEvent]
-    ) -> None:
-        """Nova waits before it sets `migrating_to`, and would obey these."""
-        found = self._ask_nova(server, "go out")
-        # After the activation, the port has a host that Nova has yet to record.
-        if found and found.task_state == _LIVE and found.host in (host, None):
-            LOG.info(
-                "Putting off Neutron's %s for server %s: Nova prepares a live migration",
-                *(PLUGGED, server),
-            )
-            self._look_again(events, LOOKS)
-        else:
-            self._look_again(events, 0)
-
-    def _look_again(self, events: list[NovaEvent], looks_left: int) -> None:
-        """Nova is not asked again: a host's drain can queue hundreds of servers."""
-        kept, doubted = self._sort(events)
-        later = [event for each in doubted.values() for event in each]
-        if not looks_left:
-            kept += later
-        elif later:
-            timer = threading.Timer(PAUSE, self._look_again, (later, looks_left - 1))
-            timer.daemon = True
-            timer.start()
-        if kept:
-            self._seam.send(kept)
-
-    def _ask_nova(self, server: str, or_else: str) -> Server | None:
-        try:
-            return self._nova.server(server)
+            found = self._nova.server(server)
         except Exception as error:
-            LOG.warning(
-                "Events of server %s %s: %s",
-                *(server, or_else, error),
-                exc_info=not isinstance(error, MigrationError),
-            )
-            return None
+            return error
+        return found.task_state if found else None
 
 
 def _frees_a_guest(event: NovaEvent) -> bool:

@@ -9,6 +9,7 @@ import copy
 import importlib
 import inspect
 import json
+import logging
 import threading
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+
+LOG = logging.getLogger(__name__)
 
 #: The releases whose behaviour we have tested. Names alone cannot show that.
 RELEASES = (28, 29)
@@ -118,8 +121,12 @@ class Seam:
         """
 
         def send(batch: list[NovaEvent]) -> None:
-            if kept := keep(batch):
-                self._send(kept)
+            try:
+                batch = keep(batch)
+            except Exception:
+                LOG.exception("Cannot tell which ports migrate, so none is held back")
+            if batch:
+                self._send(batch)
 
         def queue(event: NovaEvent | None) -> None:
             muted = getattr(self._local, "muted", False)

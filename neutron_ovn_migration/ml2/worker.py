@@ -4,7 +4,9 @@ import collections
 import logging
 import threading
 import time
+from collections.abc import Callable
 
+from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.delivery import BringUp, TellNova
@@ -20,7 +22,7 @@ from neutron_ovn_migration.readiness.turns import InTurns, tidy_marks
 LOG = logging.getLogger(__name__)
 
 _TICK = 0.25
-_TIDY_EVERY = 60
+_TIDY_EVERY = _COMPLAIN_EVERY = 60
 
 
 class _Engine(Engine):
@@ -42,8 +44,10 @@ class Worker:
         databases: Databases,
         settings: Settings,
         others: dict[str, Notifier],
+        give_up: Callable[[Exception], None],
     ) -> None:
-        self._seam, self._databases = seam, databases
+        """`give_up` is called if the engine can never start."""
+        self._seam, self._databases, self._give_up = seam, databases, give_up
         notifiers = {"nova": TellNova(seam), "status": BringUp(seam), **others}
         self._engine = _Engine(
             databases,
@@ -56,7 +60,9 @@ class Worker:
         self._wake = threading.Event()
         self._started = False
         self._tidy_at = time.monotonic() + _TIDY_EVERY
-        Loops().start(self._step)
+        self._complain_at = 0.0
+        self._loops = Loops()
+        self._loops.start(self._step)
 
     def migration_began(self, port: str) -> None:
         self._begun.append(port)
@@ -65,12 +71,28 @@ class Worker:
     def migration_changed(self, port: str) -> None:
         self._endings.changed_here(port, time.monotonic())
 
+    def _start(self) -> None:
+        try:
+            self._engine.start()
+        except UnreachableError as error:
+            if time.monotonic() >= self._complain_at:
+                self._complain_at = time.monotonic() + _COMPLAIN_EVERY
+                LOG.error("Live migrations wait until the engine starts: %s", error)
+            time.sleep(1)
+        except Exception as error:
+            self._loops.stopping.set()
+            self._give_up(error)
+        else:
+            self._started = True
+            LOG.info("ovn-migration is attached: live migrations wait for its barrier")
+
     def _step(self) -> None:
         if not self._started:
-            self._engine.start()
-            self._started = True
+            self._start()
+            return
         while self._begun:
-            self._release_if_legacy(self._begun.popleft())
+            self._release_if_legacy(self._begun[0])
+            self._begun.popleft()  # Only now, so that a failure is tried again.
         now = time.monotonic()
         # Every worker sees these in SB, so an ending outlives the one that made it.
         if (migrating := self._engine.migrating_ports()) is not None:

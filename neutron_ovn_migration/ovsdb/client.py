@@ -21,7 +21,13 @@ from neutron_ovn_migration.core.errors import (
 )
 from neutron_ovn_migration.ovsdb.framing import Framer
 from neutron_ovn_migration.ovsdb.operations import Json, select
-from neutron_ovn_migration.ovsdb.remotes import Databases, Remote, Tls, parse_remotes
+from neutron_ovn_migration.ovsdb.remotes import (
+    Databases,
+    Remote,
+    Tls,
+    parse_remotes,
+    tls_context,
+)
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND, Schema
 
 
@@ -144,7 +150,7 @@ class Client:
                     )
                 )
             if remote.scheme == "ssl" and tls:
-                sock = tls.context().wrap_socket(sock)
+                sock = tls_context(tls).wrap_socket(sock)
             on_failure.pop_all()
         return sock
 

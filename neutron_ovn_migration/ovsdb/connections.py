@@ -20,7 +20,13 @@ from neutron_ovn_migration.ovsdb.client import connect_both
 from neutron_ovn_migration.ovsdb.line import Line
 from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.peers import QueriedPeers, ReplicatedPeers
-from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, parse_remotes, uses_tls
+from neutron_ovn_migration.ovsdb.remotes import (
+    Databases,
+    Tls,
+    parse_remotes,
+    tls_contents,
+    uses_tls,
+)
 from neutron_ovn_migration.ovsdb.schema import (
     NORTHBOUND,
     SOUTHBOUND,
@@ -122,7 +128,7 @@ def install_tls(tls: Tls | None, remotes: str) -> None:
     )
     if key and certificate and ca_cert:
         in_use = Tls(private_key=key, certificate=certificate, ca_cert=ca_cert)
-        if in_use.contents() != tls.contents():
+        if tls_contents(in_use) != tls_contents(tls):
             raise ConfigError(
                 f"this process already uses {certificate!r} for OVSDB, and "
                 f"python-ovs allows one set of TLS files a process"

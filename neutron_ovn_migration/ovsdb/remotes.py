@@ -73,38 +73,40 @@ class Tls:
     certificate: str
     ca_cert: str
 
-    def contents(self) -> dict[str, bytes]:
-        contents = {}
-        for role in ("private_key", "certificate", "ca_cert"):
-            path = getattr(self, role)
-            try:
-                with open(path, "rb") as file:
-                    contents[role] = file.read(1 << 20)
-            except OSError as error:
-                raise ConfigError(
-                    f"cannot read the {role} file {path!r}: {error.strerror}"
-                ) from None
-        return contents
 
-    def context(self) -> ssl.SSLContext:
-        self.contents()
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = False  # OVN's certificates name no host.
+def tls_contents(tls: Tls) -> dict[str, bytes]:
+    contents = {}
+    for role in ("private_key", "certificate", "ca_cert"):
+        path = getattr(tls, role)
         try:
-            context.load_verify_locations(self.ca_cert)
-        except ssl.SSLError:
+            with open(path, "rb") as file:
+                contents[role] = file.read(1 << 20)
+        except OSError as error:
             raise ConfigError(
-                f"the ca_cert file {self.ca_cert!r} holds no PEM certificate"
+                f"cannot read the {role} file {path!r}: {error.strerror}"
             ) from None
-        try:
-            # An empty password fails at once, where OpenSSL would prompt.
-            context.load_cert_chain(self.certificate, self.private_key, password="")
-        except ssl.SSLError:
-            raise ConfigError(
-                f"the certificate {self.certificate!r} and the private_key "
-                f"{self.private_key!r} are not a matching, unencrypted PEM pair"
-            ) from None
-        return context
+    return contents
+
+
+def tls_context(tls: Tls) -> ssl.SSLContext:
+    tls_contents(tls)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False  # OVN's certificates name no host.
+    try:
+        context.load_verify_locations(tls.ca_cert)
+    except ssl.SSLError:
+        raise ConfigError(
+            f"the ca_cert file {tls.ca_cert!r} holds no PEM certificate"
+        ) from None
+    try:
+        # An empty password fails at once, where OpenSSL would prompt.
+        context.load_cert_chain(tls.certificate, tls.private_key, password="")
+    except ssl.SSLError:
+        raise ConfigError(
+            f"the certificate {tls.certificate!r} and the private_key "
+            f"{tls.private_key!r} are not a matching, unencrypted PEM pair"
+        ) from None
+    return context
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +130,7 @@ class Databases:
             raise ConfigError(
                 "an ssl: remote needs a private key, a certificate and a CA certificate"
             )
-        self.tls.context()
+        tls_context(self.tls)
 
 
 def uses_tls(remotes: str) -> bool:

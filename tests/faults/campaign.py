@@ -23,6 +23,9 @@ from tests.support.http import Recorder
 from tests.support.tls import make_tls
 
 DESTINATIONS, PORTS, REPLICAS = ("dst", "peer"), 12, 2
+#: How a port's device ID starts during an attempt, and after it. Both make UUIDs,
+#: so that a wrong event for either reaches Nova.
+_MOVING, _ENDED = "a" * 8, "e" * 8
 _AGENT = (
     "import sys\n{}\nfrom neutron_ovn_migration.cli.main import main\nsys.exit(main())"
 )
@@ -31,12 +34,12 @@ _AGENT = (
 class Campaign:
     """`sabotage` is code that each agent runs first."""
 
-    def __init__(self, stack, folder, seed, sabotage="", patience=90):
+    def __init__(self, stack, folder, seed, sabotage="", patience=45):
         self.seed, self._patience, self.history = seed, patience, History()
         self._stack, self._folder, self._sabotage = stack, folder, sabotage
         self._numbers, self._runs = itertools.count(2000), itertools.count()
         self.restores, self.nova_fails, self.stopping = 0, False, threading.Event()
-        self.finished = []
+        self.finished, self._awaiting = [], set()
         self._tls = make_tls(folder / "lab")
         self.lab = lab = stack.enter_context(
             Lab(datapath="dummy", members=3, tls=self._tls)
@@ -69,6 +72,11 @@ class Campaign:
         return [
             threading.Thread(target=self._manage, args=(port,)) for port in self._ports
         ]
+
+    def calm(self):
+        """Wait until each attempt now open is heard, or is given up as lost."""
+        open_now = set(self._awaiting)
+        wait_until(lambda: not open_now & self._awaiting, timeout=self._patience + 130)
 
     def _add_ports(self):
         """Each is plugged everywhere, so that a stalled switch cannot stop its claim."""
@@ -116,9 +124,9 @@ class Campaign:
 
     def _configure(self, replica):
         def passed(data):
-            for server in re.findall(rb"ended-([0-9a-f-]{36})", data):
+            for tail in re.findall(_ENDED.encode() + rb"([0-9a-f-]{28})", data):
                 self.history.endings.setdefault(
-                    (replica, server.decode()), time.monotonic()
+                    (replica, _MOVING + tail.decode()), time.monotonic()
                 )
 
         lines = ["[ovn]", "ovsdb_probe_interval = 1000"]
@@ -180,52 +188,52 @@ class Campaign:
                 if destination and dice.random() < 0.5
                 else dice.choice(DESTINATIONS)
             )
-            number, server, restores = (
-                next(self._numbers),
-                str(uuid.uuid4()),
-                self.restores,
-            )
-            attempt = self.history.attempts[number] = Attempt(server, destination)
+            number, tail = next(self._numbers), str(uuid.uuid4())[8:]
+            attempt = Attempt(_MOVING + tail, destination)
+            self.history.attempts[number] = attempt
             rolls_back = dice.random() < 0.3
-            patience = dice.expovariate(2) if rolls_back else self._patience
-            self._write(
-                port,
-                f"src,{destination}",
-                server,
-                f'outport == "{port}" && tcp.dst == {number}',
+            gives_up_in = (
+                dice.expovariate(dice.choice([2, 0.5])) if rolls_back else None
             )
-            deadline, heard = time.monotonic() + patience, False
-            # A restore takes the request away, and an odd count means one is under way.
-            while (
-                not heard
-                and time.monotonic() < deadline
-                and self.restores == restores
-                and not restores % 2
-            ):
-                time.sleep(0.03)
-                heard = any(
-                    d.server == server and d.accepted
-                    for d in self.history.deliveries[-400:]
-                )
-            attempt.awaited = (
-                not rolls_back and self.restores == restores and not restores % 2
-            )
-            if heard:
-                self._write(port, destination, f"ended-{server}")
+            if self._ask_and_wait(port, number, gives_up_in):
+                self._write(port, destination, _ENDED + tail)
                 self.finished.append(number)
                 destination = None
-            self._write(port, "src", f"ended-{server}")
+            self._write(port, "src", _ENDED + tail)
             # Nova, too, cleans up before it retries. Else SB may never show the gap.
-            idle = [["logical_port", "==", port]]
-            idle += [
-                [c, "==", ["set", []]]
-                for c in ("additional_chassis", "requested_additional_chassis")
-            ]
-            idle.append(
-                ["external_ids", "excludes", as_map({"neutron:device_id": server})]
+            self._await_idle(port, attempt.server)
+            attempt.over = time.monotonic()
+
+    def _ask_and_wait(self, port, number, gives_up_in):
+        """Whether Nova heard."""
+        attempt, restores = self.history.attempts[number], self.restores
+
+        def asked():
+            # A restore takes the request away, and an odd count means one is under way.
+            return self.restores == restores and not restores % 2
+
+        if gives_up_in is None:
+            self._awaiting.add(number)
+        match = f'outport == "{port}" && tcp.dst == {number}'
+        self._write(port, f"src,{attempt.destination}", attempt.server, match)
+        deadline, heard = time.monotonic() + (gives_up_in or self._patience), False
+        while not heard and time.monotonic() < deadline and asked():
+            time.sleep(0.03)
+            heard = any(
+                d.server == attempt.server and d.accepted
+                for d in self.history.deliveries[-400:]
             )
-            self._retry(
-                lambda idle=idle: (
-                    time.sleep(0.05) or self.lab.sb.rows("Port_Binding", ["up"], *idle)
-                )
-            )
+        attempt.awaited = gives_up_in is None and asked()
+        self._awaiting.discard(number)
+        return heard
+
+    def _await_idle(self, port, server):
+        idle = [
+            ["logical_port", "==", port],
+            ["additional_chassis", "==", ["set", []]],
+            ["requested_additional_chassis", "==", ["set", []]],
+            ["external_ids", "excludes", as_map({"neutron:device_id": server})],
+        ]
+        self._retry(
+            lambda: time.sleep(0.05) or self.lab.sb.rows("Port_Binding", ["up"], *idle)
+        )

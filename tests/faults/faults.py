@@ -77,9 +77,13 @@ def freeze_agent(campaign, dice):
 def cut_links(campaign, dice):
     links = [(replica, name) for replica in range(REPLICAS) for name in ("nb", "sb")]
     with contextlib.ExitStack() as stack:
-        for link in dice.sample(links, dice.randint(1, len(links))):
+        for link in (cut := dice.sample(links, dice.randint(1, len(links)))):
             stack.enter_context(campaign.taps.cut(link))
+        start = time.monotonic()
         yield
+        campaign.history.cut_off += [
+            (replica, start, time.monotonic()) for replica, name in cut if name == "sb"
+        ]
 
 
 @contextlib.contextmanager
@@ -135,3 +139,12 @@ GROUPS = (
     (cut_links,),
     (fail_nova,),
 )
+#: These make an engine start afresh or end the wait, which would hide a lost event.
+HIDE_A_LOSS = {
+    kill_leader,
+    freeze_leader,
+    restore,
+    kill_agents,
+    freeze_agent,
+    cut_links,
+}

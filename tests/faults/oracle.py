@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 SLACK = 0.3
 #: Seconds for an event that was already on its way.
 ON_THE_WIRE = 1
+#: Seconds for which a replica may trust a server that has fallen silent.
+UNAWARE = 4
 
 
 @dataclass
@@ -19,6 +21,8 @@ class Attempt:
     destination: str
     #: Whether the manager waited for it to the end of its patience.
     awaited: bool = False
+    #: When the manager saw that SB no longer had it.
+    over: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -40,21 +44,40 @@ class History:
     endings: dict[tuple[int, str], float] = field(default_factory=dict)
     #: Each replica's frozen spells.
     frozen: list[tuple[int, float, float]] = field(default_factory=list)
+    #: Each replica's spells with its links to SB cut.
+    cut_off: list[tuple[int, float, float]] = field(default_factory=list)
+
+
+def _should_know(history, attempt, replica):
+    """When a replica was sent an attempt's end, or knew that it might have missed it."""
+    return min(
+        history.endings.get((replica, attempt.server), math.inf),
+        attempt.over + UNAWARE,
+        *(
+            max(start, attempt.over)
+            for which, start, stop in history.cut_off
+            if which == replica and stop > attempt.over
+        ),
+    )
 
 
 def judge(history):
     """The numbers of the attempts that were early, lost, or told after their end."""
-    numbers = {attempt.server: number for number, attempt in history.attempts.items()}
+    numbers = {a.server[8:]: number for number, a in history.attempts.items()}
     early, stale, heard = set(), set(), set()
     for delivery in history.deliveries:
-        if (number := numbers.get(delivery.server)) is None:
+        if (number := numbers.get(delivery.server[8:])) is None:
+            raise AssertionError(f"an event for a server of no attempt: {delivery}")
+        attempt = history.attempts[number]
+        if delivery.server != attempt.server:  # The ID that the port got at the end.
+            stale.add(number)
             continue
         if delivery.accepted:
             heard.add(number)
-        destination = history.attempts[number].destination
-        if history.flows.get((destination, number), math.inf) > delivery.at + SLACK:
+        flow = history.flows.get((attempt.destination, number), math.inf)
+        if flow > delivery.at + SLACK:
             early.add(number)
-        ended = history.endings.get((delivery.replica, delivery.server), math.inf)
+        ended = _should_know(history, attempt, delivery.replica)
         asleep = sum(
             max(min(stop, delivery.at) - max(start, ended), 0)
             for replica, start, stop in history.frozen

@@ -5,12 +5,14 @@ import contextlib
 import ssl
 import threading
 
+from neutron_ovn_migration.ovsdb.remotes import tls_context
+
 
 class Taps:
     def __init__(self, tls):
         self._server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._server.load_cert_chain(tls.certificate, tls.private_key)
-        self._client = tls.context()
+        self._client = tls_context(tls)
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(lambda *_: None)
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

@@ -7,30 +7,40 @@ from tests.faults.campaign import Campaign
 from tests.faults.oracle import judge
 from tests.faults.test_campaign import SEED, play
 
-#: What each breaks, the fault that exposes it, and how.
+#: The oracle's verdict, the faults that expose the engine, and how it is broken.
 BROKEN = {
-    "early": (
-        faults.stall_switch,
+    "it does not wait": (
+        "early",
+        [faults.stall_switch],
         "from neutron_ovn_migration.core.barrier import Barrier\n"
         "Barrier._why_unverifiable = lambda *_: 'let go at the claim'",
     ),
-    "lost": (
-        faults.fail_nova,
+    "it does not retry": (
+        "lost",
+        [faults.fail_nova, faults.restore],
         "from neutron_ovn_migration.readiness.mailbag import Mailbag\n"
         "Mailbag.retry = lambda bag, letter, now: bag.drop(letter)",
     ),
-    "stale": (
-        faults.fail_nova,
+    "it ignores rollbacks": (
+        "stale",
+        [faults.fail_nova],
         "from neutron_ovn_migration.core.outcomes import Announcement\n"
         "Announcement.withdraw = lambda *_: None",
+    ),
+    "it ignores what ended while it was away": (
+        "stale",
+        [faults.fail_nova, faults.cut_links],
+        "from neutron_ovn_migration.core.barrier import Barrier\n"
+        "resume = Barrier.resume\n"
+        "Barrier.resume = lambda b, *rest: (Barrier.__init__(b, b._settings), "
+        "resume(b, *rest))",
     ),
 }
 
 
-@pytest.mark.parametrize("kind", BROKEN)
-def test_the_oracle_catches_a_broken_engine(cleanup, tmp_path, kind):
-    fault, sabotage = BROKEN[kind]
+@pytest.mark.parametrize("flaw", BROKEN)
+def test_the_oracle_catches_a_broken_engine(cleanup, tmp_path, flaw):
+    kind, kinds, sabotage = BROKEN[flaw]
     campaign = Campaign(cleanup, tmp_path, SEED, sabotage, patience=8)
-    assert play(campaign, [fault], lambda: judge(campaign.history)[kind], longest=4)[
-        kind
-    ]
+    verdict = play(campaign, kinds, lambda: judge(campaign.history)[kind], longest=4)
+    assert verdict[kind]

@@ -33,11 +33,13 @@ def play(campaign, kinds, enough, longest=2.5):
                     *(dice.sample(others, dice.randint(0, 1)) if others else ()),
                 ]
                 time.sleep(dice.uniform(0.5, longest))
+                if faults.HIDE_A_LOSS.intersection(together):
+                    campaign.calm()
                 with contextlib.ExitStack() as stack:
                     for fault in together:
                         stack.enter_context(fault(campaign, dice))
                         counts[fault.__name__] += 1
-                    time.sleep(dice.uniform(0.3, longest))
+                        time.sleep(dice.uniform(0.3, longest))
             if enough():
                 break
     finally:

@@ -113,3 +113,18 @@ def test_it_stops_cleanly_with_a_bump_and_a_delivery_both_stuck(sim, agent, clea
     running.process.terminate()
     assert running.process.wait(5) == 0
     assert "Traceback" not in running.log
+
+
+def test_replicas_that_miss_a_whole_round_share_one_more_bump(sim, agent):
+    _, *slow = agents = [agent(sim) for _ in range(4)]
+    for each in slow:
+        each.process.send_signal(signal.SIGSTOP)
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        agents[0].wait_for_log("outcome=ready")
+        assert sim.generation == 11
+        for each in slow:
+            each.process.send_signal(signal.SIGCONT)
+        for each in slow:
+            each.wait_for_log("outcome=ready")
+    assert sim.generation == 12

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -22,7 +23,7 @@ RELEASE = int(metadata.version("neutron").partition(".")[0])
 WORKERS = 3
 #: Longer than Neutron's send_events_interval of 2 s.
 BATCH = 2.6
-READY_TIMEOUT = 25
+READY_TIMEOUT = 30
 _BIN = Path(sys.executable).parent
 
 _CONFIG = """\
@@ -123,6 +124,7 @@ class Cloud:
     def restart(self, extra="", prelude=""):
         """Start the API with more configuration, and Python to run before Neutron."""
         self._stop_api()
+        self.altered = bool(extra or prelude)
         (self.folder / "extra.conf").write_text(extra)
         (self.folder / "app.py").write_text(
             f"{prelude}\nfrom neutron.wsgi.api import application\n"
@@ -156,11 +158,18 @@ class Cloud:
 
         wait_until(all_up, "Neutron's workers", 240)
         wait_until(self._answers, "Neutron's API")
+        self._warm_up()
         return known
 
     def _answers(self):
         with contextlib.suppress(requests.RequestException):
             return self.api("GET", "networks")
+
+    def _warm_up(self):
+        """A worker loads its policy at its first request, and may refuse that one."""
+        with ThreadPoolExecutor(2 * WORKERS) as pool:
+            for _ in range(8 * WORKERS):
+                pool.submit(self._answers)
 
     def _stop_api(self):
         if self._uwsgi:

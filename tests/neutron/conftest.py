@@ -1,10 +1,12 @@
 import contextlib
+import re
 
 import pytest
 
 from tests.neutron.cloud import Cloud
 from tests.neutron.server import Server
 
+_TELLING = re.compile(r"neutron_ovn_migration|notifiers\.nova| ERROR | CRITICAL |vlog")
 CLOUDS = {
     "stock": {"plugin": False},
     "plugin": {"plugin": True},
@@ -38,7 +40,8 @@ def cloud(request, clouds):
     cloud.nova.answer = cloud.nova.accept
     cloud.nb_link.mend()
     cloud.sb_link.mend()
-    print(cloud.log[known:][-20_000:])  # pytest shows it for a failure.
+    lines = cloud.log[known:].splitlines()  # pytest shows them for a failure.
+    print(*[line for line in lines if _TELLING.search(line)][-200:], sep="\n")
 
 
 @pytest.fixture

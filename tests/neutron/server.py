@@ -123,11 +123,11 @@ class Server:
         else:
             self.lab.simulated.bind(self.chassis(host), *self.ports, *self.subports)
 
-    def claim(self):
+    def claim(self, bump_within=5):
         """Claim all ports at once. Returns the generation from before."""
         before = self.lab.generation
         self.lab.simulated.claim(dict.fromkeys(self.ports, self.chassis(self.dst)))
-        eventually(lambda: self.lab.sb_generation > before, 3)
+        eventually(lambda: self.lab.sb_generation > before, bump_within)
         time.sleep(0.5)
         return before
 

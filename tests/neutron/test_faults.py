@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from neutron_ovn_migration.lab import wait_until
 from tests.neutron.cloud import BATCH, RELEASE
 from tests.neutron.conftest import on
 from tests.neutron.server import eventually
@@ -37,13 +38,17 @@ def an_nb_reconnect_does_not_skip_the_barrier(cloud, boot):
     return server.hears_nothing() and server.hears_all()
 
 
-def an_nb_reconnect_before_migrating_to_does_not_free_the_guest(cloud, boot):
+def a_restart_before_migrating_to_does_not_free_the_guest(cloud, boot):
     server = boot()
     server.tell_nova("migrating", "MIGRATING", ["preparing"])
     server.bind()
-    cloud.nb_link.cut()
-    cloud.nb_link.mend()
-    time.sleep(2 * BATCH)
+    # Nova needs Neutron to describe a server, so at first it cannot.
+    path, failures = f"/v2.1/servers/{server.id}", [(500, {})] * 2
+    page = cloud.nova.pages[path]
+    cloud.nova.pages[path] = lambda: failures.pop() if failures else page
+    cloud.restart()
+    put_off = f"for port {server.ports[0]}: Nova prepares a live migration"
+    wait_until(lambda: server.heard() or put_off in cloud.log, "the port's replay")
     server.mark()
     server.await_request(f"{server.src},{server.dst}")
     server.claim()
@@ -89,8 +94,8 @@ def a_retry_is_not_released_by_the_first_attempts_number(cloud, boot):
 def a_failed_bump_is_retried(cloud, boot):
     server = boot().begin()
     cloud.nb_link.cut()
-    before = server.claim()
-    time.sleep(8)  # In all, longer than ovsdb_connection_timeout.
+    before = server.claim(bump_within=0)
+    time.sleep(10)  # Longer than ovsdb_connection_timeout.
     cloud.nb_link.mend()
     bumped = eventually(lambda: cloud.lab.generation > before)
     return bumped and server.hears_nothing() and server.hears_all()
@@ -122,7 +127,7 @@ def a_503_from_nova_loses_nothing(cloud, boot):
 def nova_hears_each_port_once(cloud, boot):
     server = boot().begin()
     server.claim()
-    server.ack()
+    assert server.hears_all()
     time.sleep(2 * BATCH)
     return server.heard() == server.ports
 
@@ -167,7 +172,7 @@ SCENARIOS = [
     ports_to_one_host_all_get_their_event,
     a_restart_does_not_skip_the_barrier,
     an_nb_reconnect_does_not_skip_the_barrier,
-    an_nb_reconnect_before_migrating_to_does_not_free_the_guest,
+    a_restart_before_migrating_to_does_not_free_the_guest,
     an_acknowledgement_during_an_sb_outage_is_not_missed,
     expiry_is_not_silent,
     a_rolled_back_migration_is_not_signalled,

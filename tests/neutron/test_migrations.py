@@ -58,8 +58,7 @@ def test_a_worker_that_dies_while_it_delivers_loses_no_event(cloud, boot, cleanu
         return 500
 
     cloud.nova.answer = hang_once
-    server.ack()
-    assert reached.wait(10)
+    assert eventually(lambda: server.ack() or reached.is_set())
     marks = swap_marks(cloud.lab.databases, {}, {})
     (turn,) = [v for k, v in marks.items() if k.startswith(f"nova:{server.ports[0]}")]
     pid = turn.split()[2].partition("-")[0]
@@ -138,10 +137,11 @@ def test_other_moves_pass_untouched(cloud, boot, kind):
 
 
 @pytest.mark.parametrize("marked", [True, False])
-def test_a_reboot_works_despite_the_marks_of_a_failed_rollback(cloud, boot, marked):
+def test_marks_do_not_stop_another_tasks_event(cloud, boot, marked):
+    """A reboot after a failed rollback, and a cross-cell move's inactive binding."""
     server = boot()
     server.begin() if marked else server.bind()
-    server.tell_nova("reboot_started_hard", "HARD_REBOOT")
+    server.tell_nova("reboot_started_hard" if marked else "resize_prep")
     where = ["logical_port", "==", server.ports[0]]
     cloud.lab.sb.transact(update("Port_Binding", {"chassis": ["set", []]}, where))
     time.sleep(1)

@@ -15,14 +15,15 @@ TAP = "[ovn]\novs_create_tap = true\n"
 ASIDE = "ovn-migration is NOT attached"
 
 
-@pytest.fixture
-def restart(cloud):
-    def start(extra):
-        known = cloud.restart(extra)
-        return cloud.log[known:]
+@pytest.fixture(scope="module", autouse=True)
+def as_it_was(clouds):
+    yield
+    clouds("legacy").restart()
 
-    yield start
-    cloud.restart()
+
+def restart(cloud, extra):
+    known = cloud.restart(extra)
+    return cloud.log[known:]
 
 
 def offerings(cloud, boot):
@@ -80,9 +81,11 @@ def offerings(cloud, boot):
     }
 
 
-def test_neutron_offers_the_same_with_and_without_the_driver(cloud, boot, restart):
+def test_neutron_offers_the_same_with_and_without_the_driver(cloud, boot):
+    if cloud.altered:
+        cloud.restart()
     with_driver = offerings(cloud, boot)
-    assert "ovn-migration" not in restart("[ml2]\nmechanism_drivers = ovn\n")
+    assert "ovn-migration" not in restart(cloud, "[ml2]\nmechanism_drivers = ovn\n")
     assert offerings(cloud, boot) == with_driver
     networks = with_driver["networks"]
     assert networks["geneve", "vlan_transparent"] is networks["vlan", "qinq"] is True
@@ -100,6 +103,12 @@ def post_connect(self):
             event.__class__ = type("Renamed", (type(event),), {})
 monitor.OvnSbIdl.post_connect = post_connect
 """
+NO_ENGINE = """
+from neutron_ovn_migration import ConfigError, Engine
+def start(self):
+    raise ConfigError("SB lacks a column")
+Engine.start = start
+"""
 NEWER = """
 from importlib import metadata
 version = metadata.version
@@ -113,11 +122,12 @@ metadata.version = lambda name: "30.0.0" if name == "neutron" else version(name)
         ("", RENAME, "0 PortBindingChassisUpdateEvents are watched"),
         ("", NEWER, "this is Neutron 30.0.0"),
         ("[ovn_migration]\non_timeout = panic\n", "", "[ovn_migration] on_timeout"),
+        ("", NO_ENGINE, "SB lacks a column"),
     ],
-    ids=["internals", "release", "option"],
+    ids=["internals", "release", "option", "engine"],
 )
 def test_a_misfit_is_loud_and_leaves_neutron_as_it_was(
-    cloud, boot, restart, extra, prelude, cause
+    cloud, boot, extra, prelude, cause
 ):
     known = cloud.restart(TAP + extra, prelude)
 
@@ -133,10 +143,23 @@ def test_a_misfit_is_loud_and_leaves_neutron_as_it_was(
     assert "Nova took network-vif-plugged" not in cloud.log[known:]
 
 
-def test_other_notifiers_and_near_misses(cloud, boot, restart, recorder):
+BLIND = """
+from neutron_ovn_migration.ml2.gate import Gate
+Gate.keep = lambda gate, batch: 1 / 0
+"""
+
+
+def test_a_gate_that_fails_lets_every_event_out(cloud, boot):
+    known = cloud.restart(TAP, BLIND)
+    boot()  # It waits for the boot's events.
+    assert "so none is held back" in cloud.log[known:]
+
+
+def test_other_notifiers_and_near_misses(cloud, boot, recorder):
     log = restart(
+        cloud,
         f"{TAP}[ovn_migration]\nnotifiers = nova,webhook\nbump_intervall = 1\n"
-        f"[ovn_migration_webhook]\nurl = {recorder.url}\n"
+        f"[ovn_migration_webhook]\nurl = {recorder.url}\n",
     )
     assert "did you mean [ovn_migration] bump_interval?" in log
     server = boot(real=True).begin()
@@ -148,7 +171,7 @@ def test_other_notifiers_and_near_misses(cloud, boot, restart, recorder):
     ]
 
 
-def test_the_manuals_own_driver(cloud, boot, restart, tmp_path):
+def test_the_manuals_own_driver(cloud, boot, tmp_path):
     install(tmp_path, "neutron.md", "neutron.ml2.mechanism_drivers", "mine", "MyDriver")
     cloud.restart(
         f"{TAP}[ml2]\nmechanism_drivers = ovn,mine\n",

@@ -1,5 +1,6 @@
 import time
 
+from tests.neutron.cloud import WORKERS
 from tests.neutron.server import eventually
 
 
@@ -34,7 +35,13 @@ def test_a_trunk_costs_one_bump_and_one_event_with_real_controllers(cloud, boot)
     """FDP-772. Before OVN 25.03 both hosts fight over the subports meanwhile."""
     server = boot(real=True, subports=8)
     before = cloud.lab.generation
-    server.begin()
+    server.bind()
+    server.mark()
+    # A worker that first sees the destination after its answer needs another bump.
+    requested = f'"{server.ports[0]}", "chassis": "dst", "stage": "requested"'
+    assert eventually(lambda: cloud.log.count(requested) == WORKERS)
+    time.sleep(1)
+    server.plug("dst")
     assert server.hears_all()
     time.sleep(3)
     assert server.heard() == server.ports
