@@ -81,7 +81,7 @@ def endurance() -> list[Result]:
                 }
                 samples.append(counts)
     first, last, name = samples[0], samples[-1], "100,000 migrations in a row"
-    added = sum(
+    added = max(
         last[what] - first[what] for what in ("threads", "descriptors", "watchers")
     )
     return [

@@ -46,12 +46,13 @@ def lone() -> list[Result]:
             rig = Rig(stack, ports, 3)
             # Only one port is migrating.
             rig.lab.request(list(rig.ports)[1:], "hv0")
-            for _ in range(4):
+            # Short turns, since northd's speed drifts by more than the difference.
+            for _ in range(20):
                 for label, (kind, settings) in CONTENDERS.items():
                     with contender(
                         rig.lab, kind, bump_interval=0, **settings
                     ) as running:
-                        for turn in range(17):
+                        for turn in range(8):
                             rig.rest(pause)
                             sent = rig.claim(["p0"])
                             seconds[label] += [running.take(1)["p0"] - sent] * (
@@ -77,12 +78,35 @@ def burst() -> list[Result]:
                     missing += len(rig.ports) - len(released)
                     bumps[label] = max(bumps[label], rig.lab.generation - before)
                     rig.rest(0)
+        everywhere = _with_every_chassis_a_peer(rig)
     name = "1,000 ports at once, 500 chassis"
     return [
         Result(f"{name}: bumps", bumps["engine"], 1, {"most bumps": bumps}),
         Result(f"{name}: not notified", missing, 0),
         *_over_floor(name, seconds, 2),
+        Result(
+            f"{name}, all of them peers: times the floor",
+            statistics.median(everywhere["engine"])
+            / statistics.median(everywhere["floor"]),
+            None,
+            {"seconds": {label: spread(each) for label, each in everywhere.items()}},
+        ),
     ]
+
+
+def _with_every_chassis_a_peer(rig: Rig) -> dict[str, list[float]]:
+    """The engine then waits for the whole fleet, and the floor still for ten."""
+    for name in rig.chassis:
+        rig.lab.add_ports(f"idle-on-{name}", on=name, switch="s0")
+    seconds = {"floor": [], "engine": []}
+    for _ in range(7):
+        for kind, samples in seconds.items():
+            with contender(rig.lab, kind) as running:
+                rig.rest(1)
+                sent = rig.claim(list(rig.ports))
+                samples.append(max(running.take(len(rig.ports)).values()) - sent)
+                rig.rest(0)
+    return seconds
 
 
 def _drain(rig: Rig, kind: str, replicas: int) -> dict:
@@ -106,6 +130,7 @@ def _drain(rig: Rig, kind: str, replicas: int) -> dict:
         released = [each.take(len(ports)) for each in running]
         bumps = rig.lab.generation - generation
         rig.rest()
+    # Nova obeys the first event from any replica.
     waits = [min(each[port] for each in released) - sent[port] for port in ports]
     return {"bumps": bumps, "writes": rig.writes() - writes, "waits": waits}
 
@@ -134,7 +159,7 @@ def drain() -> list[Result]:
         label: spread([wait for r in rounds for wait in r[side]["waits"]])
         for side, label in enumerate(("engine", "per-port"))
     }
-    latest = statistics.median(max(r[0]["waits"]) for r in rounds)
+    latest = max(max(r[0]["waits"]) for r in rounds)
     name, allowed = (
         "1,000 ports over 10 s, three replicas",
         _BUMP_INTERVAL + 2 * statistics.median(floor),

@@ -29,9 +29,15 @@ def from_migrating_to(server: Server) -> float:
     server.bind()
     server.plug(server.dst)
     server.forget()
+    newer = ["nb_cfg", ">", server.lab.generation]
     started = time.monotonic()
     server.mark()
-    return until_nova_hears(server, started)
+    seconds = until_nova_hears(server, started)
+    if not server.lab.sb.rows(
+        "Chassis_Private", ["name"], ["name", "==", "dst"], newer
+    ):
+        raise RuntimeError("Nova heard before the destination acknowledged")
+    return seconds
 
 
 #: What is measured, whether with real chassis, and how much faster we must be.
@@ -51,7 +57,7 @@ def neutron() -> list[Result]:
         time.sleep(30)  # Until then, workers may cache a partial hash ring.
         for start, measure, real, target in MEASURES:
             seconds: dict[str, list[float]] = {name: [] for name in clouds}
-            for _ in range(11):
+            for _ in range(21):
                 for name, cloud in clouds.items():
                     server = Server(cloud, real=real)
                     seconds[name].append(measure(server))

@@ -96,7 +96,7 @@ class Rig:
 
     def __init__(self, stack: contextlib.ExitStack, ports: int, chassis: int) -> None:
         self.lab = lab = stack.enter_context(Lab(()))
-        names = [f"hv{n}" for n in range(chassis)]
+        self.chassis = names = [f"hv{n}" for n in range(chassis)]
         self.writes = stack.enter_context(fleet(lab, names))
         self.ports = {
             f"p{n}": names[1 + n % min(chassis - 1, 10)] for n in range(ports)

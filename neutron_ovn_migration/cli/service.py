@@ -39,6 +39,12 @@ def set_up_logging(conf: cfg.ConfigOpts) -> None:
             conf.set_override("use_stderr", True)
             oslo_log.setup(conf, PROGRAM)
             LOG.warning("Logging to standard error instead: %s", error)
+        # Else a bad format would show only as a traceback in place of each line.
+        for handler in logging.getLogger().handlers:
+            for level in {logging.WARNING, logging.getLogger().level}:
+                handler.format(LOG.makeRecord(LOG.name, level, "", 0, "", (), None))
+    except KeyError as error:
+        raise ConfigError(f"bad logging options: no log line has {error}") from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise ConfigError(f"bad logging options: {error}") from None
     # Its debug lines hold whole URLs, and a webhook's may be a secret.

@@ -201,7 +201,7 @@ class Campaign:
                 destination = None
             self._write(port, "src", _ENDED + tail)
             # Nova, too, cleans up before it retries. Else SB may never show the gap.
-            self._await_idle(port, attempt.server)
+            self._await_idle(port, attempt)
             attempt.over = time.monotonic()
 
     def _ask_and_wait(self, port, number, gives_up_in):
@@ -227,13 +227,23 @@ class Campaign:
         self._awaiting.discard(number)
         return heard
 
-    def _await_idle(self, port, server):
+    def _await_idle(self, port, attempt):
         idle = [
             ["logical_port", "==", port],
             ["additional_chassis", "==", ["set", []]],
             ["requested_additional_chassis", "==", ["set", []]],
-            ["external_ids", "excludes", as_map({"neutron:device_id": server})],
+            ["external_ids", "excludes", as_map({"neutron:device_id": attempt.server})],
         ]
-        self._retry(
-            lambda: time.sleep(0.05) or self.lab.sb.rows("Port_Binding", ["up"], *idle)
-        )
+        nudge_at = time.monotonic() + 5
+
+        def is_idle():
+            nonlocal nudge_at
+            time.sleep(0.05)
+            # OVN 23.03 can overlook the end of a claim that it has only just made.
+            # Nova would unplug the port, but here it stays plugged.
+            if time.monotonic() > nudge_at:
+                nudge_at += 5
+                self.lab.chassis[attempt.destination].controller.appctl("recompute")
+            return self.lab.sb.rows("Port_Binding", ["up"], *idle)
+
+        self._retry(is_idle)

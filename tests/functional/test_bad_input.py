@@ -32,6 +32,8 @@ NOVA = "[ovn_migration]\nnotifiers = nova\n[nova]\n"
         ("[ovn]\novsdb_probe_interval =", "ovsdb_probe_interval"),
         ("[DEFAULT]\ndebug = very", "[DEFAULT] debug"),
         ("[DEFAULT]\ndefault_log_levels = a=LOUD", "bad logging options"),
+        ("[DEFAULT]\nlogging_default_format_string = %(mesage)s", "'mesage'"),
+        ("[DEFAULT]\nlogging_default_format_string = %(message)d", "bad logging"),
         (NOVA, "[nova] auth_type"),
         (NOVA + "auth_type = psychic", "psychic"),
         (NOVA + "auth_type = password", "auth_url"),

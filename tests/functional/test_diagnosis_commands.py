@@ -20,6 +20,7 @@ from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import UUID, answer, ask
 from tests.support.http import OF_A_SERVER, SERVER
 from tests.support.steps import claim, claimed_but_stalled
+from tests.support.surface import pinned
 
 ODD = "[bold red]<b>'\"&\x1b[2J\n"
 
@@ -130,7 +131,8 @@ def test_repair_pins_a_leftover_to_its_managers_host(sim, repair, left):
     sim.nbctl("lsp-set-options", UUID, "activation-strategy=rarp", "mcast_flood=true")
     sim.request([UUID], *left)
     report = answer(repair())
-    assert [r["state"] for r in report["repairs"]] == ["planned"]
+    (planned,) = report["repairs"]
+    assert pinned("audit.repairs[]", planned)["state"] == "planned"
     assert options(sim, UUID)["requested-chassis"] == ",".join(left)
     done = repair("--repair")
     assert f"Plan: {UUID}: change requested-chassis" in done.stderr

@@ -12,6 +12,7 @@ import pytest
 from neutron_ovn_migration.lab import Lab, wait_until
 from tests.support import command
 from tests.support.steps import claim
+from tests.support.surface import pinned
 
 
 def processes_in(folder):
@@ -80,7 +81,7 @@ def test_without_ovn_the_demo_says_how_to_get_it(tmp_path):
 def test_the_demo_shows_the_difference():
     done = command.run("demo", "--json")
     assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
+    report = pinned("demo", json.loads(done.stdout))
     immediate, claimed, barrier = report["runs"]
     assert [r["policy"] for r in report["runs"]] == ["immediate", "claim", "barrier"]
     assert barrier["flows_missing"] == 0 < immediate["flows_missing"]

@@ -4,31 +4,40 @@ A line in data/surface.txt is a promise: add lines, and never remove or change o
 """
 
 import argparse
+import contextlib
 import dataclasses
 import enum
 import inspect
 import json
 import typing
 from importlib import metadata
-from pathlib import Path
 
 import prometheus_client
 
 import neutron_ovn_migration
-from neutron_ovn_migration import Settings, lab
-from neutron_ovn_migration.chassis.interfaces import Judged
+from neutron_ovn_migration import MigrationEvent, Outcome, lab
+from neutron_ovn_migration.chassis import haproxy
+from neutron_ovn_migration.chassis.flaps import FlapWatch
+from neutron_ovn_migration.chassis.relay import Relay
 from neutron_ovn_migration.cli.main import build_parser
 from neutron_ovn_migration.conf.options import list_opts
 from neutron_ovn_migration.core import relay
+from neutron_ovn_migration.core.state import Binding
 from neutron_ovn_migration.diagnosis import findings, snapshot
 from neutron_ovn_migration.kubevirt import events, lease
-from neutron_ovn_migration.lab import demo, hotplug, qemu_demo
-from neutron_ovn_migration.ml2.bindings import Duplicate
+from neutron_ovn_migration.kubevirt.controller import Controller
+from neutron_ovn_migration.lab import fixtures
+from neutron_ovn_migration.lab.daemon import Daemon
+from neutron_ovn_migration.lab.database import Database, Server
+from neutron_ovn_migration.lab.guest import Guest
+from neutron_ovn_migration.lab.hypervisor import Hypervisor
+from neutron_ovn_migration.lab.link import Link
+from neutron_ovn_migration.lab.simulated import SimulatedChassis
+from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
 from neutron_ovn_migration.ovsdb import marks
-from neutron_ovn_migration.readiness.metrics import MeasuredEngine
+from neutron_ovn_migration.readiness.metrics import serving
 from tests.support.command import remotes, run
-
-PINNED = Path(__file__).parent / "data/surface.txt"
+from tests.support.surface import PINNED, SEEN_ELSEWHERE, keys, lines_of
 
 
 def parameters(name, function):
@@ -52,8 +61,10 @@ def python():
                 yield f"python {name} is a {found.__base__.__name__}"
             else:
                 yield from parameters(name, found)
-                for member, value in vars(found).items() if name != "Tls" else ():
-                    if inspect.isfunction(value) and not member.startswith("_"):
+                for member, value in vars(found).items():
+                    if isinstance(value, classmethod):
+                        value = getattr(found, member)
+                    if inspect.isroutine(value) and not member.startswith("_"):
                         yield from parameters(f"{name}.{member}", value)
                     elif not member.startswith("_") and not dataclasses.is_dataclass(
                         found
@@ -70,7 +81,8 @@ def commands(parser, words=()):
         start = " ".join(
             ["command", *words, "/".join(action.option_strings) or action.dest]
         )
-        yield start + " required" * action.required
+        # Some Pythons call a list that may be empty "required".
+        yield start + " required" * (action.required and action.nargs != "*")
         yield from (f"{start} {choice}" for choice in action.choices or ())
 
 
@@ -93,16 +105,6 @@ def stored(kind, path="snapshot"):
         yield from stored(inner, path)
 
 
-def keys(document, path):
-    if isinstance(document, list):
-        for each in document:
-            yield from keys(each, f"{path}[]")
-    elif isinstance(document, dict):
-        for key, value in document.items():
-            yield f"json {path}.{key}"
-            yield from keys(value, f"{path}.{key}") if key != "unseen" else ()
-
-
 def answers(sim, tmp_path):
     quick = ["--observe", 0]
     for name, *arguments in (
@@ -119,44 +121,86 @@ def answers(sim, tmp_path):
     ):
         done = run(*name.split(), *arguments, "--json", *remotes(sim))
         yield from keys(json.loads(done.stdout), name)
-    # These need more than OVN to run, and print these classes as they are.
-    for name, kind in (
-        ("demo.runs[]", demo.Run),
-        ("demo --qemu.runs[]", qemu_demo.Run),
-        ("demo --kubevirt.runs[]", hotplug.Ending),
-        ("bindings clean.bindings[]", Duplicate),
-        ("chassis interfaces.interfaces[]", Judged),
-    ):
-        yield from (f"json {name}.{f.name}" for f in dataclasses.fields(kind) if f.repr)
 
 
-def names(sim):
+def delivered(recorder):
+    event = MigrationEvent(port="p", chassis="c", outcome=Outcome.READY, reason="")
+    with contextlib.closing(WebhookNotifier(recorder.url)) as webhook:
+        webhook.notify([event])
+    yield from keys(recorder.requests[0].body, "webhook")
+
+
+def names():
     yield from (f"finding {code}" for code in findings.CODES)
     yield from (f"event {reason.value}" for reason in events.Reason)
-    yield from (
-        f"stored mark {key}" for key in (relay.AGENT, relay.RELAYED, relay.VERIFIED)
-    )
+    yield from (f"fixture {name}" for name in vars(fixtures) if name.startswith("ovn_"))
+    for key in (relay.AGENT, relay.RELAYED, relay.VERIFIED, haproxy._OWNER):
+        yield f"stored mark {key}"
+    for value in (relay.RELAY, relay.VERIFY, relay.STOPPED):
+        yield f"stored mark {relay.AGENT} {value}"
     yield f"stored mark prefix {marks.PREFIX}"
+    yield f"stored namespace prefix {haproxy._PREFIX}"
     yield f"stored lease {lease.NAME}"
     yield f"stored format {snapshot.FORMAT} {snapshot.VERSION}"
-    MeasuredEngine(
-        sim.databases,
-        [id],
-        Settings(),
-        registry := prometheus_client.CollectorRegistry(),
-    )
-    yield from (f"metric {family.name}" for family in registry.collect())
 
 
-def test_nothing_changes_unseen(sim, tmp_path):
+def metrics(sim, tmp_path):
+    controller = Controller(None, sim.databases, mode="observe")
+    registry = controller.registry
+    Relay(None, True, None, registry)
+    FlapWatch(str(tmp_path), registry)
+    with serving(("127.0.0.1", 0), registry, bool, {}):
+        for collector in registry._collector_to_names:
+            if isinstance(collector, prometheus_client.metrics.MetricWrapperBase):
+                yield f"metric {collector._name}"
+                yield from (
+                    f"metric {collector._name} {n}" for n in collector._labelnames
+                )
+
+
+def lab_objects():
+    """What the manual names on the objects that a lab hands out."""
+    for name, kind, members in (
+        (
+            "chassis",
+            Hypervisor,
+            "vsctl plug unplug guest flows flows_right_now stalled",
+        ),
+        ("database", Database, "leader"),
+        ("server", Server, "listen"),
+        ("daemon", Daemon, "kill start freeze thaw frozen"),
+        ("guest", Guest, "announce"),
+        ("link", Link, "cut mend"),
+        ("simulated", SimulatedChassis, "add claim withdraw acknowledge acknowledging"),
+    ):
+        for member in members.split():
+            yield from parameters(f"lab <{name}>.{member}", getattr(kind, member))
+
+
+def attributes(running):
+    binding = Binding(row="", port="")
+    for name, found, members in (
+        ("lab.Lab", running, "nb sb chassis northd simulated datapath"),
+        ("lab <chassis>", running.chassis["dst"], "controller vswitchd"),
+        ("lab <database>", running.sb, "remote servers"),
+        ("lab <link>", running.link(running.sb.leader()), "remote"),
+        ("<binding>", binding, "port standing"),
+    ):
+        yield from (f"python {name}.{m}" for m in members.split() if hasattr(found, m))
+
+
+def test_nothing_changes_unseen(sim, ovn_lab_factory, recorder, tmp_path):
     with sim.simulated.acknowledging():
-        found = {*python(), *commands(build_parser()), *options(), *names(sim)}
+        found = {*python(), *commands(build_parser()), *options(), *names()}
         found |= {*stored(snapshot._Snapshot), *answers(sim, tmp_path)}
+        found |= {*delivered(recorder), *metrics(sim, tmp_path), *lab_objects()}
+    found |= set(attributes(ovn_lab_factory(["dst"])))
+    for command in SEEN_ELSEWHERE:
+        found |= lines_of(command)
     (tmp_path / "surface.txt").write_text(
         "".join(f"{line}\n" for line in sorted(found))
     )
-    pinned = set(PINNED.read_text().splitlines())
-    assert pinned - found == set(), "these promises are broken"
-    assert found - pinned == set(), (
+    assert PINNED - found == set(), "these promises are broken"
+    assert found - PINNED == set(), (
         f"if these are meant to be public, pin {tmp_path}/surface.txt"
     )

@@ -8,6 +8,7 @@ import pytest
 from neutron_ovn_migration.lab.hotplug import migrate_with_hotplug
 from tests.kubevirt.world import World
 from tests.support.command import run
+from tests.support.surface import pinned
 
 REPEATS = int(os.environ.get("HOTPLUG_REPEATS", "1"))
 PATIENCE = float(os.environ.get("HOTPLUG_PATIENCE", "3"))
@@ -24,7 +25,8 @@ def test_it_deadlocks_without_the_controller(kube, ovn_lab_factory, cleanup, rep
 
 
 def test_the_demo():
-    runs = json.loads(run("demo", "--kubevirt", "--json").stdout)["runs"]
+    document = json.loads(run("demo", "--kubevirt", "--json").stdout)
+    runs = pinned("demo --kubevirt", document)["runs"]
     assert [(r["controller"], r["phase"]) for r in runs] == [
         (False, "Pending"),
         (True, "Succeeded"),

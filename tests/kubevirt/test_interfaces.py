@@ -11,6 +11,7 @@ from neutron_ovn_migration.ovsdb import bridges
 from neutron_ovn_migration.ovsdb.operations import as_map, insert, update
 from neutron_ovn_migration.ovsdb.schema import VSWITCH
 from tests.support.command import run
+from tests.support.surface import pinned
 
 LONG = "vm-" + "a" * 67
 
@@ -62,7 +63,10 @@ def node(world):
 
 
 def verdicts(text):
-    return {row["name"]: row["verdict"] for row in json.loads(text)["interfaces"]}
+    document = json.loads(text)
+    if document["interfaces"] and "error" not in document:
+        pinned("chassis interfaces", document)
+    return {row["name"]: row["verdict"] for row in document["interfaces"]}
 
 
 def test_the_whole_matrix(node):

@@ -10,6 +10,7 @@ _TELLING = re.compile(r"neutron_ovn_migration|notifiers\.nova| ERROR | CRITICAL 
 CLOUDS = {
     "stock": {"plugin": False},
     "plugin": {"plugin": True},
+    "faults": {"plugin": True},  # The same again, so that the two share the work.
     "legacy": {"plugin": True, "create_tap": False},
 }
 

@@ -9,6 +9,7 @@ from neutron_ovn_migration.conf.configuration import read_files
 from neutron_ovn_migration.ml2 import apis
 from tests.neutron.conftest import on
 from tests.support import command
+from tests.support.surface import pinned
 
 # The command needs no driver, and this cloud has the least to do.
 pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
@@ -20,7 +21,8 @@ def clean(cloud, *arguments):
 
 def actions(done):
     assert done.returncode == 0, done.stderr
-    return [entry["action"] for entry in json.loads(done.stdout)["bindings"]]
+    document = pinned("bindings clean", json.loads(done.stdout))
+    return [entry["action"] for entry in document["bindings"]]
 
 
 @pytest.fixture

@@ -187,7 +187,7 @@ SCENARIOS = [
     cleaning_bindings_spares_a_live_migration,
 ]
 # Neutron 28 has no barrier, so most of these faults have no meaning there.
-SIDES = [on("plugin"), on("stock")] if RELEASE >= 29 else [on("plugin")]
+SIDES = [on("faults"), on("stock")] if RELEASE >= 29 else [on("faults")]
 
 
 @pytest.mark.parametrize("cloud", SIDES, indirect=True)
