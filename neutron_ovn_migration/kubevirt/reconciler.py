@@ -4,13 +4,13 @@ import collections
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
-from neutron_ovn_migration.core.placement import Placement
 from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.kubevirt.cluster import Cluster
 from neutron_ovn_migration.kubevirt.confirm import confirmed
-from neutron_ovn_migration.kubevirt.events import Events, Reason
+from neutron_ovn_migration.kubevirt.events import Events
+from neutron_ovn_migration.kubevirt.memory import Memory
+from neutron_ovn_migration.kubevirt.narrator import Changes, Narrator
 from neutron_ovn_migration.kubevirt.plan import (
     Aim,
     Goal,
@@ -29,21 +29,6 @@ _FRESH_FOR = 2
 _WAIT_FOR_OBJECTS = 5
 _MINUTE = 60
 
-_Changes = dict[VmPort, Placement]
-
-
-@dataclass
-class _Memory:
-    """It names what we do and paces it. No plan depends on it."""
-
-    migration_uid: str = ""
-    target: str = ""
-    #: The nodes that the ports were last seen to have rightly.
-    reached: tuple[str, ...] | None = None
-    waiting_since: float = math.inf
-    #: When, and of which port.
-    repairs: list[tuple[float, str]] = field(default_factory=list)
-
 
 class Reconciler:
     def __init__(
@@ -56,32 +41,30 @@ class Reconciler:
         strategy: str,
         in_charge: Callable[[], bool],
     ) -> None:
-        self._cluster, self._ovn, self._events = cluster, ovn, events
+        self._cluster, self._ovn, self._narrator = cluster, ovn, Narrator(events)
         self._mode, self._strategy, self._in_charge = mode, strategy, in_charge
-        self._memories: dict[str, _Memory] = {}
+        self._memories: dict[str, Memory] = {}
 
     def migration_uid(self, key: str) -> str:
-        return self._memories.get(key, _Memory()).migration_uid
+        return self._memories.get(key, Memory()).migration_uid
 
     def reconcile(self, key: str) -> float | None:
         """Returns the seconds until it wants another look, if it does."""
         vm, ports = self._cluster.cached(key), self._ovn.ports_of(key)
-        memory = self._memories.setdefault(key, _Memory())
+        memory = self._memories.setdefault(key, Memory())
         now = time.monotonic()
         memory.repairs = [each for each in memory.repairs if each[0] > now - _MINUTE]
         try:
             if ports:
                 return self._reconcile(vm, ports, memory)
-            for migration in vm.in_flight:
-                note = "It has no Kube-OVN port, so there is nothing to coordinate"
-                self._events.tell(vm, Reason.LEFT_ALONE, note, migration.uid)
+            self._narrator.has_no_port(vm)
             memory.migration_uid = ""
             return None
         finally:
             if not (memory.migration_uid or memory.repairs):
                 del self._memories[key]
 
-    def _reconcile(self, vm: Vm, ports: list[VmPort], memory: _Memory) -> float | None:
+    def _reconcile(self, vm: Vm, ports: list[VmPort], memory: Memory) -> float | None:
         goal, changes = self._plan(vm, ports, memory)
         unknown = not (vm.instance or vm.pods)
         if changes and unknown and self._cluster.is_ordinary_pod(vm.key):
@@ -89,8 +72,7 @@ class Reconciler:
         if changes and self._mode == "observe":
             if goal.migration is None:
                 memory.migration_uid = ""
-            note = f"In observe mode, so not written: {_describe(changes)}"
-            self._events.tell(vm, Reason.WOULD_WRITE, note, memory.migration_uid)
+            self._narrator.would_write(vm, changes, memory)
             return self._watch_progress(vm, goal, memory)
         if changes:
             read_at = time.monotonic()
@@ -102,16 +84,24 @@ class Reconciler:
             if repair and any(
                 counts[port.name] >= REPAIRS_A_MINUTE for port in changes
             ):
-                return self._give_way(vm, memory)
+                self._narrator.gave_way(vm, REPAIRS_A_MINUTE)
+                return memory.repairs[0][0] + _MINUTE - time.monotonic()
             self._ovn.write(changes, lambda: self._check_right_to_write(read_at))
             if repair:
-                self._repaired(vm, goal, changes, memory)
-        self._tell_state(vm, goal, ports, changes, memory)
+                memory.repairs += [(time.monotonic(), port.name) for port in changes]
+                self._narrator.repaired(vm, changes, memory, self._mode)
+        self._narrator.left_alone(vm, goal, ports, memory)
+        ours = not all(is_foreign(port.placement) for port in ports)
+        if ours and goal.aim not in (Aim.LEAVE, Aim.WAIT):
+            memory.reached = goal.nodes
+            self._narrator.reached(vm, goal, changes, memory)
+        if goal.migration is None:
+            memory.migration_uid = memory.target = ""
         return self._watch_progress(vm, goal, memory)
 
     def _plan(
-        self, vm: Vm, ports: list[VmPort], memory: _Memory
-    ) -> tuple[Goal, _Changes]:
+        self, vm: Vm, ports: list[VmPort], memory: Memory
+    ) -> tuple[Goal, Changes]:
         fleet = self._ovn.fleet
         goal = goal_of(vm, fleet)
         if goal.migration and goal.migration.uid != memory.migration_uid:
@@ -125,7 +115,7 @@ class Reconciler:
         pairs = zip(ports, wanted, strict=True)
         return goal, {port: new for port, new in pairs if new != port.placement}
 
-    def _confirm(self, vm: Vm, goal: Goal, ports: list[VmPort], memory: _Memory) -> Vm:
+    def _confirm(self, vm: Vm, goal: Goal, ports: list[VmPort], memory: Memory) -> Vm:
         requested = [port.placement.chassis for port in ports]
         strangers = {n for names in requested for n in names[1:]} - {memory.target}
         routine = (
@@ -140,62 +130,7 @@ class Reconciler:
         if not self._in_charge() or time.monotonic() > read_at + _FRESH_FOR:
             raise ConflictError("the plan is out of date")
 
-    def _give_way(self, vm: Vm, memory: _Memory) -> float:
-        note = (
-            f"Its ports' options were overwritten more than {REPAIRS_A_MINUTE} times in "
-            f"a minute, so repairs pause: another writer competes"
-        )
-        occasion = str(time.time() // (10 * _MINUTE))
-        self._events.tell(vm, Reason.COMPETING_WRITER, note, occasion)
-        return memory.repairs[0][0] + _MINUTE - time.monotonic()
-
-    def _repaired(self, vm: Vm, goal: Goal, changes: _Changes, memory: _Memory) -> None:
-        memory.repairs += [(time.monotonic(), port.name) for port in changes]
-        note = f"Repaired the options: {_describe(changes)}"
-        self._events.tell(vm, Reason.REPAIRED, note, str(time.time()))
-        # With its handler off, Kube-OVN only ever removes them.
-        rewritten = any(port.placement.chassis for port in changes)
-        if self._mode == "own" and rewritten:
-            note = (
-                "Another writer has set requested-chassis; is Kube-OVN's "
-                "--enable-live-migration-optimize still on?"
-            )
-            self._events.tell(vm, Reason.COMPETING_WRITER, note, memory.migration_uid)
-
-    def _tell_state(
-        self,
-        vm: Vm,
-        goal: Goal,
-        ports: list[VmPort],
-        changes: _Changes,
-        memory: _Memory,
-    ) -> None:
-        def tell(reason: Reason, note: str) -> None:
-            self._events.tell(vm, reason, note, memory.migration_uid)
-
-        foreign = [port for port in ports if is_foreign(port.placement)]
-        for port in foreign if vm.instance else ():
-            tell(Reason.LEFT_ALONE, f"{port.name!r} has {_options(port.placement)}")
-        if (
-            goal.aim is Aim.LEAVE
-            and goal.migration
-            and not goal.migration.decentralized
-        ):
-            tell(Reason.STALLED, f"Nothing is written, since {goal.why}")
-        elif goal.aim is Aim.LEAVE:
-            tell(Reason.LEFT_ALONE, f"Nothing is written, since {goal.why}")
-        elif goal.aim is not Aim.WAIT and len(foreign) < len(ports):
-            memory.reached = goal.nodes
-            if goal.aim is Aim.PAIR:
-                tell(
-                    Reason.PREPARED, "Ports requested on {} and {}".format(*goal.nodes)
-                )
-            elif goal.nodes and (memory.target or (changes and not memory.repairs)):
-                tell(Reason.SETTLED, f"Ports settled on {goal.nodes[0]}")
-        if goal.migration is None:
-            memory.migration_uid = memory.target = ""
-
-    def _watch_progress(self, vm: Vm, goal: Goal, memory: _Memory) -> float | None:
+    def _watch_progress(self, vm: Vm, goal: Goal, memory: Memory) -> float | None:
         if goal.aim is Aim.WAIT:
             return _WAIT_FOR_OBJECTS
         if not (goal.aim is Aim.PAIR and goal.may_arm and goal.migration):
@@ -206,15 +141,11 @@ class Reconciler:
         memory.waiting_since = min(memory.waiting_since, now)
         if now < memory.waiting_since + STALLED_AFTER:
             return memory.waiting_since + STALLED_AFTER - now
-        note = (
-            f"The target launcher on {goal.nodes[1]} is not ready after "
-            f"{STALLED_AFTER} s; run 'neutron-ovn-migration explain --vm {vm.key}'"
-        )
-        self._events.tell(vm, Reason.STALLED, note, memory.migration_uid)
+        self._narrator.stalled(vm, goal, STALLED_AFTER, memory)
         return None
 
 
-def _is_repair(goal: Goal, changes: _Changes, memory: _Memory) -> bool:
+def _is_repair(goal: Goal, changes: Changes, memory: Memory) -> bool:
     """As against the next step of a migration."""
     if memory.reached == goal.nodes:
         return True
@@ -223,18 +154,4 @@ def _is_repair(goal: Goal, changes: _Changes, memory: _Memory) -> bool:
     was_moving = memory.target or any(len(p.placement.chassis) > 1 for p in changes)
     return bool(memory.repairs and not memory.target) or (
         goal.aim is not Aim.CLEAR and not was_moving
-    )
-
-
-def _options(placement: Placement) -> str:
-    return (
-        f"requested-chassis={','.join(placement.chassis)!r} and "
-        f"activation-strategy={placement.strategy!r}"
-    )
-
-
-def _describe(changes: _Changes) -> str:
-    return "; ".join(
-        f"{port.name!r} from {_options(port.placement)} to {_options(new)}"
-        for port, new in changes.items()
     )
