@@ -128,6 +128,11 @@ class TestWithNova(integrated_helpers._IntegratedTestBase):
         with claimed_but_stalled(self.lab, *self.ports):
             assert inbox.holds_only()
             assert self.status() == "preparing"
+            # The gate goes by this word, and must get it with Neutron's roles.
+            assert (
+                NovaApi(self.compute_api()).server(self.server).task_state
+                == "migrating"
+            )
             assert "preparing" in self.why_keep_a_binding_on("other")
         assert self.ending() == "completed"
         wait_until(lambda: self.why_keep_a_binding_on("compute") is None)
