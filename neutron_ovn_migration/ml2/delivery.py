@@ -2,15 +2,18 @@
 
 import dataclasses
 import logging
+import time
 from collections.abc import Sequence
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.ml2.policy import Verdict, verdict
 from neutron_ovn_migration.ml2.seam import Seam
-from neutron_ovn_migration.notifiers.base import Notifier, Undelivered
+from neutron_ovn_migration.notifiers.base import Deferred, Notifier, Undelivered
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
 
 LOG = logging.getLogger(__name__)
+
+HEAD_START = 0.09  # Seconds; just under the pause before a first retry.
 
 
 class TellNova(Notifier):
@@ -77,3 +80,27 @@ class BringUp(Notifier):
         for event in events:
             if event.status == "completed":
                 self._seam.bring_up(event.port)
+
+
+class AfterNova(Notifier):
+    """Gives Nova's event a head start, since only it keeps a guest waiting.
+
+    Else it competes for the CPU with every worker's try for every other turn, and
+    with Neutron's own work of bringing the port up.
+    """
+
+    def __init__(self, notifier: Notifier) -> None:
+        self._notifier, self.batch_size = notifier, notifier.batch_size
+
+    def __str__(self) -> str:
+        return str(self._notifier)
+
+    def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered] | None:
+        decided_at = min(event._began + event.waited for event in events)
+        if time.monotonic() < decided_at + HEAD_START:
+            # Not a sleep: the event must be checked again just before it goes.
+            return [Deferred(event, "Nova goes first") for event in events]
+        return self._notifier.notify(events)
+
+    def close(self) -> None:
+        self._notifier.close()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
-from neutron_ovn_migration.ml2.delivery import BringUp, TellNova
+from neutron_ovn_migration.ml2.delivery import HEAD_START, AfterNova, BringUp, TellNova
 from neutron_ovn_migration.ml2.endings import Endings
 from neutron_ovn_migration.ml2.policy import Verdict, verdict
 from neutron_ovn_migration.ml2.seam import Seam
@@ -48,12 +48,14 @@ class Worker:
     ) -> None:
         """`give_up` is called if the engine can never start."""
         self._seam, self._databases, self._give_up = seam, databases, give_up
-        notifiers = {"nova": TellNova(seam), "status": BringUp(seam), **others}
-        self._engine = _Engine(
-            databases,
-            [InTurns(name, each, databases) for name, each in notifiers.items()],
-            settings,
-        )
+        rest: list[Notifier] = [
+            InTurns(name, each, databases)
+            for name, each in {"status": BringUp(seam), **others}.items()
+        ]
+        if settings.delivery_timeout > 2 * HEAD_START:  # Else there is no second try.
+            rest = [AfterNova(each) for each in rest]
+        nova = InTurns("nova", TellNova(seam), databases)
+        self._engine = _Engine(databases, [nova, *rest], settings)
         self._endings = Endings(seam)
         self._begun: collections.deque[str] = collections.deque()
         self._migrating: set[str] = set()

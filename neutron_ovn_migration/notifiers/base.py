@@ -24,7 +24,7 @@ class Undelivered:
 
 
 class Deferred(Undelivered):
-    """Not a failure: another process is delivering it, and we stand by."""
+    """Not a failure: another process or notifier goes first, and we stand by."""
 
 
 class DeliveryError(MigrationError):
