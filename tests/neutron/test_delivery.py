@@ -1,9 +1,9 @@
 import time
+from types import SimpleNamespace
 
 from neutron_ovn_migration import MigrationEvent, Outcome
 from neutron_ovn_migration.ml2.delivery import AfterNova
 from neutron_ovn_migration.notifiers.base import Deferred
-from tests.support.inbox import Inbox
 
 
 def decided(seconds_ago):
@@ -21,8 +21,7 @@ def decided(seconds_ago):
 def test_other_notifiers_stand_by_only_while_every_event_is_new(monkeypatch):
     monkeypatch.setattr("neutron_ovn_migration.ml2.delivery.HEAD_START", 30)
     heard = []
-    monkeypatch.setattr(inbox := Inbox(), "notify", heard.extend)
-    after = AfterNova(inbox)
+    after = AfterNova(SimpleNamespace(notify=heard.extend, batch_size=1))
     (failure,) = after.notify([decided(0)])
     assert isinstance(failure, Deferred)
     assert failure.retry
