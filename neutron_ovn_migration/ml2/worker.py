@@ -93,8 +93,8 @@ class Worker:
             self._start()
             return
         while self._begun:
-            self._release_if_legacy(self._begun[0])
-            self._begun.popleft()  # Only now, so that a failure is tried again.
+            # No retry, which one bad port could wedge: Neutron's own event goes too.
+            self._release_if_legacy(self._begun.popleft())
         now = time.monotonic()
         # Every worker sees these in SB, so an ending outlives the one that made it.
         if (migrating := self._engine.migrating_ports()) is not None:
