@@ -98,6 +98,14 @@ class Endings:
             if suspected == "status":
                 LOG.info("Port %s is up on %r after its migration", port.id, host)
                 self._seam.bring_up(port.id)
+        elif port.status == "ACTIVE" and (
+            trunk := self._seam.trunk_that_is_down(port.id)
+        ):
+            # Activation puts the trunk DOWN, which can land after its parent's rise.
+            ending.suspect = "trunk"
+            if suspected == "trunk":
+                LOG.info("Trunk %s follows its parent %s to ACTIVE", trunk, port.id)
+                self._seam.bring_trunk_up(trunk)
         if ending.ours and not ending.arrived:
             self._report_subports(port, ending)
 

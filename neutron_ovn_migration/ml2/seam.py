@@ -179,6 +179,13 @@ class Seam:
         trunk = self._get_port(port).get("trunk_details") or {}
         return [subport["port_id"] for subport in trunk.get("sub_ports", ())]
 
+    def trunk_that_is_down(self, parent: str) -> str | None:
+        if not (trunks := directory.get_plugin("trunk")):
+            return None
+        wanted = {"port_id": [parent], "status": ["DOWN"]}
+        found = trunks.get_trunks(context.get_admin_context(), wanted)
+        return str(found[0]["id"]) if found else None
+
     def ovn_port(self, port: str) -> OvnPort | None:
         nb, sb = self._ovn.nb_ovn, self._ovn.sb_ovn
         with nb.ovsdb_connection.lock:
@@ -214,6 +221,11 @@ class Seam:
             self._local.muted = False
         if not self._is_up(port):  # We may have overtaken Neutron's own port-down.
             self._ovn.set_port_status_down(port)
+
+    def bring_trunk_up(self, trunk: str) -> None:
+        directory.get_plugin("trunk").update_trunk(
+            context.get_admin_context(), trunk, {"trunk": {"status": "ACTIVE"}}
+        )
 
     def write_update(self, update: Any) -> None:
         """Pass a PortContext on to OVN."""

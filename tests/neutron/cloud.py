@@ -208,6 +208,12 @@ class Cloud:
         self.network = self.create("network")["id"]
         self.create("subnet", network_id=self.network, ip_version=4, cidr="10.0.0.0/20")
 
+    def sql(self, statement, *values):
+        path = str(self.folder / "sql.sock")
+        with pymysql.connect(user="root", unix_socket=path, database="neutron") as db:
+            db.cursor().execute(statement, values)
+            db.commit()
+
     def tool(self, name, *arguments):
         argv = [_BIN / name, "--config-file", self.config, *arguments]
         return self.lab._sandbox.run(argv, self.folder)

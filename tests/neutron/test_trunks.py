@@ -9,6 +9,22 @@ def subport_hosts(cloud, server):
     return {port["binding:host_id"] for port in ports}
 
 
+def trunk_status(cloud, server):
+    return cloud.api("GET", f"trunks/{server.trunk['id']}")["trunk"]["status"]
+
+
+def test_a_trunk_comes_up_though_the_activations_down_lands_last(cloud, boot):
+    server = boot(subports=1).begin()
+    server.activate()
+    server.run_on(server.dst)
+    assert eventually(
+        lambda: server.is_active() and trunk_status(cloud, server) == "ACTIVE"
+    )
+    cloud.sql("UPDATE trunks SET status = 'DOWN' WHERE id = %s", server.trunk["id"])
+    assert eventually(lambda: f"Trunk {server.trunk['id']} follows" in cloud.log, 40)
+    assert eventually(lambda: trunk_status(cloud, server) == "ACTIVE")
+
+
 def test_a_trunk_follows_its_parent_and_late_subports_are_named(cloud, boot):
     """LP 1988549, LP 2095152."""
     server = boot(subports=3).begin()
@@ -19,7 +35,7 @@ def test_a_trunk_follows_its_parent_and_late_subports_are_named(cloud, boot):
     cloud.lab.simulated.bind(server.chassis(server.dst), parent, early)
     trunk = f"trunks/{server.trunk['id']}"
     assert eventually(server.is_active)
-    assert cloud.api("GET", trunk)["trunk"]["status"] == "ACTIVE"
+    assert eventually(lambda: trunk_status(cloud, server) == "ACTIVE")
     absent = " ".join(sorted([late, removed]))
     warning = f"2 of 3 subports of port {parent} have not arrived on '{server.dst}': "
     assert eventually(lambda: f"{warning}{absent}\n" in cloud.log)
