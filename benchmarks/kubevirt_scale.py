@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.measure import Result, resident_megabytes, spread
 from neutron_ovn_migration.lab import Lab, wait_until
-from neutron_ovn_migration.lab.kube_ovn import CNI_POLL
-from neutron_ovn_migration.lab.kubernetes import Kubernetes
-from neutron_ovn_migration.lab.kubevirt import Instance, Migration
+from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
+from neutron_ovn_migration.lab.kubernetes.kube_ovn import CNI_POLL
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
 from neutron_ovn_migration.ovsdb.operations import as_map
 from tests.kubevirt.world import finish, install
 from tests.support.command import Background, remotes

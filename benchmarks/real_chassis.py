@@ -7,7 +7,8 @@ import time
 from benchmarks.measure import Result, spread
 from benchmarks.rig import fleet
 from neutron_ovn_migration import Engine, Settings, finish_port, prepare_port
-from neutron_ovn_migration.lab import Lab, qemu_demo, wait_until
+from neutron_ovn_migration.lab import Lab, wait_until
+from neutron_ovn_migration.lab.demos import qemu_demo
 from tests.support.command import Background
 from tests.support.inbox import Inbox
 from tests.support.steps import turn_acks_off

@@ -22,8 +22,8 @@ _HOMES = {
         "Notifier",
         "Undelivered",
     ),
-    "ovsdb.connections": ("HostConnections",),
-    "ovsdb.events": ("PortBindingChassisUpdateEvent", "WaitForChassisNbCfgEvent"),
+    "ovn.connections": ("HostConnections",),
+    "ovn.events": ("PortBindingChassisUpdateEvent", "WaitForChassisNbCfgEvent"),
     "ovsdb.remotes": ("Databases", "Tls"),
     "readiness.engine": ("Engine",),
     "readiness.ports": (
@@ -75,8 +75,8 @@ if TYPE_CHECKING:
         Notifier,
         Undelivered,
     )
-    from neutron_ovn_migration.ovsdb.connections import HostConnections
-    from neutron_ovn_migration.ovsdb.events import (
+    from neutron_ovn_migration.ovn.connections import HostConnections
+    from neutron_ovn_migration.ovn.events import (
         PortBindingChassisUpdateEvent,
         WaitForChassisNbCfgEvent,
     )

@@ -1,1 +1,1 @@
-"""On a hypervisor: the relay, the look at the switch, metadata and interfaces."""
+"""The hypervisor's agent: the relay, flow verification, metadata and flaps."""

@@ -15,14 +15,14 @@ from neutron_ovn_migration.chassis.haproxy import HaproxyProvisioner
 from neutron_ovn_migration.chassis.metadata import Metadata
 from neutron_ovn_migration.chassis.relay import Relay
 from neutron_ovn_migration.chassis.switch_check import SwitchCheck
-from neutron_ovn_migration.core import relay as marks
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
+from neutron_ovn_migration.ovn import relay as marks
+from neutron_ovn_migration.ovn.local import LocalSwitch
+from neutron_ovn_migration.ovn.own_chassis import OwnChassis
 from neutron_ovn_migration.ovsdb.client import connect
-from neutron_ovn_migration.ovsdb.local import LocalSwitch
-from neutron_ovn_migration.ovsdb.own_chassis import OwnChassis
 from neutron_ovn_migration.ovsdb.remotes import Databases, parse_remotes
 from neutron_ovn_migration.ovsdb.schema import VSWITCH
-from neutron_ovn_migration.readiness.loops import Loops
+from neutron_ovn_migration.service.supervisor import Loops
 
 LOG = logging.getLogger(__name__)
 

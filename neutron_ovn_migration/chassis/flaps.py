@@ -7,9 +7,9 @@ import time
 
 import prometheus_client as prometheus
 
-from neutron_ovn_migration.core.flaps import FlapDetector
-from neutron_ovn_migration.diagnosis import flap_file
-from neutron_ovn_migration.ovsdb.local import LocalInterface
+from neutron_ovn_migration.chassis import flap_file
+from neutron_ovn_migration.chassis.flap_detector import FlapDetector
+from neutron_ovn_migration.ovn.local import LocalInterface
 from neutron_ovn_migration.readiness.metrics import PREFIX
 
 LOG = logging.getLogger(__name__)

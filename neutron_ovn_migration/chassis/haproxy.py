@@ -17,13 +17,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from neutron_ovn_migration.chassis.linux import finish_checksums
 from neutron_ovn_migration.chassis.metadata import Provisioner
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError, RefusedError
-from neutron_ovn_migration.linux import finish_checksums
-from neutron_ovn_migration.ovsdb import bridges
+from neutron_ovn_migration.ovn import bridges
+from neutron_ovn_migration.ovn.local import LocalSwitch
+from neutron_ovn_migration.ovn.own_chassis import MetadataPort
 from neutron_ovn_migration.ovsdb.client import Client
-from neutron_ovn_migration.ovsdb.local import LocalSwitch
-from neutron_ovn_migration.ovsdb.own_chassis import MetadataPort
 
 _PREFIX, _NEUTRONS_PREFIX = "ovnmig-", "ovnmeta-"
 _NAMESPACES = Path("/run/netns")

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 
 from neutron_ovn_migration.core.errors import MigrationError
-from neutron_ovn_migration.ovsdb.own_chassis import MetadataPort, Networks
+from neutron_ovn_migration.ovn.own_chassis import MetadataPort, Networks
 
 LOG = logging.getLogger(__name__)
 

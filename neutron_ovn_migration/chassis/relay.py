@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.chassis.switch_check import SwitchCheck
-from neutron_ovn_migration.core import relay as marks
-from neutron_ovn_migration.ovsdb.local import LocalSwitch
-from neutron_ovn_migration.ovsdb.own_chassis import ChassisState, OwnChassis
+from neutron_ovn_migration.ovn import relay as marks
+from neutron_ovn_migration.ovn.local import LocalSwitch
+from neutron_ovn_migration.ovn.own_chassis import ChassisState, OwnChassis
 from neutron_ovn_migration.readiness.metrics import PREFIX
 
 LOG = logging.getLogger(__name__)

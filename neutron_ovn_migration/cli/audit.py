@@ -26,7 +26,8 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.diagnosis import questions, repairs
+    from neutron_ovn_migration.diagnosis import repairs
+    from neutron_ovn_migration.diagnosis.rules import questions
 
     if arguments.repair and (arguments.from_snapshot or arguments.observe < 1):
         raise ConfigError("--repair needs a live OVN, and --observe of 1 or more")

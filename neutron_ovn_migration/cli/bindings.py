@@ -17,7 +17,7 @@ from neutron_ovn_migration.core.text import printable
 
 if TYPE_CHECKING:
     from neutron_ovn_migration.conf.configuration import Configuration
-    from neutron_ovn_migration.ml2.bindings import Cleaner
+    from neutron_ovn_migration.openstack.bindings import Cleaner
 
 
 def register(commands: Commands) -> None:
@@ -36,8 +36,8 @@ def register(commands: Commands) -> None:
 
 
 def _cleaner(configuration: "Configuration") -> "Cleaner":
-    from neutron_ovn_migration.ml2.bindings import Cleaner
-    from neutron_ovn_migration.ml2.clients import clients
+    from neutron_ovn_migration.openstack.bindings import Cleaner
+    from neutron_ovn_migration.openstack.clients import clients
 
     neutron, nova = clients(configuration)
     if nova is None or neutron is None:

@@ -84,9 +84,9 @@ def _serve(arguments: argparse.Namespace) -> None:
 
 
 def _interfaces(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.chassis.interfaces import Collector
     from neutron_ovn_migration.core.settings import check_seconds
     from neutron_ovn_migration.kubevirt.api import Api
+    from neutron_ovn_migration.kubevirt.interfaces import Collector
     from neutron_ovn_migration.ovsdb.client import connect
     from neutron_ovn_migration.ovsdb.schema import VSWITCH
 

@@ -9,7 +9,7 @@ from neutron_ovn_migration.cli.common import Commands, add_command
 from neutron_ovn_migration.core.errors import ConfigError, RefusedError
 
 if TYPE_CHECKING:
-    from neutron_ovn_migration.diagnosis.probe import Probe
+    from neutron_ovn_migration.diagnosis.collect.probe import Probe
 
 
 def register(commands: Commands) -> None:
@@ -34,8 +34,8 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.diagnosis import fleet_rules, questions
-    from neutron_ovn_migration.diagnosis.findings import in_order
+    from neutron_ovn_migration.diagnosis.rules import fleet_rules, questions
+    from neutron_ovn_migration.diagnosis.rules.findings import in_order
 
     source = arguments.source
     if arguments.to is None and source is None:
@@ -91,8 +91,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _probe(evidence: sources.Sources, to: str | None) -> "Probe":
-    from neutron_ovn_migration.diagnosis.case import Case
-    from neutron_ovn_migration.diagnosis.probe import probe
+    from neutron_ovn_migration.diagnosis.collect.probe import probe
+    from neutron_ovn_migration.diagnosis.rules.case import Case
 
     with evidence.ovn() as ovn:
         case = Case(ovn.read(()))

@@ -9,7 +9,7 @@ from neutron_ovn_migration.cli.common import Commands, add_command, note, print_
 from neutron_ovn_migration.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from neutron_ovn_migration.lab.demo import Run
+    from neutron_ovn_migration.lab.demos.demo import Run
 
 _LET_GO = {
     "immediate": "at the plug",
@@ -55,7 +55,8 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.lab import Lab, demo
+    from neutron_ovn_migration.lab import Lab
+    from neutron_ovn_migration.lab.demos import demo
 
     if arguments.kubevirt:
         return _kubevirt(arguments)
@@ -86,7 +87,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _qemu(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.lab import qemu_demo
+    from neutron_ovn_migration.lab.demos import qemu_demo
 
     runs = []
     for number, (policy, busy) in enumerate(qemu_demo.RUNS, 1):
@@ -112,8 +113,8 @@ def _kubevirt(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.kubevirt.api import Api
     from neutron_ovn_migration.kubevirt.controller import Controller
     from neutron_ovn_migration.lab import Lab
-    from neutron_ovn_migration.lab.hotplug import migrate_with_hotplug
-    from neutron_ovn_migration.lab.kubernetes import Kubernetes
+    from neutron_ovn_migration.lab.demos.hotplug import migrate_with_hotplug
+    from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
 
     with Kubernetes() as kube, Lab(("src", "dst"), datapath=arguments.datapath) as lab:
         api = Api(kube.kubeconfig, lab.databases.timeout)

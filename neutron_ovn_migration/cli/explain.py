@@ -9,7 +9,7 @@ from neutron_ovn_migration.cli.common import Commands, add_command
 from neutron_ovn_migration.core.errors import ConfigError, RefusedError
 
 if TYPE_CHECKING:
-    from neutron_ovn_migration.diagnosis.questions import Summary
+    from neutron_ovn_migration.diagnosis.rules.questions import Summary
 
 
 def register(commands: Commands) -> None:
@@ -33,7 +33,7 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.diagnosis import questions
+    from neutron_ovn_migration.diagnosis.rules import questions
 
     if arguments.vm is not None:
         return _explain_vm(arguments)
@@ -52,7 +52,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _explain_vm(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.diagnosis import questions
+    from neutron_ovn_migration.diagnosis.rules import questions
 
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]*/[^/]+", arguments.vm):
         raise ConfigError(f"--vm takes NAMESPACE/NAME, not {arguments.vm!r}")

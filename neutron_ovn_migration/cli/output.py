@@ -9,7 +9,7 @@ from neutron_ovn_migration.cli.common import print_json
 from neutron_ovn_migration.core.text import printable
 
 if TYPE_CHECKING:
-    from neutron_ovn_migration.diagnosis.findings import Finding
+    from neutron_ovn_migration.diagnosis.rules.findings import Finding
 
 _STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
 

@@ -13,10 +13,14 @@ from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from neutron_ovn_migration.core.vms import Vm
-    from neutron_ovn_migration.diagnosis.case import Case
-    from neutron_ovn_migration.diagnosis.evidence import Evidence, Hypervisor, Port
-    from neutron_ovn_migration.diagnosis.ovn import Ovn
+    from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
+    from neutron_ovn_migration.diagnosis.rules.case import Case
+    from neutron_ovn_migration.diagnosis.rules.evidence import (
+        Evidence,
+        Hypervisor,
+        Port,
+    )
+    from neutron_ovn_migration.kubevirt.vms import Vm
 
 #: A little over the 2 s at which newer OVN lets a port change hands.
 OBSERVE = 2.5
@@ -75,7 +79,7 @@ class Sources:
 
     @contextlib.contextmanager
     def ovn(self) -> Iterator["Ovn"]:
-        from neutron_ovn_migration.diagnosis.ovn import Ovn
+        from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
         from neutron_ovn_migration.ovsdb.client import connect_both
 
         arguments = self._arguments
@@ -100,7 +104,7 @@ class Sources:
         with their ports.
         """
         from neutron_ovn_migration.diagnosis import snapshot
-        from neutron_ovn_migration.diagnosis.case import Case
+        from neutron_ovn_migration.diagnosis.rules.case import Case
 
         settings = self.configuration.settings
         if self._arguments.from_snapshot is not None:
@@ -124,10 +128,10 @@ class Sources:
         also: _Vms,
         seconds: float,
     ) -> "Evidence":
-        from neutron_ovn_migration.diagnosis.case import no_such
-        from neutron_ovn_migration.kubevirt.evidence import Kubernetes
-        from neutron_ovn_migration.ml2.clients import clients
-        from neutron_ovn_migration.ml2.evidence import Managers
+        from neutron_ovn_migration.diagnosis.collect.kubernetes import Kubernetes
+        from neutron_ovn_migration.diagnosis.collect.openstack import Managers
+        from neutron_ovn_migration.diagnosis.rules.case import no_such
+        from neutron_ovn_migration.openstack.clients import clients
 
         managers = Managers(*clients(self.configuration))
         options = self.configuration.conf.ovn_migration_kubevirt
@@ -174,7 +178,7 @@ class Sources:
         """It is watched at the same time as OVN."""
         from concurrent.futures import Future
 
-        from neutron_ovn_migration.diagnosis.hypervisor import read_database
+        from neutron_ovn_migration.diagnosis.collect.hypervisor import read_database
 
         arguments, conf = self._arguments, self.configuration.conf
         remote = arguments.ovs or conf.ovs.ovsdb_connection
@@ -197,7 +201,7 @@ class Sources:
     def _with_hypervisor(
         self, evidence: "Evidence", switch: "Future[Hypervisor] | None"
     ) -> "Evidence":
-        from neutron_ovn_migration.diagnosis import hypervisor
+        from neutron_ovn_migration.diagnosis.collect import hypervisor
 
         arguments, unseen = self._arguments, dict(evidence.unseen)
         if not arguments.reads_hypervisor:

@@ -19,7 +19,7 @@ from neutron_ovn_migration.cli.common import (
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 
 if TYPE_CHECKING:
-    from neutron_ovn_migration.diagnosis.ovn import Ovn
+    from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
 
 _INTERVAL = 1
 #: Reading all of NB is dear, so a watch does it only once in this many rounds.
@@ -46,7 +46,7 @@ class _Status:
         self._rounds = 0
 
     def refresh(self) -> None:
-        from neutron_ovn_migration.diagnosis import questions
+        from neutron_ovn_migration.diagnosis.rules import questions
 
         case = self.sources.case(find=self._find, moving_vms=True)
         rows = []

@@ -12,9 +12,9 @@ from stevedore import extension, named
 
 from neutron_ovn_migration.conf import files, options, spelling
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.core.placement import activation_strategy
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers.base import Notifier
+from neutron_ovn_migration.ovn.placement import activation_strategy
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, tls_contents, uses_tls
 
 NOTIFIERS = "neutron_ovn_migration.notifiers"

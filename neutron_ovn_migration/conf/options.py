@@ -6,7 +6,8 @@ import socket
 from oslo_config import cfg
 
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
-from neutron_ovn_migration.notifiers import keystone, nova, webhook
+from neutron_ovn_migration.notifiers import nova, webhook
+from neutron_ovn_migration.openstack import keystone
 from neutron_ovn_migration.ovsdb.remotes import Databases
 
 

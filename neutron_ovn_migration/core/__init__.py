@@ -1,1 +1,1 @@
-"""Values and decisions. Nothing here does I/O or reads a clock."""
+"""The public values and errors. Nothing here does I/O or reads a clock."""

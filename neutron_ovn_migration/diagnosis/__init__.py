@@ -1,1 +1,1 @@
-"""Evidence in, findings out. The rules are pure functions of the evidence."""
+"""Why a migration is stuck: `collect` gathers evidence, and `rules` judge it."""

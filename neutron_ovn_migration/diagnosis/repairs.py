@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
-from neutron_ovn_migration.core.placement import Placement
-from neutron_ovn_migration.diagnosis.case import Case
-from neutron_ovn_migration.diagnosis.claim_rules import stale_activations
-from neutron_ovn_migration.diagnosis.evidence import Port
-from neutron_ovn_migration.diagnosis.manager_rules import resting_host, shuts_guest_out
-from neutron_ovn_migration.ovsdb.client import Client
-from neutron_ovn_migration.ovsdb.ports import (
-    ConflictError,
-    SwitchPort,
-    clear_activation,
+from neutron_ovn_migration.diagnosis.rules.case import Case
+from neutron_ovn_migration.diagnosis.rules.claim_rules import stale_activations
+from neutron_ovn_migration.diagnosis.rules.evidence import Port
+from neutron_ovn_migration.diagnosis.rules.manager_rules import (
+    resting_host,
+    shuts_guest_out,
 )
+from neutron_ovn_migration.ovn.placement import Placement
+from neutron_ovn_migration.ovn.ports import ConflictError, SwitchPort, clear_activation
+from neutron_ovn_migration.ovsdb.client import Client
 
 
 @dataclass(frozen=True)

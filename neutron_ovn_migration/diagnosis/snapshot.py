@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.diagnosis.evidence import Evidence
+from neutron_ovn_migration.diagnosis.rules.evidence import Evidence
 
 FORMAT = "neutron-ovn-migration-snapshot"
 VERSION = 1

@@ -1,1 +1,1 @@
-"""KubeVirt on Kube-OVN: the controller, and evidence for diagnosis."""
+"""KubeVirt on Kube-OVN: the controller, and a node's orphaned interfaces."""

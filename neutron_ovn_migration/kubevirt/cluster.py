@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from neutron_ovn_migration.core.errors import MigrationError
-from neutron_ovn_migration.core.vms import Instance, Migration, Vm
 from neutron_ovn_migration.kubevirt import objects
 from neutron_ovn_migration.kubevirt.api import Api, ExpiredError
 from neutron_ovn_migration.kubevirt.objects import Json, Kind, text
+from neutron_ovn_migration.kubevirt.vms import Instance, Migration, Vm
 
 LOG = logging.getLogger(__name__)
 

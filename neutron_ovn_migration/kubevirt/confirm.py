@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Collection
 
-from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.kubevirt.cluster import Cluster
+from neutron_ovn_migration.kubevirt.vms import Vm
 
 
 def confirmed(

@@ -15,15 +15,15 @@ from neutron_ovn_migration.kubevirt import lease
 from neutron_ovn_migration.kubevirt.api import Api
 from neutron_ovn_migration.kubevirt.cluster import Cluster
 from neutron_ovn_migration.kubevirt.events import Events, Reason
+from neutron_ovn_migration.kubevirt.permissions import check_rights
 from neutron_ovn_migration.kubevirt.reconciler import Reconciler
-from neutron_ovn_migration.kubevirt.rights import check_rights
 from neutron_ovn_migration.kubevirt.work import WorkQueue
-from neutron_ovn_migration.ovsdb.kube_ovn import KubeOvnPorts
-from neutron_ovn_migration.ovsdb.ports import ConflictError
+from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts
+from neutron_ovn_migration.ovn.ports import ConflictError
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.engine import AnyNotifier
-from neutron_ovn_migration.readiness.loops import Loops
 from neutron_ovn_migration.readiness.metrics import PREFIX, MeasuredEngine
+from neutron_ovn_migration.service.supervisor import Loops
 
 LOG = logging.getLogger(__name__)
 

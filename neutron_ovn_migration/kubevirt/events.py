@@ -12,10 +12,10 @@ import prometheus_client as prometheus
 
 from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.core.text import printable
-from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.kubevirt.api import Api, ConflictError, path_of
 from neutron_ovn_migration.kubevirt.lease import micro_time
 from neutron_ovn_migration.kubevirt.objects import Json
+from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.readiness.metrics import PREFIX
 
 LOG = logging.getLogger(__name__)

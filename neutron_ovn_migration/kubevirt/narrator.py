@@ -2,12 +2,12 @@
 
 import time
 
-from neutron_ovn_migration.core.placement import Placement
-from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.kubevirt.events import Events, Reason
 from neutron_ovn_migration.kubevirt.memory import Memory
 from neutron_ovn_migration.kubevirt.plan import Aim, Goal, is_foreign
-from neutron_ovn_migration.ovsdb.kube_ovn import VmPort
+from neutron_ovn_migration.kubevirt.vms import Vm
+from neutron_ovn_migration.ovn.kube_ovn import VmPort
+from neutron_ovn_migration.ovn.placement import Placement
 
 Changes = dict[VmPort, Placement]
 

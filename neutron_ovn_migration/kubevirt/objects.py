@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from neutron_ovn_migration.core.vms import Handoff, Instance, Migration, Pod, Volume
+from neutron_ovn_migration.kubevirt.vms import Handoff, Instance, Migration, Pod, Volume
 
 Json = Any
 T = TypeVar("T")

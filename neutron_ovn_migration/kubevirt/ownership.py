@@ -6,8 +6,8 @@ from the label `vm.kubevirt.io/name`, which holds the guest's host name.
 
 from collections.abc import Iterable
 
-from neutron_ovn_migration.core.vms import id_label
 from neutron_ovn_migration.kubevirt.objects import PODS, Json, text
+from neutron_ovn_migration.kubevirt.vms import id_label
 
 
 def verdict(namespace: str, name: str, pods: Iterable[Json]) -> tuple[bool, str]:

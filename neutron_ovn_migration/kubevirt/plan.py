@@ -18,8 +18,8 @@ import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from neutron_ovn_migration.core.placement import STRATEGIES, Placement
-from neutron_ovn_migration.core.vms import Migration, Vm
+from neutron_ovn_migration.kubevirt.vms import Migration, Vm
+from neutron_ovn_migration.ovn.placement import STRATEGIES, Placement
 
 #: Every other phase, a new one included, may have the guest moving.
 _BEFORE_COPYING = (

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 
-from neutron_ovn_migration.core.vms import Vm
 from neutron_ovn_migration.kubevirt.cluster import Cluster
 from neutron_ovn_migration.kubevirt.confirm import confirmed
 from neutron_ovn_migration.kubevirt.events import Events
@@ -18,8 +17,9 @@ from neutron_ovn_migration.kubevirt.plan import (
     is_foreign,
     placement_for,
 )
-from neutron_ovn_migration.ovsdb.kube_ovn import KubeOvnPorts, VmPort
-from neutron_ovn_migration.ovsdb.ports import ConflictError
+from neutron_ovn_migration.kubevirt.vms import Vm
+from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts, VmPort
+from neutron_ovn_migration.ovn.ports import ConflictError
 
 REPAIRS_A_MINUTE = 5
 #: When Kube-OVN's CNI gives up on a launcher's network.

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.lab import namespace, programs
-from neutron_ovn_migration.lab.daemon import Daemon
-from neutron_ovn_migration.lab.database import Database, Server
-from neutron_ovn_migration.lab.guest import Port
-from neutron_ovn_migration.lab.hypervisor import Hypervisor
-from neutron_ovn_migration.lab.link import Link
+from neutron_ovn_migration.lab.guests.guest import Port
+from neutron_ovn_migration.lab.ovn.daemon import Daemon
+from neutron_ovn_migration.lab.ovn.database import Database, Server
+from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
+from neutron_ovn_migration.lab.ovn.link import Link
+from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
 from neutron_ovn_migration.lab.sandbox import LabError, Sandbox, wait_until
-from neutron_ovn_migration.lab.simulated import SimulatedChassis
 from neutron_ovn_migration.ovsdb.operations import (
     Json,
     as_map,

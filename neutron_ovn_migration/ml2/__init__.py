@@ -1,1 +1,1 @@
-"""Neutron: the mechanism driver, and duplicated port bindings."""
+"""Neutron's mechanism driver."""

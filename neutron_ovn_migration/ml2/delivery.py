@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.ml2.adapter import Seam
 from neutron_ovn_migration.ml2.policy import Verdict, verdict
-from neutron_ovn_migration.ml2.seam import Seam
 from neutron_ovn_migration.notifiers.base import Deferred, Notifier, Undelivered
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
 

@@ -12,7 +12,7 @@ from oslo_config import cfg
 from neutron_ovn_migration.conf import files
 from neutron_ovn_migration.conf.configuration import Configuration
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.ml2 import seam
+from neutron_ovn_migration.ml2 import adapter as seam
 from neutron_ovn_migration.ml2.gate import Gate
 from neutron_ovn_migration.ml2.worker import Worker
 

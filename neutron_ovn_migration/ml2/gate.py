@@ -9,11 +9,17 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from neutron_ovn_migration.ml2.apis import NovaApi
-from neutron_ovn_migration.ml2.parking import Answer, Fate, Parked, fate, hold_if_marked
+from neutron_ovn_migration.ml2.adapter import PLUGGED, NovaEvent, Seam
+from neutron_ovn_migration.ml2.held_events import (
+    Answer,
+    Fate,
+    Parked,
+    fate,
+    hold_if_marked,
+)
 from neutron_ovn_migration.ml2.policy import Verdict, verdict
-from neutron_ovn_migration.ml2.seam import PLUGGED, NovaEvent, Seam
-from neutron_ovn_migration.readiness.loops import Loops
+from neutron_ovn_migration.openstack.apis import NovaApi
+from neutron_ovn_migration.service.supervisor import Loops
 
 LOG = logging.getLogger(__name__)
 

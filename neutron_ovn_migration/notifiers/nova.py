@@ -10,13 +10,13 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
-from neutron_ovn_migration.notifiers import keystone
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
     DeliveryError,
     Notifier,
     Undelivered,
 )
+from neutron_ovn_migration.openstack import keystone
 
 LOG = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Connections, RowEvents and commands. No Row leaves this folder."""
+"""OVSDB's transport, which knows no table of OVN's."""

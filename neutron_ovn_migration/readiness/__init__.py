@@ -1,1 +1,1 @@
-"""The running engine, which joins core, ovsdb and notifiers."""
+"""The readiness rule, the engine that runs it, and delivery."""

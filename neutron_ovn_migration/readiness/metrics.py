@@ -13,10 +13,10 @@ from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.text import printable
-from neutron_ovn_migration.core.timeline import Step
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.engine import AnyNotifier, Engine
 from neutron_ovn_migration.readiness.reporter import Reporter
+from neutron_ovn_migration.readiness.rule.timeline import Step
 
 PREFIX = "ovn_migration"
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)

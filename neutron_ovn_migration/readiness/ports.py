@@ -8,16 +8,16 @@ from typing import Any
 
 import tenacity
 
-from neutron_ovn_migration.core import placement as plans
 from neutron_ovn_migration.core.errors import RefusedError, UnreachableError
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
-from neutron_ovn_migration.core.placement import Placement, PortState
 from neutron_ovn_migration.core.settings import (
     Settings,
     check_seconds,
 )
+from neutron_ovn_migration.ovn import placement as plans
+from neutron_ovn_migration.ovn.placement import Placement, PortState
+from neutron_ovn_migration.ovn.ports import ConflictError, SwitchPort
 from neutron_ovn_migration.ovsdb.client import connect, connect_both
-from neutron_ovn_migration.ovsdb.ports import ConflictError, SwitchPort
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND
 from neutron_ovn_migration.readiness.engine import Engine

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent
-from neutron_ovn_migration.core.timeline import Step
+from neutron_ovn_migration.readiness.rule.timeline import Step
 
 TIMELINE = logging.getLogger("neutron_ovn_migration.timeline")
 

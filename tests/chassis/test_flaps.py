@@ -2,7 +2,7 @@ import time
 
 import requests
 
-from neutron_ovn_migration.core.flaps import FlapDetector
+from neutron_ovn_migration.chassis.flap_detector import FlapDetector
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.support.diagnosis import ask

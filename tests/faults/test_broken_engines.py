@@ -12,13 +12,13 @@ BROKEN = {
     "it does not wait": (
         "early",
         [faults.stall_switch],
-        "from neutron_ovn_migration.core.barrier import Barrier\n"
+        "from neutron_ovn_migration.readiness.rule.barrier import Barrier\n"
         "Barrier._why_unverifiable = lambda *_: 'let go at the claim'",
     ),
     "it does not retry": (
         "lost",
         [faults.fail_nova, faults.restore],
-        "from neutron_ovn_migration.readiness.mailbag import Mailbag\n"
+        "from neutron_ovn_migration.readiness.delivery.retry_queue import Mailbag\n"
         "Mailbag.retry = lambda bag, letter, now: bag.drop(letter)",
     ),
     "it ignores rollbacks": (
@@ -30,7 +30,7 @@ BROKEN = {
     "it ignores what ended while it was away": (
         "stale",
         [faults.fail_nova, faults.cut_links],
-        "from neutron_ovn_migration.core.barrier import Barrier\n"
+        "from neutron_ovn_migration.readiness.rule.barrier import Barrier\n"
         "resume = Barrier.resume\n"
         "Barrier.resume = lambda b, *rest: (Barrier.__init__(b, b._settings), "
         "resume(b, *rest))",

@@ -12,7 +12,7 @@ import pytest
 
 from neutron_ovn_migration import finish_port, prepare_port
 from neutron_ovn_migration.lab import programs, wait_until
-from neutron_ovn_migration.lab.database import Database
+from neutron_ovn_migration.lab.ovn.database import Database
 from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND
 from tests.functional.test_port_commands import options
 from tests.support import command

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from neutron_ovn_migration import finish_port, prepare_port, wait_for_port
-from neutron_ovn_migration.diagnosis.findings import CODES
+from neutron_ovn_migration.diagnosis.rules.findings import CODES
 from neutron_ovn_migration.lab import wait_until
 from tests.kubevirt.test_findings import CASES as VM_CASES
 from tests.support.diagnosis import UUID, ask

@@ -2,7 +2,7 @@
 
 import pytest
 
-from neutron_ovn_migration.lab import demo
+from neutron_ovn_migration.lab.demos import demo
 
 
 @pytest.mark.parametrize("monitor_all", [False, True])

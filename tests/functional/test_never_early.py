@@ -1,5 +1,5 @@
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ovsdb.bump import MAX_GENERATION
+from neutron_ovn_migration.ovn.bump import MAX_GENERATION
 from tests.support.steps import await_generation, claim, claimed_but_stalled
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from neutron_ovn_migration.core import peers
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.traffic import Traffic
+from neutron_ovn_migration.lab.guests.traffic import Traffic
+from neutron_ovn_migration.readiness.rule import peers
 from tests.support.steps import await_generation, claim
 
 

@@ -11,7 +11,7 @@ from neutron_ovn_migration import (
     wait_for_port,
 )
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ovsdb.ports import SwitchPort
+from neutron_ovn_migration.ovn.ports import SwitchPort
 from tests.support.command import remotes, run, the_one_error
 from tests.support.steps import await_generation, claim, claimed_but_stalled
 

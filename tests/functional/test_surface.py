@@ -21,20 +21,21 @@ from neutron_ovn_migration.chassis.flaps import FlapWatch
 from neutron_ovn_migration.chassis.relay import Relay
 from neutron_ovn_migration.cli.main import build_parser
 from neutron_ovn_migration.conf.options import list_opts
-from neutron_ovn_migration.core import relay
-from neutron_ovn_migration.core.state import Binding
-from neutron_ovn_migration.diagnosis import findings, snapshot
+from neutron_ovn_migration.diagnosis import snapshot
+from neutron_ovn_migration.diagnosis.rules import findings
 from neutron_ovn_migration.kubevirt import events, lease
 from neutron_ovn_migration.kubevirt.controller import Controller
 from neutron_ovn_migration.lab import fixtures
-from neutron_ovn_migration.lab.daemon import Daemon
-from neutron_ovn_migration.lab.database import Database, Server
-from neutron_ovn_migration.lab.guest import Guest
-from neutron_ovn_migration.lab.hypervisor import Hypervisor
-from neutron_ovn_migration.lab.link import Link
-from neutron_ovn_migration.lab.simulated import SimulatedChassis
+from neutron_ovn_migration.lab.guests.guest import Guest
+from neutron_ovn_migration.lab.ovn.daemon import Daemon
+from neutron_ovn_migration.lab.ovn.database import Database, Server
+from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
+from neutron_ovn_migration.lab.ovn.link import Link
+from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
 from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
-from neutron_ovn_migration.ovsdb import marks
+from neutron_ovn_migration.ovn import leases as marks
+from neutron_ovn_migration.ovn import relay
+from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.readiness.metrics import serving
 from tests.support.command import remotes, run
 from tests.support.surface import PINNED, SEEN_ELSEWHERE, keys, lines_of

@@ -6,8 +6,8 @@ import pytest
 
 from neutron_ovn_migration import DeliveryError, MigrationEvent, Outcome
 from neutron_ovn_migration.notifiers.base import CallableNotifier, Deferred
-from neutron_ovn_migration.ovsdb.marks import swap_marks
-from neutron_ovn_migration.readiness import turns
+from neutron_ovn_migration.ovn.leases import swap_marks
+from neutron_ovn_migration.readiness.delivery import lease as turns
 from tests.support.inbox import Inbox
 from tests.support.steps import claim
 

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from neutron_ovn_migration.lab import LabError
-from neutron_ovn_migration.lab.kubernetes import Kubernetes
+from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
 from tests.kubevirt.world import LEASE, World, install
 
 

@@ -8,9 +8,9 @@ import requests
 
 from neutron_ovn_migration.kubevirt import api, lease, reconciler
 from neutron_ovn_migration.lab import LabError, wait_until
-from neutron_ovn_migration.lab.kube_ovn import KubeOvn
-from neutron_ovn_migration.lab.kubernetes import Kubernetes
-from neutron_ovn_migration.lab.kubevirt import Migration
+from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
+from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
 from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.kubevirt.world import LEASE, account, apply, becomes, finish, install, stays
 from tests.support.command import remotes, run, the_one_error

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.kubevirt import Migration
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
 from tests.kubevirt.world import finish, placement
 from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import answer, ask

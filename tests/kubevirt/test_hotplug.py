@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from neutron_ovn_migration.lab.hotplug import migrate_with_hotplug
+from neutron_ovn_migration.lab.demos.hotplug import migrate_with_hotplug
 from tests.kubevirt.world import World
 from tests.support.command import run
 from tests.support.surface import pinned

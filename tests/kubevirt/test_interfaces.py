@@ -5,9 +5,9 @@ import json
 import pytest
 
 from neutron_ovn_migration.lab import programs
-from neutron_ovn_migration.lab.database import Database
-from neutron_ovn_migration.lab.kubevirt import Instance
-from neutron_ovn_migration.ovsdb import bridges
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance
+from neutron_ovn_migration.lab.ovn.database import Database
+from neutron_ovn_migration.ovn import bridges
 from neutron_ovn_migration.ovsdb.operations import as_map, insert, update
 from neutron_ovn_migration.ovsdb.schema import VSWITCH
 from tests.support.command import run

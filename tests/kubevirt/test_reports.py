@@ -5,9 +5,9 @@ import time
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.hotplug import carry_out
-from neutron_ovn_migration.lab.kubevirt import Migration
-from neutron_ovn_migration.lab.traffic import Traffic
+from neutron_ovn_migration.lab.demos.hotplug import carry_out
+from neutron_ovn_migration.lab.guests.traffic import Traffic
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
 from tests.kubevirt.world import becomes, finish, stays
 
 

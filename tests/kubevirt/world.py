@@ -10,8 +10,8 @@ import yaml
 from neutron_ovn_migration.kubevirt.api import Api
 from neutron_ovn_migration.kubevirt.controller import Controller
 from neutron_ovn_migration.lab import LabError, wait_until
-from neutron_ovn_migration.lab.kube_ovn import KubeOvn
-from neutron_ovn_migration.lab.kubevirt import Instance, Migration
+from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
 
 MANIFESTS = Path(__file__).parents[2] / "etc" / "kubevirt"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/ovn-migration"

@@ -4,7 +4,7 @@ import time
 import uuid
 
 from neutron_ovn_migration.lab import LabError, wait_until
-from neutron_ovn_migration.lab.guest import Port
+from neutron_ovn_migration.lab.guests.guest import Port
 from tests.neutron.cloud import BATCH
 
 

@@ -8,7 +8,7 @@ from keystoneauth1 import adapter, noauth, session
 
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ml2 import gate as gate_module
-from neutron_ovn_migration.ml2 import parking
+from neutron_ovn_migration.ml2 import held_events as parking
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
 from tests.support.http import SERVER
 

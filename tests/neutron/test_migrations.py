@@ -8,7 +8,7 @@ import time
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ovsdb.marks import swap_marks
+from neutron_ovn_migration.ovn.leases import swap_marks
 from neutron_ovn_migration.ovsdb.operations import update
 from tests.neutron.cloud import BATCH, READY_TIMEOUT, WORKERS
 from tests.neutron.conftest import on

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from neutron_ovn_migration.lab import demo, wait_until
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.lab.demos import demo
 from tests.support.http import SERVER
 from tests.support.inbox import QUIET
 from tests.support.steps import await_generation, claim, claimed_but_stalled

@@ -5,8 +5,8 @@ import math
 import pytest
 
 from neutron_ovn_migration import Settings
-from neutron_ovn_migration.core.barrier import Barrier
-from neutron_ovn_migration.core.state import Binding, Chassis, Observation
+from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation
+from neutron_ovn_migration.readiness.rule.barrier import Barrier
 
 
 class Driver:

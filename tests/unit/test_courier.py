@@ -15,7 +15,7 @@ from neutron_ovn_migration import (
 )
 from neutron_ovn_migration.core.outcomes import Announcement
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.readiness.courier import MAX_HUNG_CALLS, Courier
+from neutron_ovn_migration.readiness.delivery.dispatcher import MAX_HUNG_CALLS, Courier
 from neutron_ovn_migration.readiness.reporter import Reporter
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from neutron_ovn_migration.ml2.apis import Server
-from neutron_ovn_migration.ml2.bindings import why_keep
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort, Verdict, verdict
+from neutron_ovn_migration.openstack.apis import Server
+from neutron_ovn_migration.openstack.bindings import why_keep
 
 UNMARKED = {"migrating_to": None}
 

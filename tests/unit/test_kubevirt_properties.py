@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from neutron_ovn_migration.core.placement import Placement
-from neutron_ovn_migration.core.vms import (
+from neutron_ovn_migration.kubevirt import reconciler
+from neutron_ovn_migration.kubevirt.vms import (
     Handoff,
     Instance,
     Migration,
@@ -18,8 +18,8 @@ from neutron_ovn_migration.core.vms import (
     Vm,
     id_label,
 )
-from neutron_ovn_migration.kubevirt import reconciler
-from neutron_ovn_migration.ovsdb.ports import ConflictError
+from neutron_ovn_migration.ovn.placement import Placement
+from neutron_ovn_migration.ovn.ports import ConflictError
 
 KEY, NODES, KINDS = "ns/vm", "ABC", ("instance", "migrations", "pods")
 replace = dataclasses.replace

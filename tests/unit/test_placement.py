@@ -1,9 +1,9 @@
 import pytest
 
 from neutron_ovn_migration import ConfigError, RefusedError
-from neutron_ovn_migration.core import placement
-from neutron_ovn_migration.core.placement import Placement, PortState
-from neutron_ovn_migration.core.state import Binding, Chassis
+from neutron_ovn_migration.ovn import placement
+from neutron_ovn_migration.ovn.placement import Placement, PortState
+from neutron_ovn_migration.ovn.state import Binding, Chassis
 
 FLEET = [
     Chassis("a", "a.example.org"),

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from neutron_ovn_migration import ConfigError
-from neutron_ovn_migration.diagnosis import questions, snapshot
-from neutron_ovn_migration.diagnosis.case import Case
+from neutron_ovn_migration.diagnosis import snapshot
+from neutron_ovn_migration.diagnosis.rules import questions
+from neutron_ovn_migration.diagnosis.rules.case import Case
 
 #: As version 1 wrote it. It must open in every later release; never regenerate it.
 STORED = Path(__file__).parent / "data/snapshot-v1.json"

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from neutron_ovn_migration import MigrationEvent, Notifier, Outcome
-from neutron_ovn_migration.core.flaps import Flap
-from neutron_ovn_migration.diagnosis import flap_file, timelines
-from neutron_ovn_migration.readiness.turns import InTurns, _Mark
+from neutron_ovn_migration.chassis import flap_file
+from neutron_ovn_migration.chassis.flap_detector import Flap
+from neutron_ovn_migration.diagnosis import timelines
+from neutron_ovn_migration.readiness.delivery.lease import InTurns, _Mark
 
 DATA = Path(__file__).parent / "data"
 

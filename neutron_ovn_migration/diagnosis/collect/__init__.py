@@ -1,0 +1,1 @@
+"""Gathers evidence from OVN, its managers and a hypervisor."""

@@ -1,0 +1,171 @@
+"""The questions that the commands ask, each a choice of rules."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from neutron_ovn_migration.diagnosis.rules import (
+    claim_rules,
+    fleet_rules,
+    manager_rules,
+    traffic_rules,
+    vm_rules,
+)
+from neutron_ovn_migration.diagnosis.rules.case import Case
+from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
+from neutron_ovn_migration.diagnosis.rules.findings import Finding, in_order
+from neutron_ovn_migration.kubevirt.vms import Vm
+
+
+@dataclass(frozen=True)
+class Summary:
+    port: str
+    stage: str
+    #: The chassis that holds the port.
+    chassis: str | None
+    #: As requested, so a name that matches no chassis shows too.
+    destinations: list[str]
+
+
+def summary(case: Case, port: Port) -> Summary:
+    holder = port.binding.chassis if port.binding else None
+    return Summary(
+        port.name, case.stage(port), holder, list(port.requested_chassis[1:])
+    )
+
+
+def explain(
+    case: Case, port: Port, to: str | None = None, underlay_mtu: int | None = None
+) -> list[Finding]:
+    """Why is this migration stuck?"""
+    destinations = case.destinations(port)
+    findings = [
+        *_port_itself(case, port),
+        *(fleet_rules.name(case, to) if to else ()),
+        *(
+            [f for f in vm_rules.placement(case, vm) if f.port in (None, port.name)]
+            if (vm := case.vm_of(port)) and not to
+            else claim_rules.pinned_elsewhere(case, port, case.host(to))
+        ),
+        *traffic_rules.floating_ips(case, port),
+        *fleet_rules.northd(case),
+    ]
+    for host in destinations:
+        findings += [
+            *fleet_rules.acknowledgements(case, host),
+            *traffic_rules.physical_networks(port, host),
+            *claim_rules.claim(case, port, host),
+            *fleet_rules.chassis(case, host),
+            *claim_rules.strategy(case, port, port.activation_strategy, host),
+            *traffic_rules.tunnel_mtu(port, underlay_mtu),
+        ]
+    return in_order(findings)
+
+
+def explain_vm(case: Case, vm: Vm, underlay_mtu: int | None = None) -> list[Finding]:
+    findings = [
+        *vm_rules.migration(vm),
+        *vm_rules.storage(vm),
+        *vm_rules.ports(case, vm),
+    ]
+    for port in case.ports_of(vm):
+        findings += explain(case, port, underlay_mtu=underlay_mtu)
+    return in_order(findings)
+
+
+def check_vm(case: Case, vm: Vm) -> list[Finding]:
+    return [
+        *vm_rules.storage(vm),
+        *vm_rules.placement(case, vm),
+        *vm_rules.future_stalls(case, vm),
+    ]
+
+
+def check(
+    case: Case,
+    ports: Sequence[Port],
+    to: str | None,
+    strategy: str,
+    underlay_mtu: int | None = None,
+) -> list[Finding]:
+    """What would go wrong if these ports moved?"""
+    host = case.host(to)
+    findings = [
+        *(fleet_rules.name(case, to) if to is not None else ()),
+        *fleet_rules.acknowledgements(case, host),
+        *fleet_rules.northd(case),
+        *(fleet_rules.chassis(case, host) if host else ()),
+        *claim_rules.strategy(case, None, strategy, None),
+    ]
+    for port in ports:
+        findings += [
+            *(f for f in _port_itself(case, port) if f.code != "not-activated"),
+            *_starting_point(case, port, host),
+            *traffic_rules.future_subports(case, port),
+            *traffic_rules.tunnel_mtu(port, underlay_mtu),
+            *traffic_rules.floating_ips(case, port),
+        ]
+        if host:
+            findings += traffic_rules.physical_networks(port, host)
+            findings += manager_rules.leftover_binding(case, port, host)
+    return in_order(findings)
+
+
+def audit(case: Case) -> list[Finding]:
+    """What have past migrations left behind?"""
+    findings = []
+    for port in case.vm_ports:
+        found = [
+            *claim_rules.names(case, port),
+            *manager_rules.agreement(case, port),
+            *(f for f in claim_rules.activation(case, port) if f.severity == "error"),
+        ]
+        if len(set(port.requested_chassis)) > 1 and not found:
+            asked = port.neutron or port.nova or case.vm_of(port)
+            found.append(
+                Finding(
+                    "multichassis",
+                    "info",
+                    "The port is migrating"
+                    if asked
+                    else "The port is on several chassis; OVN alone cannot tell a "
+                    "leftover from a migration",
+                    manager_rules.said(case, port),
+                    "" if asked else "Give its manager's credentials to find out.",
+                    port.name,
+                )
+            )
+        findings += found
+    for vm in case.vms.values():
+        findings += vm_rules.placement(case, vm)
+    return in_order(findings)
+
+
+def ports_on(case: Case, host: Host) -> list[Port]:
+    return [p for p in case.vm_ports if p.binding and p.binding.chassis == host.name]
+
+
+def _port_itself(case: Case, port: Port) -> Iterator[Finding]:
+    yield from claim_rules.names(case, port)
+    yield from manager_rules.agreement(case, port)
+    yield from claim_rules.flapping(case, port)
+    yield from claim_rules.installed_flaps(case, port)
+    yield from claim_rules.propagation(case, port)
+    yield from claim_rules.activation(case, port)
+    yield from traffic_rules.subports(case, port)
+
+
+def _starting_point(case: Case, port: Port, to: Host | None) -> Iterator[Finding]:
+    request = [f"NB has requested-chassis={','.join(port.requested_chassis)!r}"]
+    if destinations := case.destinations(port):
+        same = to is None or destinations == [to]
+        yield Finding(
+            "already-migrating",
+            "info" if same else "error",
+            f"The port is already migrating to {destinations[0].name!r}",
+            request,
+            "" if same else "Finish that migration, or roll it back.",
+            port.name,
+        )
+    elif to and port.binding and port.binding.chassis == to.name:
+        summary = f"The port is already on {to.name!r}"
+        yield Finding("already-there", "info", summary, request, "", port.name)

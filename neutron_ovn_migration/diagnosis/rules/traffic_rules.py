@@ -1,0 +1,129 @@
+"""Rules about what moves with a port: subports, provider networks, floating IPs."""
+
+from collections.abc import Iterator
+
+from neutron_ovn_migration.diagnosis.rules.case import Case
+from neutron_ovn_migration.diagnosis.rules.claim_rules import is_flapping
+from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
+from neutron_ovn_migration.diagnosis.rules.findings import Finding
+
+#: Ethernet, IPv4, UDP and Geneve with OVN's option. IPv6 takes 20 more.
+TUNNEL_OVERHEAD = 58
+_DEFAULT_MTU = 1500
+#: The first release of each older branch in which subports follow their parent.
+_TRUNK_FIX = {(23, 9): 6, (24, 3): 4, (24, 9): 1}
+_TRUNK_ADVICE = (
+    "Upgrade OVN to 25.03, 24.09.1, 24.03.4 or 23.09.6. Until then subports lose "
+    "traffic for as long as the parent is on both hosts, so keep that short."
+)
+_MOST_NAMED = 10
+
+
+def subports(case: Case, parent: Port) -> Iterator[Finding]:
+    children = case.subports(parent)
+    if flapping := [child for child in children if is_flapping(child)]:
+        yield Finding(
+            "subport-flapping",
+            "warning",
+            f"{len(flapping)} of {len(children)} subports keep changing chassis",
+            [
+                f"{child.name!r} changed hands {len(child.takeovers)} times"
+                for child in flapping[:_MOST_NAMED]
+            ],
+            _TRUNK_ADVICE,
+            parent.name,
+        )
+    home = parent.binding.chassis if parent.binding and parent.steady else None
+    lagging = [
+        child
+        for child in children
+        if home and child.steady and not child.takeovers
+        if not (child.binding and child.binding.up and child.binding.chassis == home)
+    ]
+    if lagging:
+        yield Finding(
+            "subport-lagging",
+            "warning",
+            f"{len(lagging)} of {len(children)} subports are not up on {home!r}, where "
+            f"their parent is",
+            [
+                f"{child.name!r} is on {child.binding and child.binding.chassis!r}"
+                for child in lagging[:_MOST_NAMED]
+            ],
+            "Look at ovn-controller on both hosts. A trunk's status does not show this.",
+            parent.name,
+        )
+
+
+def future_subports(case: Case, parent: Port) -> Iterator[Finding]:
+    version, count = case.version, len(case.subports(parent))
+    if not count or not version or version >= (25, 3):
+        return
+    if version[2] < _TRUNK_FIX.get((version[0], version[1]), version[2] + 1):
+        yield Finding(
+            "subports-will-flap",
+            "warning",
+            f"Both hosts will fight over this trunk's {count} subports",
+            [f"ovn-northd is version {case.evidence.ovn_version}"],
+            _TRUNK_ADVICE,
+            parent.name,
+        )
+
+
+def physical_networks(port: Port, to: Host) -> Iterator[Finding]:
+    # A routed provider network has one for each segment, and a host needs just one.
+    if port.physical_networks and not {*port.physical_networks} & {
+        *to.physical_networks
+    }:
+        yield Finding(
+            "physical-network-missing",
+            "error",
+            f"Chassis {to.name!r} is not connected to the port's provider network",
+            [
+                f"the network is on {list(port.physical_networks)}",
+                f"its ovn-bridge-mappings have {list(to.physical_networks)}",
+            ],
+            "Add the bridge mapping on that host, or choose another.",
+            port.name,
+        )
+
+
+def tunnel_mtu(port: Port, underlay_mtu: int | None) -> Iterator[Finding]:
+    needed = (port.mtu or _DEFAULT_MTU) + TUNNEL_OVERHEAD
+    if not port.physical_networks or (underlay_mtu and underlay_mtu >= needed):
+        return
+    yield Finding(
+        "tunnel-mtu",
+        "warning",
+        f"While it is on two chassis, this provider port's traffic is tunnelled, and "
+        f"full-size packets need an underlay MTU of {needed}",
+        [
+            f"the network's MTU is {port.mtu or f'taken to be {_DEFAULT_MTU}'}",
+            f"the underlay's is {underlay_mtu or 'not known; give --underlay-mtu'}",
+        ],
+        "Raise the underlay's MTU, or keep the migration short. From OVN 23.06 senders "
+        "are told to use smaller packets; before, the packets vanish.",
+        port.name,
+    )
+
+
+def floating_ips(case: Case, port: Port) -> Iterator[Finding]:
+    distributed = case.evidence.distributed_floating_ips
+    if distributed is False or not (port.binding and port.binding.up):
+        return
+    for ip in port.floating_ips:
+        if not ip.external_mac:
+            yield Finding(
+                "floating-ip-centralized",
+                "warning" if distributed else "info",
+                f"Floating IP {ip.address!r} goes through the gateway, not the port's host",
+                [
+                    "its NAT row has a logical_port but no external_mac",
+                    "floating IPs are distributed here"
+                    if distributed
+                    else "that is right if floating IPs are not meant to be distributed",
+                ],
+                "Neutron sets it when the port comes up: disable and enable the port, or "
+                "associate the floating IP again.",
+                port.name,
+            )

@@ -1,0 +1,235 @@
+"""Rules about a KubeVirt VM: its migration, pods and volumes, and its ports' pins."""
+
+import functools
+from collections.abc import Iterator
+
+from neutron_ovn_migration.diagnosis.rules import fleet_rules, manager_rules
+from neutron_ovn_migration.diagnosis.rules.case import Case
+from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
+from neutron_ovn_migration.kubevirt.vms import Migration, Pod, Vm
+
+_RUN_CONTROLLER = "Run 'neutron-ovn-migration kubevirt' in mode assist"
+
+
+def migration(vm: Vm) -> Iterator[Finding]:
+    finding = functools.partial(Finding, vm=vm.key)
+    if not vm.running:
+        state = f"its VMI is {vm.instance.phase}" if vm.instance else "it has no VMI"
+        unfinished = any(not m.finished for m in vm.migrations)
+        severity: Severity = "error" if unfinished else "info"
+        yield finding("vm-not-running", severity, "The VM is not running", [state])
+    if len(routes := vm.routes()) > 1:
+        yield finding(
+            "several-targets",
+            "error",
+            "The VM has live target launchers on several nodes",
+            [f"{_said(m)}, with a launcher on {node!r}" for node, m in routes.items()],
+            "Delete the migration, or the launcher, that is left over.",
+        )
+    for each in vm.in_flight:
+        yield from _in_flight(vm, each)
+    last = max(vm.migrations, key=lambda m: m.created, default=None)
+    if last and last.phase == "Failed" and not vm.in_flight:
+        handoff = vm.handoff(last)
+        yield finding(
+            "migration-failed",
+            "warning",
+            "The latest migration failed",
+            [_said(last), handoff.failure or "it gives no reason"]
+            if handoff
+            else [_said(last), "it ended before the target was handed the VMI"],
+            "Read that migration's Events, and its target launcher's.",
+        )
+
+
+def _in_flight(vm: Vm, migration: Migration) -> Iterator[Finding]:
+    finding = functools.partial(Finding, vm=vm.key)
+    pods = [pod for pod in vm.pods if pod.migration_uid == migration.uid]
+    facts = [_said(migration), *map(_pod_state, pods)]
+    targets, handoff = vm.targets(migration), vm.handoff(migration)
+    source = (handoff and handoff.source) or vm.node
+    if migration.decentralized:
+        yield finding(
+            "decentralized-migration",
+            "warning",
+            "A decentralized migration is not coordinated",
+            [*facts, "its two VMIs share no port"],
+            "Nothing here can speed up the switch between them.",
+        )
+    elif any(pod.node == source for pod in targets):
+        yield finding(
+            "target-is-source",
+            "error",
+            f"The target launcher is on the source node {source!r}",
+            facts,
+            "Cancel the migration, and check its node selector and affinity.",
+        )
+    elif not (targets or handoff):
+        yield finding(
+            "target-not-scheduled",
+            "warning",  # Every migration passes through this.
+            "No live target launcher is on a node",
+            facts if pods else [*facts, "it has no target pod"],
+            "With no pod, look at parallel migrations, quota and back-off. With one, "
+            "read its Events.",
+        )
+    elif not handoff and any(not pod.ready for pod in pods):
+        yield finding(
+            "pod-not-ready",
+            "warning",
+            "The migration waits for its pods on the target",
+            facts,
+            "If nothing above explains it, read those pods' Events.",
+        )
+
+
+def storage(vm: Vm) -> Iterator[Finding]:
+    """KubeVirt's own verdict counts. The claims only say where to look."""
+    if not (instance := vm.running):
+        return
+    blocking = [
+        f"claim {v.claim!r} is {', '.join(v.access_modes or ()) or 'of unknown mode'}"
+        for v in instance.volumes
+        if not v.copied and "ReadWriteMany" not in (v.access_modes or ())
+        if v.access_modes is not None or instance.migratable is False
+    ]
+    copying = any(volume.copied for volume in instance.volumes)
+    if blocking:
+        yield Finding(
+            "volume-not-shared",
+            "warning" if instance.migratable else "error",
+            "Not all of the VM's claims are ReadWriteMany",
+            [*instance.obstacles, *blocking],
+            "Move them to shared storage, or migrate the volumes too "
+            "(updateVolumesStrategy: Migration).",
+            vm=vm.key,
+        )
+    elif instance.migratable is False and not copying:
+        yield Finding(
+            "not-migratable",
+            "error",
+            "KubeVirt says that the VM cannot migrate",
+            list(instance.obstacles),
+            "Remove that cause, or stop the VM and start it elsewhere.",
+            vm=vm.key,
+        )
+
+
+def placement(case: Case, vm: Vm) -> Iterator[Finding]:
+    ports = case.ports_of(vm)
+    routes = {n: m for n, m in vm.routes().items() if not m.decentralized}
+    for node in routes if ports else ():
+        yield from fleet_rules.name(case, node)
+    for port in ports:
+        facts, pins = manager_rules.said(case, port), port.requested_chassis
+        finding = functools.partial(Finding, port=port.name, vm=vm.key)
+        if manager_rules.shuts_guest_out(case, port):
+            yield finding(
+                "pinned-elsewhere",
+                "error",
+                f"The main chassis is not {vm.node!r}, where the guest is",
+                facts,
+                f"{_RUN_CONTROLLER}, or 'audit --repair'.",
+            )
+        for node, moving in routes.items() if pins and port.steady else ():
+            if any(case.same_host(pin, node) for pin in pins):
+                continue
+            host = case.host(node)
+            if interface := host and case.interface(port, host):
+                mark = "has" if interface.ovn_installed else "lacks"
+                facts = [
+                    *facts,
+                    f"{interface.name!r} is plugged there, and {mark} ovn-installed",
+                ]
+            stuck = moving.phase == "Pending" and _hotplugged(vm)
+            yield finding(
+                "pinned-elsewhere",
+                "error",
+                f"requested-chassis keeps the target {node!r} from claiming the port",
+                [*facts, _said(moving), *map(_pod_state, vm.targets(moving))]
+                + ([_deadlock(vm)] if stuck else []),
+                f"{_RUN_CONTROLLER}, or once 'port prepare --to' with that node.",
+            )
+    steady = {p.name: ",".join(p.requested_chassis) for p in ports if p.steady}
+    if len(set(steady.values())) > 1:
+        yield Finding(
+            "nics-disagree",
+            "warning",
+            "The VM's ports are requested on different nodes",
+            [f"{name!r} has requested-chassis={pin!r}" for name, pin in steady.items()],
+            f"Before 1.15.9, Kube-OVN moved the default NIC alone. {_RUN_CONTROLLER}.",
+            vm=vm.key,
+        )
+
+
+def ports(case: Case, vm: Vm) -> Iterator[Finding]:
+    if not case.ports_of(vm):
+        yield Finding(
+            "no-ovn-port",
+            "info",
+            "The VM has no Kube-OVN port, so OVN plays no part in its migration",
+            [f"no port has external_ids pod={vm.key!r} and vendor=kube-ovn"],
+            vm=vm.key,
+        )
+    for port in case.ports_of(vm):
+        if port.in_port_group is False and vm.running:
+            yield Finding(
+                "no-port-group",
+                "info",
+                "The port is in no port group",
+                ["no Port_Group lists it"],
+                "Before 1.15.11 and 1.16.1, Kube-OVN dropped a VM's groups when an old "
+                "launcher was deleted. If it had any, upgrade and restart its controller.",
+                port.name,
+                vm.key,
+            )
+
+
+def future_stalls(case: Case, vm: Vm) -> Iterator[Finding]:
+    if not (owned := case.ports_of(vm)):
+        return
+    if _hotplugged(vm) and not vm.in_flight:
+        pinned = any(port.requested_chassis for port in owned)
+        yield Finding(
+            "hotplug-deadlock",
+            "warning",  # Not if our controller writes.
+            "With Kube-OVN alone, this migration will "
+            + ("stay Pending" if pinned else "lose packets, and may stay Pending"),
+            [_deadlock(vm), *manager_rules.said(case, owned[0])[:1]],
+            f"{_RUN_CONTROLLER}, if you do not yet.",
+            vm=vm.key,
+        )
+    name = vm.key.partition("/")[2]
+    for hostname in {pod.hostname for pod in vm.launchers} - {"", name}:
+        yield Finding(
+            "interface-gc-exposed",
+            "warning",
+            "Before 1.16, Kube-OVN may delete this VM's new interface on the target",
+            [
+                f"it looks for vm.kubevirt.io/name={name!r}, and the label is {hostname!r}"
+            ],
+            "Upgrade Kube-OVN to 1.16, or be ready to retry.",
+            vm=vm.key,
+        )
+
+
+def _hotplugged(vm: Vm) -> list[str]:
+    return [v.name for v in (vm.running.volumes if vm.running else ()) if v.hotplug]
+
+
+def _deadlock(vm: Vm) -> str:
+    return (
+        f"with the hotplug volume {_hotplugged(vm)[0]!r}, KubeVirt leaves Pending only "
+        f"once the launcher has its network, and Kube-OVN adds the target only afterwards"
+    )
+
+
+def _said(migration: Migration) -> str:
+    return f"migration {migration.name!r} is in phase {migration.phase!r}"
+
+
+def _pod_state(pod: Pod) -> str:
+    kind = "launcher" if pod.launcher else "attachment pod"
+    place = f"on {pod.node!r}" if pod.node else "on no node"
+    state = "terminating" if pod.terminating else pod.phase or "new"
+    return f"{kind} {pod.name!r} is {state} {place}, {'' if pod.ready else 'not '}ready"

@@ -1,0 +1,92 @@
+"""Which of Kube-OVN's interfaces on this node are orphans."""
+
+import dataclasses
+
+from neutron_ovn_migration.core.errors import ConfigError, MigrationError
+from neutron_ovn_migration.kubevirt import ownership
+from neutron_ovn_migration.kubevirt.api import Api
+from neutron_ovn_migration.kubevirt.objects import PODS, text
+from neutron_ovn_migration.ovn import bridges
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.operations import Json
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Judged:
+    name: str
+    pod: str
+    #: "in-use", "orphan", "unknown" (and so kept) or "deleted".
+    verdict: str
+    reason: str
+    row: Json = dataclasses.field(repr=False)
+
+    def as_dict(self) -> dict[str, str]:
+        return {key: value for key, value in vars(self).items() if key != "row"}
+
+
+class Collector:
+    def __init__(self, ovs: Client, api: Api, node: str | None) -> None:
+        self._ovs, self._api = ovs, api
+        roots = ovs.rows("Open_vSwitch", ["external_ids"])
+        # Kube-OVN sets it to the node's name.
+        self.node = node or str(
+            dict(roots[0]["external_ids"][1] if roots else ()).get("hostname", "")
+        )
+        if not self.node:
+            raise ConfigError("Open vSwitch has no external_ids:hostname; give --node")
+        #: Why the API server could not be asked, the last time.
+        self.failure: MigrationError | None = None
+
+    def judge(self) -> list[Judged]:
+        # A pod exists before its interface does, so the pods are read second.
+        rows = self._ovs.rows(
+            "Interface", ["_uuid", "name", "link_state", "external_ids"]
+        )
+        try:
+            escaped = "".join(f"\\{c}" if c in "\\,=" else c for c in self.node)
+            pods = list(self._api.items(PODS, fields=f"spec.nodeName={escaped}"))
+        except MigrationError as error:
+            self.failure, pods = error, []
+        if not (pods or self.failure):
+            self._check_node_name()
+        judged = []
+        for row in sorted(rows, key=lambda row: row["name"]):
+            ids = dict(row["external_ids"][1])
+            namespace, name = ids.get("pod_namespace"), ids.get("pod_name")
+            if not (namespace and name):
+                continue
+            used, reason = ownership.verdict(namespace, name, pods)
+            verdict = "in-use" if used else "orphan"
+            if not used and row["link_state"] == "up":
+                verdict, reason = "in-use", "its link is up"
+            elif self.failure:
+                verdict, reason = "unknown", "the API server could not be asked"
+            pod = f"{namespace}/{name}"
+            judged.append(
+                Judged(
+                    name=row["name"], pod=pod, verdict=verdict, reason=reason, row=row
+                )
+            )
+        return judged
+
+    def delete(self, earlier: list[Judged]) -> list[Judged]:
+        """Look again, and delete those that were orphans both times, unchanged."""
+        suspects = [each.row for each in earlier if each.verdict == "orphan"]
+        return [
+            dataclasses.replace(each, verdict="deleted")
+            if each.verdict == "orphan"
+            and each.row in suspects
+            and bridges.delete_port(self._ovs, each.row)
+            else each
+            for each in self.judge()
+        ]
+
+    def _check_node_name(self) -> None:
+        """Under a wrong name, such as a full one for a short one, all pods seem gone."""
+        short = self.node.partition(".")[0].lower()
+        for pod in self._api.items(PODS):
+            other = text(pod, "spec", "nodeName")
+            if other != self.node and other.partition(".")[0] == short:
+                raise ConfigError(
+                    f"no pod is on {self.node!r}; did you mean --node {other!r}?"
+                )

@@ -1,0 +1,65 @@
+"""A whole KubeVirt migration, in which the stand-ins wait for each other for real."""
+
+import time
+from dataclasses import dataclass
+
+from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
+from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
+from neutron_ovn_migration.lab.lab import Lab
+from neutron_ovn_migration.lab.sandbox import wait_until
+
+
+@dataclass(frozen=True)
+class Ending:
+    phase: str
+    seconds: float
+    requested_chassis: str
+
+
+def migrate_with_hotplug(
+    lab: Lab, kubernetes: Kubernetes, namespace: str, name: str, patience: float
+) -> Ending:
+    """A VM that has migrated before, and so is pinned, moves from "src" to "dst"."""
+    network = KubeOvn(lab, namespace, name, 1, "src")
+    network.overwrite(["src"])
+    vm = Instance(kubernetes, namespace, name, "src", hotplug=True)
+    started, migration = time.monotonic(), Migration(vm)
+    carry_out(lab, network, migration, "dst", patience)
+    ending = Ending(
+        migration.phase,
+        round(time.monotonic() - started, 2),
+        network.options(network.ports[0])["requested-chassis"],
+    )
+    vm.call("DELETE", vm.path)
+    return ending
+
+
+def carry_out(
+    lab: Lab, network: KubeOvn, migration: Migration, to: str, patience: float
+) -> None:
+    """Stops where it is if the CNI gives up, which it does after `patience`."""
+    vm = migration.vm
+
+    def enter_scheduling() -> None:
+        migration.enter("Scheduling")
+        network.set(migration.source, to)
+
+    migration.launch(to)
+    if not vm.hotplug:
+        enter_scheduling()
+    if not network.add(to, patience):
+        return
+    vm.set_pod(migration.launcher, "Running")
+    if vm.hotplug:
+        vm.set_pod(migration.attach(to), "Running")
+        enter_scheduling()
+    migration.hand_off()
+    migration.copy()
+    for port in network.ports:
+        lab.chassis[to].guest(port).announce()
+    wait_until(lambda: all(map(lab.activated, network.ports)), "the guest's RARP")
+    migration.arrive()
+    migration.succeed()
+    network.reset(to)
+    network.unplug(migration.source)

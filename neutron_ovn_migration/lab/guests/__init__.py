@@ -1,0 +1,1 @@
+"""Guests, and the traffic that they see."""

@@ -1,0 +1,77 @@
+"""A stand-in for a VM: a network namespace behind one interface."""
+
+import socket
+import struct
+from dataclasses import dataclass
+
+from neutron_ovn_migration.chassis.linux import finish_checksums
+from neutron_ovn_migration.lab.namespace import Namespace
+from neutron_ovn_migration.lab.ovn.daemon import Daemon
+from neutron_ovn_migration.lab.sandbox import LabError
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    mac: str
+    ip: str
+
+    def rarp(self) -> bytes:
+        """The frame with which QEMU announces a guest that has moved."""
+        mac = bytes.fromhex(self.mac.replace(":", ""))
+        header = struct.pack("!HHHBBH", 0x8035, 1, 0x0800, 6, 4, 3)
+        return (b"\xff" * 6 + mac + header + (mac + bytes(4)) * 2).ljust(60, b"\0")
+
+
+class Guest:
+    """On the dummy datapath it can only announce itself."""
+
+    def __init__(self, port: Port, interface: str, vswitchd: Daemon) -> None:
+        self.port, self.interface, self._vswitchd = port, interface, vswitchd
+
+    @property
+    def namespace(self) -> Namespace:
+        raise LabError("the dummy datapath carries no packets")
+
+    def announce(self) -> None:
+        """Send one RARP."""
+        frame = self.port.rarp().hex()
+        self._vswitchd.appctl("netdev-dummy/receive", self.interface, frame)
+
+    def close(self) -> None:
+        pass
+
+
+class RealGuest(Guest):
+    def __init__(
+        self,
+        port: Port,
+        interface: str,
+        vswitchd: Daemon,
+        host: Namespace,
+        inside: Namespace,
+    ) -> None:
+        super().__init__(port, interface, vswitchd)
+        self._inside = inside
+        host.ip(
+            f"link add {interface} type veth peer name eth0 netns {inside.pid}",
+            f"link set {interface} up",
+        )
+        inside.ip(
+            f"link set eth0 address {port.mac} mtu 1442 up",
+            f"address add {port.ip}/8 dev eth0",
+        )
+        self._raw = inside.socket(socket.AF_PACKET, socket.SOCK_RAW)
+        self._raw.bind(("eth0", 0))
+        finish_checksums(self._raw, "eth0")
+
+    @property
+    def namespace(self) -> Namespace:
+        return self._inside
+
+    def announce(self) -> None:
+        self._raw.send(self.port.rarp())
+
+    def close(self) -> None:
+        self._raw.close()
+        self._inside.close()

@@ -1,0 +1,1 @@
+"""A real API server, and stand-ins for KubeVirt and Kube-OVN."""

@@ -1,0 +1,152 @@
+"""A real chassis: its own ovsdb-server, ovs-vswitchd and ovn-controller."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Mapping
+
+from neutron_ovn_migration.lab import programs
+from neutron_ovn_migration.lab.guests.guest import Guest, Port, RealGuest
+from neutron_ovn_migration.lab.namespace import Namespace
+from neutron_ovn_migration.lab.ovn.daemon import Daemon
+from neutron_ovn_migration.lab.ovn.database import Database
+from neutron_ovn_migration.lab.sandbox import Sandbox
+from neutron_ovn_migration.ovsdb.operations import as_map, insert
+from neutron_ovn_migration.ovsdb.schema import VSWITCH
+
+_DUMMY = ("--enable-dummy=override", "--disable-system-route")
+
+
+class Hypervisor:
+    """With a `fabric` it carries real packets; without, it uses dummy devices."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        name: str,
+        number: int,
+        ports: Mapping[str, Port],
+        fabric: Namespace | None,
+        external_ids: dict[str, str],
+    ) -> None:
+        self.name = name
+        self._sandbox, self._ports = sandbox, ports
+        #: Where its daemons have their sockets.
+        self.folder = sandbox.folder / f"hv{number}"
+        self._address, self._mac = f"192.0.2.{number}", f"02:fa:00:00:00:{number:02x}"
+        self._guests: dict[str, Guest] = {}
+        self._interfaces = (f"vif{n}" for n in itertools.count())
+        self.namespace = Namespace(sandbox) if fabric else None
+        enter = self.namespace.enter if self.namespace else ()
+
+        self.ovs = Database(sandbox, self.folder, VSWITCH, programs.schema("vswitch"))
+        settings = {
+            "system-id": name,
+            "hostname": name,
+            "ovn-encap-type": "geneve",
+            "ovn-encap-ip": self._address,
+            "ovn-bridge-datapath-type": "netdev" if fabric else "system",
+            **external_ids,
+        }
+        threads = {"n-handler-threads": "1", "n-revalidator-threads": "1"}
+        row = {"external_ids": as_map(settings), "other_config": as_map(threads)}
+        self.ovs.transact(insert("Open_vSwitch", row))
+        flags = [*(() if fabric else _DUMMY), "--disable-system", self.ovs.remote]
+        self.vswitchd = Daemon(sandbox, self.folder, "ovs-vswitchd", flags, enter)
+        if fabric and self.namespace:
+            self._join(fabric, self.namespace, number)
+        # If ovn-controller has to make it, the thread that handles RARPs finds no
+        # bridge at first, and is deaf for a second.
+        self.vsctl(
+            *("add-br", "br-int", "--", "set", "Bridge", "br-int", "fail_mode=secure"),
+            f"datapath_type={settings['ovn-bridge-datapath-type']}",
+        )
+        self.controller = Daemon(
+            sandbox, self.folder, "ovn-controller", [self.ovs.remote], enter
+        )
+
+    def vsctl(self, *arguments: str) -> str:
+        argv = [programs.require("ovs-vsctl"), f"--db={self.ovs.remote}", *arguments]
+        return self._sandbox.run(argv, self.folder)
+
+    def guest(self, port: str) -> Guest:
+        """The port's guest on this chassis, made on first use but not plugged."""
+        if port not in self._guests:
+            details = (self._ports[port], next(self._interfaces), self.vswitchd)
+            self._guests[port] = (
+                RealGuest(*details, self.namespace, Namespace(self._sandbox))
+                if self.namespace
+                else Guest(*details)
+            )
+        return self._guests[port]
+
+    def adopt(self, guest: Guest) -> None:
+        """Use this guest for its port, in place of a namespace."""
+        self._guests[guest.port.name] = guest
+
+    def plug(
+        self, port: str, *, external_ids: Mapping[str, str] | None = None
+    ) -> Guest:
+        """Attach the port's interface, as os-vif or a CNI plug-in would."""
+        guest, ids = self.guest(port), {**(external_ids or {}), "iface-id": port}
+        self.vsctl(
+            *("add-port", "br-int", guest.interface, "--"),
+            *("set", "Interface", guest.interface),
+            *(f"external_ids:{key}={json.dumps(value)}" for key, value in ids.items()),
+        )
+        return guest
+
+    def unplug(self, port: str) -> None:
+        guest = self._guests.pop(port)
+        self.vsctl("del-port", "br-int", guest.interface)
+        guest.close()
+
+    def is_installed(self, port: str) -> bool:
+        """Whether its interface has `ovn-installed`."""
+        marked = as_map({"iface-id": port, "ovn-installed": "true"})
+        return bool(
+            self.ovs.rows("Interface", ["name"], ["external_ids", "includes", marked])
+        )
+
+    def stalled(self) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile it claims ports that are plugged, but installs no flow."""
+        return self.vswitchd.frozen()
+
+    def flows(self) -> set[str]:
+        """Every OpenFlow rule of br-int, as the switch itself reports them."""
+        ofctl = [programs.require("ovs-ofctl"), "-O", "OpenFlow15", "--no-stats"]
+        dump = self._sandbox.run(
+            [*ofctl, "--no-names", "dump-flows", f"unix:{self.folder}/br-int.mgmt"],
+            self.folder,
+        )
+        return set(dump.splitlines())
+
+    def flows_right_now(self) -> set[str]:
+        """As `flows`, with ovn-controller held so that it adds none meanwhile."""
+        with self.controller.frozen():
+            return self.flows()
+
+    def learn(self, other: "Hypervisor") -> None:
+        """OVS drops the packet that makes it resolve a tunnel's neighbour."""
+        if self.namespace:
+            self.vswitchd.appctl("tnl/neigh/set", "br-phy", other._address, other._mac)
+
+    def close(self) -> None:
+        for guest in self._guests.values():
+            guest.close()
+
+    def _join(self, fabric: Namespace, inside: Namespace, number: int) -> None:
+        # Userspace tunnels leave through a bridge that owns the tunnel address.
+        fabric.ip(
+            f"link add up{number} mtu 1600 type veth "
+            f"peer name underlay mtu 1600 netns {inside.pid}",
+            f"link set up{number} master fabric up",
+        )
+        inside.ip("link set underlay arp off up")
+        self.vsctl(
+            *("add-br", "br-phy", "--", "add-port", "br-phy", "underlay", "--"),
+            *("set", "Bridge", "br-phy", "datapath_type=netdev"),
+            f"other_config:hwaddr={self._mac}",
+        )
+        inside.ip(f"address add {self._address}/24 dev br-phy", "link set br-phy up")
+        self.vswitchd.appctl("tnl/neigh/aging", "3600")

@@ -1,0 +1,105 @@
+"""Remove the inactive bindings that failed migrations leave behind.
+
+A leftover looks exactly like the binding of a migration that has just begun, so
+Nova decides. Whatever cannot be proved stale is kept.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi, Server
+
+# Both list what is known to be safe, so that a new state keeps the binding.
+# A cold migration that is "finished" still waits to be confirmed or reverted.
+_ENDED = {"cancelled", "completed", "confirmed", "done", "error", "failed", "reverted"}
+_AT_REST = {"ACTIVE", "ERROR", "PAUSED", "RESCUE", "SHUTOFF", "SUSPENDED"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Duplicate:
+    port: str
+    host: str
+    server: str
+    #: "keep", "delete" (planned) or "deleted".
+    action: str
+    reason: str
+
+
+def why_busy(server: Server, migrations: Sequence[str]) -> str | None:
+    """Why the server may be moving; None if Nova has it at rest."""
+    if running := [status for status in migrations if status not in _ENDED]:
+        return f"Nova has a migration in status {running[0]!r}"
+    if server.task_state:
+        return f"the server's task is {server.task_state!r}"
+    if server.status not in _AT_REST:
+        return f"the server's status is {server.status!r}"
+    return None
+
+
+def why_keep(host: str, server: Server | None, migrations: Sequence[str]) -> str | None:
+    """Why an inactive binding to `host` may be needed, by what Nova says."""
+    if server is None:
+        return "Nova does not show this server"
+    if busy := why_busy(server, migrations):
+        return busy
+    if not server.host:
+        return "Nova does not say where the server runs"
+    if server.host.partition(".")[0].lower() == host.partition(".")[0].lower():
+        return "the server runs on this host, so the active binding is the wrong one"
+    return None
+
+
+class Cleaner:
+    def __init__(self, neutron: NeutronApi, nova: NovaApi) -> None:
+        self._neutron, self._nova = neutron, nova
+
+    def plan(self, only: Sequence[str] = ()) -> list[Duplicate]:
+        """Judge every inactive binding. Raises if any question goes unanswered."""
+        ports = map(self._named, dict.fromkeys(only)) if only else self._neutron.ports()
+        return [found for port in ports for found in self._judge(port)]
+
+    def carry_out(self, planned: Duplicate) -> Duplicate:
+        """Judge it afresh, and delete it if it is still stale."""
+        if planned.action != "delete":
+            return planned
+        port = self._neutron.port(planned.port)
+        for fresh in self._judge(port) if port else ():
+            if fresh.host != planned.host:
+                continue
+            if fresh.action != "delete":
+                return fresh
+            if self._neutron.delete_binding(fresh.port, fresh.host):
+                return dataclasses.replace(fresh, action="deleted")
+        reason = "it is no longer an inactive binding"
+        return dataclasses.replace(planned, action="keep", reason=reason)
+
+    def _named(self, port: str) -> dict[str, Any]:
+        if port.strip(".") and (found := self._neutron.port(port)):
+            return found
+        raise RefusedError(f"Neutron has no port with the ID {port!r}")
+
+    def _judge(self, port: dict[str, Any]) -> Iterator[Duplicate]:
+        server = port["device_id"]
+        if not (server and port["device_owner"].startswith("compute:")):
+            return
+        bindings = {b["host"]: b["status"] for b in self._neutron.bindings(port["id"])}
+        for host, status in bindings.items():
+            if status != "INACTIVE":
+                continue
+            why: str | None
+            if "ACTIVE" not in bindings.values():
+                why = "the port has no active binding"
+            elif target := (port.get("binding:profile") or {}).get("migrating_to"):
+                why = (
+                    f"the port's profile has migrating_to={target!r}; if no migration "
+                    f"runs, remove that key and run this again"
+                )
+            else:
+                migrations = self._nova.migration_statuses(server)
+                why = why_keep(host, self._nova.server(server), migrations)
+            action = "keep" if why else "delete"
+            yield Duplicate(
+                port["id"], host, server, action, why or "no migration runs"
+            )

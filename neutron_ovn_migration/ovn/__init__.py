@@ -1,0 +1,1 @@
+"""Reads, writes and RowEvents that know a schema. No Row leaves this folder."""

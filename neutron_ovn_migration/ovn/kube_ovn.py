@@ -1,0 +1,168 @@
+"""Kube-OVN's pod ports, by owner, and the chassis that they can be pinned to."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from neutron_ovn_migration.ovn.placement import Placement
+from neutron_ovn_migration.ovn.ports import placement_of, write_placements
+from neutron_ovn_migration.ovn.rows import ACTIVATED, Row
+from neutron_ovn_migration.ovsdb.reconnecting import Line
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.replica import Replica
+from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND
+
+VENDOR = "kube-ovn"
+_OWNER = re.compile(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*")
+_OURS = [["external_ids", "includes", ["map", [["vendor", VENDOR]]]]]
+_PORTS = "Logical_Switch_Port"
+_NB = dataclasses.replace(
+    NORTHBOUND, columns={_PORTS: ("name", "type", "options", "external_ids")}
+)
+_SB = dataclasses.replace(
+    SOUTHBOUND,
+    columns={
+        "Chassis": ("name", "hostname"),
+        "Port_Binding": ("logical_port", "chassis", "options"),
+    },
+)
+#: A migration changes hands once, or twice if it is undone. Newer OVN lets a
+#: fight change hands every 2 s.
+_FIGHT, _FIGHT_WITHIN = 3, 6
+
+
+def owner_of(external_ids: Mapping[str, str]) -> str | None:
+    """NAMESPACE/NAME of the VMI or the pod. Port names cannot be parsed for it."""
+    owner = external_ids.get("pod", "")
+    ours = external_ids.get("vendor") == VENDOR and _OWNER.fullmatch(owner)
+    return owner if ours else None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class VmPort:
+    uuid: str
+    name: str
+    options: tuple[tuple[str, str], ...]
+
+    @property
+    def placement(self) -> Placement:
+        return placement_of(dict(self.options))
+
+
+class KubeOvnPorts:
+    """`changed(owner)` and `seen(port, activated or else flapping)` must not block."""
+
+    def __init__(
+        self,
+        databases: Databases,
+        changed: Callable[[str], None],
+        seen: Callable[[str, bool], None],
+    ) -> None:
+        self._changed, self._seen = changed, seen
+        self.northbound = Replica(
+            databases.nb, databases, _NB, self._see_port, {_PORTS: _OURS}
+        )
+        self.southbound = Replica(
+            databases.sb, databases, _SB, self._see_southbound, {"Port_Binding": _OURS}
+        )
+        #: The names of the chassis that have each name or host name.
+        self.fleet: dict[str, list[str]] = {}
+        self._fleet_changed = False
+        self._ports: dict[str, dict[str, VmPort]] = {}
+        self._owners: dict[str, str] = {}
+        self._takeovers: dict[str, list[float]] = {}
+        self._writer = Line(databases.nb, NORTHBOUND, databases.timeout, databases.tls)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with self.northbound.running(), self.southbound.running():
+            try:
+                self.catch_up()
+                yield
+            finally:
+                self._writer.close()
+
+    def catch_up(self) -> bool:
+        """Call it often. Returns whether every VM needs another look."""
+        self._writer.hang_up_if_idle()
+        with self.northbound.held():
+            if reloaded := self.northbound.reloaded():
+                present = {row.name for row in self.northbound.rows(_PORTS)}
+                for name in self._owners.keys() - present:
+                    self._forget(name)
+        before = self.fleet
+        with self.southbound.held():
+            changed = self.southbound.reloaded() or self._fleet_changed
+            if changed and self.southbound.connected:
+                fleet: dict[str, list[str]] = {}
+                for row in self.southbound.rows("Chassis"):
+                    for name in {row.name, row.hostname}:
+                        fleet.setdefault(name, []).append(row.name)
+                self.fleet, self._fleet_changed = fleet, False
+            recent = time.monotonic() - _FIGHT_WITHIN
+            self._takeovers = {
+                p: t for p, t in self._takeovers.items() if t[-1] > recent
+            }
+        return reloaded or self.fleet != before
+
+    def ports_of(self, owner: str) -> list[VmPort]:
+        with self.northbound.held():  # So never half of one transaction.
+            return list(self._ports.get(owner, {}).values())
+
+    def owner(self, port: str) -> str | None:
+        return self._owners.get(port)
+
+    def pinned(self) -> set[str]:
+        with self.northbound.held():
+            return {
+                owner
+                for owner, ports in self._ports.items()
+                if any(port.placement.chassis for port in ports.values())
+            }
+
+    def write(
+        self, changes: Mapping[VmPort, Placement], check: Callable[[], None]
+    ) -> None:
+        """All or none, and only if the options are as given and `check` does not raise."""
+        writes = [(p.uuid, p.name, dict(p.options), new) for p, new in changes.items()]
+        write_placements(functools.partial(self._writer.transact, check=check), writes)
+
+    def _see_port(self, table: str, event: str, row: Row, old: Row) -> None:
+        if event == "delete":
+            known = self._ports.get(self._owners.get(row.name, ""), {}).get(row.name)
+            if known and known.uuid == str(row.uuid):
+                self._forget(row.name)
+            return
+        self._forget(getattr(old, "name", row.name))
+        self._forget(row.name)
+        if not row.type and (owner := owner_of(row.external_ids)):
+            port = VmPort(str(row.uuid), row.name, tuple(row.options.items()))
+            self._ports.setdefault(owner, {})[row.name] = port
+            self._owners[row.name] = owner
+            self._changed(owner)
+
+    def _forget(self, name: str) -> None:
+        if owner := self._owners.pop(name, None):
+            del self._ports[owner][name]
+            if not self._ports[owner]:
+                del self._ports[owner]
+            self._changed(owner)
+
+    def _see_southbound(self, table: str, event: str, row: Row, old: Row) -> None:
+        if table == "Chassis":
+            self._fleet_changed = True
+        if table == "Chassis" or event != "update":
+            return
+        port = row.logical_port
+        if ACTIVATED in row.options and ACTIVATED not in getattr(
+            old, "options", row.options
+        ):
+            self._seen(port, True)
+        if hasattr(old, "chassis") and row.chassis:
+            times = [*self._takeovers.get(port, ()), time.monotonic()][-_FIGHT:]
+            self._takeovers[port] = times
+            if len(times) == _FIGHT and times[-1] - times[0] < _FIGHT_WITHIN:
+                self._seen(port, False)

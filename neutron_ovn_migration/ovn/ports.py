@@ -1,0 +1,138 @@
+"""Read one port's placement, and change it if nobody else has."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.ovn.placement import Placement, PortState
+from neutron_ovn_migration.ovn.rows import ACTIVATED, split_list
+from neutron_ovn_migration.ovn.state import Binding, Chassis
+from neutron_ovn_migration.ovsdb.client import Client, TransactionError
+from neutron_ovn_migration.ovsdb.operations import (
+    Json,
+    as_map,
+    atoms,
+    mutate,
+    select,
+    unchanged,
+)
+
+_TABLE = "Logical_Switch_Port"
+_REQUESTED, _STRATEGY = "requested-chassis", "activation-strategy"
+
+
+class ConflictError(RefusedError):
+    """Another writer changed the port after we read it."""
+
+
+class SwitchPort:
+    """A VM's Logical_Switch_Port, as it was when read."""
+
+    def __init__(self, nb: Client, name: str) -> None:
+        self._nb, self._name = nb, name
+        rows = nb.rows(
+            _TABLE, ["_uuid", "type", "parent_name", "options"], ["name", "==", name]
+        )
+        if not rows:
+            raise RefusedError(f"no logical switch port is named {name!r}")
+        self._row = rows[0]
+        if self._row["type"]:
+            raise RefusedError(
+                f"port {name!r} is of type {self._row['type']!r}, not a VM's port"
+            )
+        if parents := list(filter(None, atoms(self._row["parent_name"]))):
+            raise RefusedError(
+                f"port {name!r} is a subport; migrate its parent {parents[0]!r}"
+            )
+        self._options = dict(self._row["options"][1])
+        self.placement = placement_of(self._options)
+
+    def state(self, sb: Client) -> PortState:
+        chassis_rows, binding_rows = (
+            result["rows"]
+            for result in sb.transact(
+                select("Chassis", ["_uuid", "name", "hostname"]),
+                select(
+                    "Port_Binding",
+                    ["_uuid", "chassis", "additional_chassis", "options"],
+                    ["logical_port", "==", self._name],
+                ),
+            )
+        )
+        fleet = {
+            row["_uuid"][1]: Chassis(row["name"], row["hostname"])
+            for row in chassis_rows
+        }
+
+        def names(references: Json) -> list[str]:
+            return [fleet[uuid].name for _, uuid in atoms(references)]
+
+        binding = Binding(row="", port=self._name)
+        for row in binding_rows:
+            activated = dict(row["options"][1]).get(ACTIVATED, "")
+            binding = Binding(
+                row=row["_uuid"][1],
+                port=self._name,
+                chassis=next(iter(names(row["chassis"])), None),
+                claimed=frozenset(names(row["additional_chassis"])),
+                activated=frozenset(split_list(activated)),
+            )
+        return PortState(self.placement, binding, list(fleet.values()))
+
+    def write(self, placement: Placement) -> None:
+        change = (self._row["_uuid"][1], self._name, self._options, placement)
+        write_placements(self._nb.transact, [change])
+
+
+def placement_of(options: Mapping[str, str]) -> Placement:
+    return Placement(
+        split_list(options.get(_REQUESTED, "")), options.get(_STRATEGY, "")
+    )
+
+
+def write_placements(
+    transact: Callable[..., object],
+    changes: Sequence[tuple[str, str, Mapping[str, str], Placement]],
+) -> None:
+    """Change our two keys alone, provided that every port's options are as read.
+
+    Each change is a port's UUID, its name, the options read, and the new values.
+    """
+    operations: list[Json] = []
+    for uuid, _, options, placement in changes:
+        where = ["_uuid", "==", ["uuid", uuid]]
+        values = {
+            _REQUESTED: ",".join(placement.chassis),
+            _STRATEGY: placement.strategy,
+        }
+        mutations = [
+            ["options", "delete", ["set", list(values)]],
+            ["options", "insert", as_map({k: v for k, v in values.items() if v})],
+        ]
+        operations += [
+            unchanged(_TABLE, {"options": as_map(options)}, where),
+            mutate(_TABLE, mutations, where),
+        ]
+    try:
+        transact(*operations)
+    except TransactionError as error:
+        if not error.is_conflict:
+            raise
+        names = " or ".join(repr(name) for _, name, _, _ in changes)
+        raise ConflictError(
+            f"another writer keeps changing the options of port {names}"
+        ) from None
+
+
+def clear_activation(sb: Client, port: str) -> bool:
+    """Remove the mark, provided that no second chassis is requested or has claimed."""
+    idle = [
+        [column, "==", ["set", []]]
+        for column in ("additional_chassis", "requested_additional_chassis")
+    ]
+    change = {
+        "op": "mutate",
+        "table": "Port_Binding",
+        "where": [["logical_port", "==", port], *idle],
+        "mutations": [["options", "delete", ACTIVATED]],
+    }
+    return bool(sb.transact(change)[0]["count"])

@@ -1,0 +1,201 @@
+"""The engine's view of SB: a journal of observations, and the watchers."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.ovn.connections import Connections
+from neutron_ovn_migration.ovn.events import (
+    PortBindingChassisUpdateEvent,
+    TableEvent,
+    WaitForChassisNbCfgEvent,
+    WaitForMarkEvent,
+)
+from neutron_ovn_migration.ovn.relay import acks_enabled, generation_in, needed_mark
+from neutron_ovn_migration.ovn.rows import (
+    Row,
+    copy_binding,
+    is_vm_port,
+    mapping,
+    members,
+    single,
+)
+from neutron_ovn_migration.ovn.state import Binding, Observation
+from neutron_ovn_migration.ovsdb.compat import current_session
+
+_LOCK_TIMEOUT = 0.25
+
+
+class Southbound:
+    """Use it only inside `between_batches`, apart from `close`."""
+
+    def __init__(
+        self, connections: Connections, wake: Callable[[], None], settings: Settings
+    ) -> None:
+        self._connections = connections
+        self._idl = connections.sb.idl
+        self._wake, self._settings = wake, settings
+        self._journal: list[Observation] = []
+        self._session: int | None = None
+        self._private_rows: dict[str, Row] = {}
+        self._watchers: dict[tuple[str, int], WaitForChassisNbCfgEvent] = {}
+        # Destinations are followed from the request on, so that their rows are
+        # here by the time of the claim.
+        self._requested: dict[str, Binding] = {}
+        self._followers: Counter[str] = Counter()
+        self._followed: set[str] = set()
+        self._events = [
+            PortBindingChassisUpdateEvent(wake, record=self._record_binding),
+            TableEvent(
+                "SB_Global", ("create", "update"), wake, self._record_generation
+            ),
+            TableEvent(
+                "Chassis_Private", ("create", "delete"), wake, self._record_private_row
+            ),
+        ]
+        connections.handler.watch_events(self._events)
+
+    def close(self) -> None:
+        self._connections.handler.unwatch_events(
+            [*self._events, *self._watchers.values()]
+        )
+
+    @contextlib.contextmanager
+    def between_batches(self) -> Iterator[bool]:
+        """Hold updates back. Yields False if the connection is too busy.
+
+        A host's commit can keep the lock for as long as its server is away.
+        """
+        lock = self._connections.sb.lock
+        held = lock.acquire(timeout=_LOCK_TIMEOUT)
+        try:
+            yield held
+        finally:
+            if held:
+                lock.release()
+
+    @property
+    def connected(self) -> bool:
+        return current_session(self._idl) is not None
+
+    @property
+    def migrating_ports(self) -> set[str]:
+        return {binding.port for binding in self._requested.values()}
+
+    def take_journal(self) -> list[Observation]:
+        journal, self._journal = self._journal, []
+        return journal
+
+    def take_reload(self) -> Observation | None:
+        """Everything, if the journal may have a gap since the last call."""
+        session = current_session(self._idl)
+        if session == self._session:
+            return None
+        self._private_rows = {row.name: row for row in self._rows("Chassis_Private")}
+        bindings = [
+            copy_binding(row)
+            for row in self._rows("Port_Binding")
+            if members(row, "requested_additional_chassis")
+            or members(row, "additional_chassis")
+            if is_vm_port(row)
+        ]
+        self._requested.clear()
+        self._followers.clear()
+        for binding in bindings:
+            self._note_request(binding)
+        self._session = session
+        return self.look(self._followers, bindings)
+
+    def distrust(self) -> None:
+        """Make the next `take_reload` return everything."""
+        self._session = None
+
+    def look(
+        self, chassis: Iterable[str], bindings: Iterable[Binding] = ()
+    ) -> Observation:
+        rows = {name: self._private_rows.get(name) for name in chassis}
+        mark = self._mark()
+        acks = {
+            name: row
+            and (
+                generation_in(mapping(row, "external_ids"), mark)
+                if mark
+                else single(row, "nb_cfg")
+            )
+            for name, row in rows.items()
+        }
+        return self._observation(acks, bindings)
+
+    def watch(self, wanted: set[tuple[str, int]]) -> None:
+        """Keep one live watcher for each chassis and generation, and no other."""
+        handler, mark = self._connections.handler, self._mark()
+        for key, watcher in list(self._watchers.items()):
+            outdated = getattr(watcher, "mark", None) != mark
+            if key not in wanted or watcher.spent or outdated:
+                handler.unwatch_event(self._watchers.pop(key))
+        for key in wanted - self._watchers.keys():
+            kind = WaitForMarkEvent if mark else WaitForChassisNbCfgEvent
+            timeout = self._settings.ready_timeout
+            watcher = kind(*key, self._wake, record=self._record_ack, timeout=timeout)
+            if mark:
+                watcher.mark = mark
+            self._watchers[key] = watcher
+            handler.watch_event(watcher)
+        if self._followed != self._followers.keys():
+            self._followed = set(self._followers)
+            self._connections.follow(self._followed)
+
+    def _rows(self, table: str) -> Iterable[Row]:
+        rows: Iterable[Row] = self._idl.tables[table].rows.values()
+        return rows
+
+    def _mark(self) -> str | None:
+        settings = self._settings
+        if not (settings.chassis_relay or settings.verify_switch):
+            return None
+        return needed_mark(settings, self._observation({}).acks_enabled)
+
+    def _observation(
+        self, acks: Mapping[str, int | None], bindings: Iterable[Binding] = ()
+    ) -> Observation:
+        row = next(iter(self._rows("SB_Global")), None)
+        return Observation(
+            generation=single(row, "nb_cfg") if row else 0,
+            acks_enabled=acks_enabled(mapping(row, "options") if row else {}),
+            acks=acks,
+            bindings=tuple(bindings),
+        )
+
+    def _note_request(self, binding: Binding) -> None:
+        before = self._requested.pop(binding.row, None)
+        for name in before.requested if before else ():
+            self._followers[name] -= 1
+            if not self._followers[name]:
+                del self._followers[name]
+        if binding.requested:
+            self._requested[binding.row] = binding
+            self._followers.update(binding.requested.keys())
+
+    # These run on the connection's thread, which holds the lock.
+
+    def _record_binding(self, binding: Binding) -> None:
+        self._note_request(binding)
+        self._journal.append(self.look(binding.standing, [binding]))
+
+    def _record_ack(self, chassis: str, value: int) -> None:
+        self._journal.append(self._observation({chassis: value}))
+
+    def _record_generation(self, event: str, row: Row) -> None:
+        if event == "create":
+            self.distrust()  # A reload, which a schema change makes with no reconnect.
+        self._journal.append(self._observation({}))
+
+    def _record_private_row(self, event: str, row: Row) -> None:
+        if event == "create":
+            self._private_rows[row.name] = row
+        elif row.name in self._private_rows and self._private_rows[row.name] is row:
+            del self._private_rows[row.name]
+        # A new row's value is a first sight, even under a name that we know.
+        self._journal.append(self._observation({row.name: None}))
+        self._journal.append(self.look([row.name]))

@@ -1,0 +1,1 @@
+"""From an outcome to the notifiers: order, retries and the last check."""

@@ -1,0 +1,1 @@
+"""The readiness rule. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,386 @@
+"""The readiness barrier: a state machine with no I/O and no clock.
+
+ovn-controller claims a port before it has installed the port's flows, but it
+copies a generation into Chassis_Private.nb_cfg only after the switch has every
+flow that this generation implies. So an acknowledged generation that is newer
+than the claim proves that the flows are in.
+
+A claim *stands* while its chassis is in both `additional_chassis` and
+`requested_additional_chassis`. Each unbroken stretch in which we see it stand
+is one *attempt*. Its *baseline* is SB_Global.nb_cfg at the start: any greater
+value was committed after the claim, whoever asked for it. An attempt is
+
+    waiting     until one of these ends the wait, in this order:
+                  cancelled    the claim no longer stands;
+                  unverified   no acknowledgement can come, or none is wanted;
+                  ready        baseline < acknowledgement <= SB_Global.nb_cfg;
+                  timed_out    its deadline has passed.
+                It takes a new baseline when the counter falls, after a
+                reconnect, and when SB reaches a doubted acknowledgement.
+
+    lingering   between the acknowledgement and `ready`, until its peers are above
+                the baseline too, or `peer_grace` or its deadline has passed. It
+                can be cancelled, and waits again whenever it needs a new baseline.
+
+    announced   until the claim goes. After a reconnect it waits again, unless
+                the guest has arrived: a claim withdrawn and made again while
+                we were away looks unchanged.
+
+The caller passes in what it saw, in order (`observe`), and once per batch calls
+`decide`, installs `watches`, and only then makes the bump from `take_bump`. It
+answers each `take_question` through `peers_answered`.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+
+from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
+from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
+from neutron_ovn_migration.ovn.relay import VERIFIED, needed_mark
+from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation
+from neutron_ovn_migration.readiness.rule.attempts import Attempt, Destination
+from neutron_ovn_migration.readiness.rule.pacing import Pacer
+from neutron_ovn_migration.readiness.rule.peers import Answer, Peers, Question
+
+_Undelivered = Callable[[Announcement], bool]
+_NAMED = 10
+
+
+class Barrier:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pacer = Pacer(settings.bump_interval)
+        self._connected = False
+        self._generation = 0
+        self._acks_enabled = True
+        self._attempts: dict[str, dict[str, Attempt]] = {}  # by row and chassis
+        self._destinations: dict[str, Destination] = {}
+        # All waits are equally long, so oldest first is also deadline order.
+        self._waiting: OrderedDict[Attempt, None] = OrderedDict()
+        self._lingering: OrderedDict[Attempt, float] = OrderedDict()  # until when
+        self._peers = Peers()
+        self._question: Question | None = None
+        self._peers_have_news = False
+        self._outbox: list[Announcement] = []
+
+    # What the caller saw.
+
+    def observe(self, seen: Observation, now: float) -> None:
+        self._see_generation(seen.generation, now)
+        self._acks_enabled = seen.acks_enabled
+        for binding in seen.bindings:
+            self._see_binding(binding, now)
+        for name, value in seen.acks.items():
+            if destination := self._destinations.get(name):
+                destination.ack.see(value, seen.generation)
+
+    def suspend(self) -> None:
+        """SB is out of reach: free nothing until `resume`."""
+        self._connected = False
+
+    def resume(
+        self, everything: Observation, undelivered: _Undelivered, now: float
+    ) -> None:
+        """Start again from a whole copy of SB, after start-up or a reconnect."""
+        self._connected = True
+        self._stop_lingering()
+        self._see_generation(everything.generation, now)
+        for destination in self._destinations.values():
+            destination.ack.lose_sight()
+            destination.rebase(everything.generation)
+        present = {binding.row for binding in everything.bindings}
+        for row in self._attempts.keys() - present:
+            self._see_binding(Binding(row=row, port=""), now)
+        for binding in everything.bindings:
+            self._see_binding(binding, now)
+            for attempt in self._attempts.get(binding.row, {}).values():
+                self._reconsider(attempt, undelivered, now)
+        self.observe(everything, now)
+
+    def bump_answered(self, baseline: int, committed: bool, now: float) -> None:
+        self._pacer.answered(baseline, committed, now)
+
+    def peers_answered(
+        self, question: Question, answer: Answer | None, now: float
+    ) -> None:
+        """`answer` is None if SB could not be asked."""
+        if question is self._question:
+            self._peers.answered(answer, now)
+            self._peers_have_news = True
+
+    # What the caller must do.
+
+    def decide(self, now: float) -> list[Announcement]:
+        """End every wait that can end, and return the new outcomes."""
+        if self._connected:
+            for destination in list(self._destinations.values()):
+                self._judge(destination, now)
+            self._judge_lingering(now)
+        return self.expire(now)
+
+    def expire(self, now: float) -> list[Announcement]:
+        """As `decide`, for when SB's latest news cannot be read: free nothing."""
+        while now >= self._next_deadline():
+            self._time_out(next(iter(self._waiting)), now)
+        announcements, self._outbox = self._outbox, []
+        return announcements
+
+    def expire_all(self, now: float) -> None:
+        """Bring every deadline forward to now."""
+        for attempt in list(self._waiting):
+            if self._connected and attempt in self._lingering:
+                self._let_go(attempt, self._lagging_peers(attempt), now)
+            else:
+                self._time_out(attempt, now)
+
+    @property
+    def watches(self) -> set[tuple[str, int]]:
+        """Each chassis with the generation that some port needs it to reach."""
+        return {
+            (name, baseline + 1)
+            for name, destination in self._destinations.items()
+            for baseline in destination.by_baseline
+        }
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def take_bump(self, now: float) -> int | None:
+        """If a bump is due, the baseline that NB must now rise above."""
+        if now < self._next_bump():
+            return None
+        self._pacer.asked(self._generation, now)
+        return self._generation
+
+    def take_question(self, now: float) -> Question | None:
+        if now < self._next_question():
+            return None
+        self._peers.asked()
+        self._question = Question(
+            max(attempt.baseline for attempt in self._lingering),
+            self._generation,
+            frozenset(attempt.binding.port for attempt in self._lingering),
+        )
+        return self._question
+
+    def wake_at(self) -> float:
+        """When to call again if nothing happens. May be infinite."""
+        graces = self._lingering.values() if self._connected else ()
+        return min(
+            self._next_deadline(),
+            self._next_bump(),
+            self._next_question(),
+            next(iter(graces), math.inf),
+        )
+
+    # Transitions.
+
+    def _see_generation(self, generation: int, now: float) -> None:
+        previous, self._generation = self._generation, generation
+        if generation == previous:
+            return
+        needed = generation > previous and any(
+            previous in destination.by_baseline
+            for destination in self._destinations.values()
+        )
+        self._pacer.generation_changed(needed, now)
+        if generation < previous:
+            self._stop_lingering()
+            for destination in self._destinations.values():
+                destination.ack.counter_fell(max(destination.by_baseline))
+                destination.rebase(generation)
+
+    def _see_binding(self, binding: Binding, now: float) -> None:
+        before = self._attempts.pop(binding.row, {})
+        for name in binding.standing:
+            attempt = before.pop(name, None)
+            if attempt is None:
+                attempt = Attempt(binding, binding.requested[name])
+                self._begin_wait(attempt, now)
+            attempt.binding = binding
+            self._attempts.setdefault(binding.row, {})[name] = attempt
+        for name, attempt in before.items():
+            why = binding.why_not_standing(name)
+            if attempt.announcement:
+                attempt.announcement.withdraw(why)
+            else:
+                self._end_wait(attempt, Outcome.CANCELLED, why, now)
+
+    def _reconsider(
+        self, attempt: Attempt, undelivered: _Undelivered, now: float
+    ) -> None:
+        announcement = attempt.announcement
+        if not announcement or not announcement.event:
+            return
+        arrived = attempt.chassis.name in attempt.binding.activated
+        if arrived and not (announcement.event.status and undelivered(announcement)):
+            return
+        announcement.supersede()
+        self._begin_wait(attempt, now)
+
+    def _judge(self, destination: Destination, now: float) -> None:
+        if why := self._why_unverifiable(destination.chassis):
+            for attempt in destination.below():
+                self._end_wait(attempt, Outcome.UNVERIFIED, why, now)
+            return
+        value = destination.ack.value
+        if value is None or value > self._generation:
+            return
+        if not destination.ack.trusted:
+            destination.rebase(self._generation, below=value)
+            return
+        # With acknowledgements off, only a destination ever answers.
+        grace = self._settings.peer_grace if self._acks_enabled else 0
+        for attempt in destination.below(value):
+            attempt.acknowledged = value
+            if not grace:
+                self._let_go(attempt, [], now)
+                continue
+            self._leave_destination(attempt)
+            self._lingering[attempt], self._peers_have_news = now + grace, True
+            if self._peers.ask_at < math.inf:
+                self._peers.ask_at = now
+
+    def _judge_lingering(self, now: float) -> None:
+        news, self._peers_have_news = self._peers_have_news, False
+        for attempt, until in list(self._lingering.items()):
+            overdue = now >= min(until, attempt.started + self._settings.ready_timeout)
+            if not (news or overdue):
+                continue
+            lagging = self._lagging_peers(attempt)
+            if overdue or (
+                lagging is not None
+                and all(self._peers.is_dead(n, now) for n in lagging)
+            ):
+                self._let_go(attempt, lagging, now)
+
+    def _lagging_peers(self, attempt: Attempt) -> list[str] | None:
+        binding = attempt.binding
+        found = self._peers.lagging(binding.port, binding.chassis, attempt.baseline)
+        return found and [name for name in found if name != attempt.chassis.name]
+
+    def _let_go(self, attempt: Attempt, lagging: list[str] | None, now: float) -> None:
+        why = (
+            f"chassis {attempt.chassis.name!r} acknowledged generation "
+            f"{attempt.acknowledged}, newer than its claim"
+        )
+        if lagging is None:
+            why += "; SB did not say in time whether its peers have"
+        elif lagging:
+            more = f" and {len(lagging) - _NAMED} more" if lagging[_NAMED:] else ""
+            why += f"; these peers lag: {', '.join(map(repr, lagging[:_NAMED]))}{more}"
+        self._end_wait(attempt, Outcome.READY, why, now, peers=tuple(lagging or ()))
+
+    def _stop_lingering(self) -> None:
+        """Back to waiting. The caller gives them their new baselines."""
+        self._peers.forget()
+        self._question = None
+        while self._lingering:
+            attempt, _ = self._lingering.popitem(last=False)
+            self._destination(attempt).add(attempt, attempt.baseline)
+
+    def _why_unverifiable(self, chassis: Chassis) -> str | None:
+        if not self._settings.ovs_create_tap:
+            return "ovs_create_tap is off, so the claim comes only with the guest"
+        if chassis.datapath_type in self._settings.skip_datapath_types:
+            return f"datapath type {chassis.datapath_type!r} is in skip_datapath_types"
+        if not (self._acks_enabled or needed_mark(self._settings, False)):
+            return "enable_chassis_nb_cfg_update=false, so no chassis acknowledges"
+        return None
+
+    def _time_out(self, attempt: Attempt, now: float) -> None:
+        laggard, why = self._blame(attempt)
+        why = f"not ready after {now - attempt.started:.1f} s: {why}"
+        self._end_wait(attempt, Outcome.TIMED_OUT, why, now, laggard)
+
+    def _blame(self, attempt: Attempt) -> tuple[str | None, str]:
+        name = attempt.chassis.name
+        if not self._connected or attempt in self._lingering:
+            return "southbound", "the Southbound database is out of reach"
+        value = self._destinations[name].ack.value
+        if value is None:
+            return "chassis", f"chassis {name!r} has no Chassis_Private row"
+        if self._generation <= attempt.baseline:
+            return self._pacer.blame(attempt.baseline)
+        if mark := needed_mark(self._settings, self._acks_enabled):
+            verb = "verified" if mark == VERIFIED else "relayed"
+            return "chassis", (
+                f"chassis {name!r} did not answer: its chassis agent has {verb} "
+                f"generation {value}, while SB is at {self._generation}"
+            )
+        return "chassis", (
+            f"chassis {name!r} lags: its ovn-controller reports generation {value}, "
+            f"while SB is at {self._generation}"
+        )
+
+    def _begin_wait(self, attempt: Attempt, now: float) -> None:
+        attempt.started, attempt.announcement = now, None
+        self._destination(attempt).add(attempt, self._generation)
+        self._waiting[attempt] = None
+
+    def _destination(self, attempt: Attempt) -> Destination:
+        name = attempt.chassis.name
+        if name not in self._destinations:
+            self._destinations[name] = Destination(attempt.chassis)
+        return self._destinations[name]
+
+    def _leave_destination(self, attempt: Attempt) -> None:
+        name = attempt.chassis.name
+        self._destinations[name].remove(attempt)
+        if not self._destinations[name].by_baseline:
+            del self._destinations[name]
+
+    def _end_wait(
+        self,
+        attempt: Attempt,
+        outcome: Outcome,
+        reason: str,
+        now: float,
+        laggard: str | None = None,
+        peers: tuple[str, ...] = (),
+    ) -> None:
+        del self._waiting[attempt]
+        if self._lingering.pop(attempt, None) is None:
+            self._leave_destination(attempt)
+        attempt.announcement = Announcement(
+            MigrationEvent(
+                port=attempt.binding.port,
+                chassis=attempt.chassis.name,
+                outcome=outcome,
+                reason=reason,
+                status=self._status(outcome),
+                laggard=laggard,
+                lagging_peers=peers,
+                hostname=attempt.chassis.hostname,
+                source=attempt.binding.chassis,
+                device_id=attempt.binding.device_id,
+                device_owner=attempt.binding.device_owner,
+                waited=round(now - attempt.started, 3),
+                _began=attempt.started,
+            )
+        )
+        self._outbox.append(attempt.announcement)
+
+    def _status(self, outcome: Outcome) -> str | None:
+        if outcome is Outcome.TIMED_OUT:
+            return STATUS_ON_TIMEOUT[self._settings.on_timeout]
+        return None if outcome is Outcome.CANCELLED else "completed"
+
+    def _next_deadline(self) -> float:
+        oldest = next(iter(self._waiting), None)
+        return oldest.started + self._settings.ready_timeout if oldest else math.inf
+
+    def _next_question(self) -> float:
+        return self._peers.ask_at if self._connected and self._lingering else math.inf
+
+    def _next_bump(self) -> float:
+        # A bump before the destination's row is visible would be wasted: its
+        # answer could be the first value that we see, which proves nothing.
+        visible = [d for d in self._destinations.values() if d.ack.value is not None]
+        if not (self._connected and visible):
+            return math.inf
+        if any(self._generation in destination.by_baseline for destination in visible):
+            return self._pacer.due(self._generation)
+        return self._pacer.nudge_due(self._generation)

@@ -1,0 +1,94 @@
+"""The stages that each migration passes, from the observations the barrier gets.
+
+It only reports. Nothing that decides depends on it.
+"""
+
+from dataclasses import dataclass
+
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.ovn.state import Binding, Observation
+
+
+@dataclass(frozen=True)
+class Step:
+    port: str
+    chassis: str
+    #: requested, claimed, bumped, acknowledged (or another outcome), notified,
+    #: activated or ended.
+    stage: str
+    #: Since the stage before; None if we did not see that one begin.
+    seconds: float | None = None
+    detail: str = ""
+
+
+@dataclass
+class _Progress:
+    port: str
+    since: float | None = None
+    claimed: bool = False
+    activated: bool = False
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._rows: dict[str, dict[str, _Progress]] = {}
+        self._by_port: dict[tuple[str, str], _Progress] = {}
+        self._unbumped: dict[tuple[str, str], None] = {}
+        self._generation = 0
+
+    def observe(self, seen: Observation, now: float, whole: bool = False) -> list[Step]:
+        """`whole` says that `seen` has every migrating port, as after a reconnect."""
+        steps = []
+        if seen.generation > self._generation:
+            unbumped, self._unbumped = self._unbumped, {}
+            steps += [self._step(*key, "bumped", now) for key in unbumped]
+        self._generation = seen.generation
+        gone = self._rows.keys() - {b.row for b in seen.bindings} if whole else ()
+        for binding in (*(Binding(row=row, port="") for row in gone), *seen.bindings):
+            steps += self._see(binding, now, whole)
+        return steps
+
+    def outcome(self, event: MigrationEvent, now: float) -> Step:
+        self._unbumped.pop((event.port, event.chassis), None)
+        stage = (
+            "acknowledged" if event.outcome is Outcome.READY else event.outcome.value
+        )
+        return self._step(event.port, event.chassis, stage, now, event.reason)
+
+    def _see(self, binding: Binding, now: float, found: bool) -> list[Step]:
+        steps = []
+        before = self._rows.pop(binding.row, {})
+        for name in binding.requested:
+            key, progress = (binding.port, name), before.pop(name, None)
+            unseen = progress is None and found
+            stages = [] if progress else ["requested"]
+            progress = progress or _Progress(binding.port)
+            self._rows.setdefault(binding.row, {})[name] = self._by_port[key] = progress
+            claimed = name in binding.claimed
+            activated = claimed and name in binding.activated
+            if claimed and not progress.claimed:
+                stages.append("claimed")
+                self._unbumped[key] = None
+            if activated and not progress.activated:
+                stages.append("activated")
+            progress.claimed, progress.activated = claimed, activated
+            for stage in stages:
+                steps.append(self._step(*key, stage, now))
+                if unseen:
+                    progress.since = None
+        for name, progress in before.items():
+            key = (progress.port, name)
+            steps.append(self._step(*key, "ended", now, binding.why_not_standing(name)))
+            if self._by_port.get(key) is progress:
+                del self._by_port[key]
+                self._unbumped.pop(key, None)
+        return steps
+
+    def _step(
+        self, port: str, chassis: str, stage: str, now: float, detail: str = ""
+    ) -> Step:
+        progress = self._by_port.get((port, chassis)) or _Progress(port)
+        since, progress.since = progress.since, now
+        return Step(
+            port, chassis, stage, None if since is None else now - since, detail
+        )

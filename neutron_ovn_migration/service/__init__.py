@@ -1,0 +1,1 @@
+"""Running a process: the supervisor, logs, health and systemd."""
