@@ -19,9 +19,9 @@ from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.ovn import relay as marks
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import OwnChassis
+from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovsdb.client import connect
 from neutron_ovn_migration.ovsdb.remotes import Databases, parse_remotes
-from neutron_ovn_migration.ovsdb.schema import VSWITCH
 from neutron_ovn_migration.service.supervisor import Loops
 
 LOG = logging.getLogger(__name__)

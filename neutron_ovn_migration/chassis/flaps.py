@@ -10,7 +10,7 @@ import prometheus_client as prometheus
 from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import FlapDetector
 from neutron_ovn_migration.ovn.local import LocalInterface
-from neutron_ovn_migration.readiness.metrics import PREFIX
+from neutron_ovn_migration.service.http import PREFIX
 
 LOG = logging.getLogger(__name__)
 

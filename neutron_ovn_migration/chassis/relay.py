@@ -10,7 +10,7 @@ from neutron_ovn_migration.chassis.switch_check import SwitchCheck
 from neutron_ovn_migration.ovn import relay as marks
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import ChassisState, OwnChassis
-from neutron_ovn_migration.readiness.metrics import PREFIX
+from neutron_ovn_migration.service.http import PREFIX
 
 LOG = logging.getLogger(__name__)
 

@@ -37,9 +37,8 @@ def register(commands: Commands) -> None:
 
 def _cleaner(configuration: "Configuration") -> "Cleaner":
     from neutron_ovn_migration.openstack.bindings import Cleaner
-    from neutron_ovn_migration.openstack.clients import clients
 
-    neutron, nova = clients(configuration)
+    neutron, nova = configuration.clients()
     if nova is None or neutron is None:
         group = "nova" if nova is None else "neutron"
         raise ConfigError(f"calling {group.title()} needs [{group}] auth_type")

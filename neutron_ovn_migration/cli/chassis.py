@@ -87,8 +87,8 @@ def _interfaces(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.core.settings import check_seconds
     from neutron_ovn_migration.kubevirt.api import Api
     from neutron_ovn_migration.kubevirt.interfaces import Collector
+    from neutron_ovn_migration.ovn.schema import VSWITCH
     from neutron_ovn_migration.ovsdb.client import connect
-    from neutron_ovn_migration.ovsdb.schema import VSWITCH
 
     check_seconds("--grace", arguments.grace, allow_zero=True)
     configuration = load_configuration(arguments)

@@ -14,8 +14,8 @@ from oslo_log import log as oslo_log
 from neutron_ovn_migration.cli.common import PROGRAM, Terminated
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.core.text import printable
-from neutron_ovn_migration.readiness.metrics import serving
 from neutron_ovn_migration.service import systemd
+from neutron_ovn_migration.service.http import serving
 
 LOG = logging.getLogger(__name__)
 

@@ -80,7 +80,7 @@ class Sources:
     @contextlib.contextmanager
     def ovn(self) -> Iterator["Ovn"]:
         from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
-        from neutron_ovn_migration.ovsdb.client import connect_both
+        from neutron_ovn_migration.ovn.clients import connect_both
 
         arguments = self._arguments
         databases = self.configuration.databases(arguments.nb, arguments.sb)
@@ -131,9 +131,8 @@ class Sources:
         from neutron_ovn_migration.diagnosis.collect.kubernetes import Kubernetes
         from neutron_ovn_migration.diagnosis.collect.openstack import Managers
         from neutron_ovn_migration.diagnosis.rules.case import no_such
-        from neutron_ovn_migration.openstack.clients import clients
 
-        managers = Managers(*clients(self.configuration))
+        managers = Managers(*self.configuration.clients())
         options = self.configuration.conf.ovn_migration_kubevirt
         kubeconfig = self._arguments.kubeconfig or options.kubeconfig
         kubernetes = Kubernetes(kubeconfig, ovn.nb.timeout)

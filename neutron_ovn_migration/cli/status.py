@@ -113,7 +113,7 @@ def _watch(status: _Status, arguments: argparse.Namespace) -> None:
     import prometheus_client as prometheus
 
     from neutron_ovn_migration.cli import service
-    from neutron_ovn_migration.readiness.metrics import PREFIX
+    from neutron_ovn_migration.service.http import PREFIX
 
     registry = prometheus.CollectorRegistry()
     gauge = prometheus.Gauge(

@@ -14,6 +14,8 @@ from neutron_ovn_migration.conf import files, options, spelling
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers.base import Notifier
+from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
+from neutron_ovn_migration.openstack.clients import clients
 from neutron_ovn_migration.ovn.placement import activation_strategy
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, tls_contents, uses_tls
 
@@ -108,9 +110,13 @@ class Configuration:
         classes = _load_notifier_classes(names)
         notifiers = {}
         for name in names:
-            with self.blaming(f"the notifier {name!r}"):
+            with self._blaming(f"the notifier {name!r}"):
                 notifiers[name] = classes[name].from_config(self.conf)
         return notifiers
+
+    def clients(self) -> tuple[NeutronApi | None, NovaApi | None]:
+        with self._blaming("the clients for Neutron and Nova"):
+            return clients(self.conf)
 
     def _remote(self, db: str, given: str | None) -> str:
         option, variable = f"ovn_{db}_connection", f"OVN_{db.upper()}_DB"
@@ -133,7 +139,7 @@ class Configuration:
         return Tls(**paths)
 
     @contextlib.contextmanager
-    def blaming(self, what: str) -> Iterator[None]:
+    def _blaming(self, what: str) -> Iterator[None]:
         """Turn any failure to build `what` from the options into a ConfigError."""
         try:
             yield

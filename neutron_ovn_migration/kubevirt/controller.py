@@ -22,7 +22,8 @@ from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts
 from neutron_ovn_migration.ovn.ports import ConflictError
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.engine import AnyNotifier
-from neutron_ovn_migration.readiness.metrics import PREFIX, MeasuredEngine
+from neutron_ovn_migration.readiness.metrics import MeasuredEngine
+from neutron_ovn_migration.service.http import PREFIX
 from neutron_ovn_migration.service.supervisor import Loops
 
 LOG = logging.getLogger(__name__)

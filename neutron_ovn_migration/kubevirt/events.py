@@ -16,7 +16,7 @@ from neutron_ovn_migration.kubevirt.api import Api, ConflictError, path_of
 from neutron_ovn_migration.kubevirt.lease import micro_time
 from neutron_ovn_migration.kubevirt.objects import Json
 from neutron_ovn_migration.kubevirt.vms import Vm
-from neutron_ovn_migration.readiness.metrics import PREFIX
+from neutron_ovn_migration.service.http import PREFIX
 
 LOG = logging.getLogger(__name__)
 

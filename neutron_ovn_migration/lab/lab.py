@@ -12,6 +12,7 @@ from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.ovn.link import Link
 from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
 from neutron_ovn_migration.lab.sandbox import LabError, Sandbox, wait_until
+from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
 from neutron_ovn_migration.ovsdb.operations import (
     Json,
     as_map,
@@ -21,7 +22,6 @@ from neutron_ovn_migration.ovsdb.operations import (
     update,
 )
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls
-from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND
 
 _ADDRESSES_PER_ACL = 100
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from neutron_ovn_migration.core.errors import UnreachableError
-from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.adapter import Seam
 from neutron_ovn_migration.ml2.delivery import HEAD_START, AfterNova, BringUp, TellNova
@@ -17,6 +17,7 @@ from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.delivery.lease import InTurns, tidy_marks
 from neutron_ovn_migration.readiness.engine import Engine
+from neutron_ovn_migration.readiness.rule.pending import Announcement
 from neutron_ovn_migration.service.supervisor import Loops
 
 LOG = logging.getLogger(__name__)

@@ -1,31 +1,27 @@
 """Clients for Neutron's and Nova's APIs, where the configuration names them."""
 
 from keystoneauth1 import adapter
+from oslo_config import cfg
 
-from neutron_ovn_migration.conf.configuration import Configuration
 from neutron_ovn_migration.openstack import keystone
 from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
 
 
-def clients(configuration: Configuration) -> tuple[NeutronApi | None, NovaApi | None]:
-    conf = configuration.conf
-
+def clients(conf: cfg.ConfigOpts) -> tuple[NeutronApi | None, NovaApi | None]:
     def load(group: str, service_type: str) -> adapter.Adapter | None:
         conf.register_opts(keystone.options(group.title()), group)
         given = conf[group].auth_type or conf[group].auth_section
         return keystone.load_adapter(conf, group, service_type) if given else None
 
-    with configuration.blaming("the clients for Neutron and Nova"):
-        compute, network = load("nova", "compute"), load("neutron", "network")
-        if network is None and compute and keystone.has_catalog(compute):
-            # neutron.conf has no section for Neutron itself.
-            network = adapter.Adapter(
-                compute.session,
-                service_type="network",
-                interface=compute.interface,
-                region_name=compute.region_name,
-                endpoint_override=conf.neutron.endpoint_override,
-            )
-    return NeutronApi(network) if network else None, NovaApi(
-        compute
-    ) if compute else None
+    compute, network = load("nova", "compute"), load("neutron", "network")
+    if network is None and compute and keystone.has_catalog(compute):
+        # neutron.conf has no section for Neutron itself.
+        network = adapter.Adapter(
+            compute.session,
+            service_type="network",
+            interface=compute.interface,
+            region_name=compute.region_name,
+            endpoint_override=conf.neutron.endpoint_override,
+        )
+    nova = NovaApi(compute) if compute else None
+    return NeutronApi(network) if network else None, nova

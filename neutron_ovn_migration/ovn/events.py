@@ -13,8 +13,9 @@ from ovsdbapp.backend.ovs_idl import event as ovsdbapp_event
 
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.relay import generation_in
-from neutron_ovn_migration.ovn.rows import Row, copy_binding, is_vm_port, members
+from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
 from neutron_ovn_migration.ovn.state import Binding
+from neutron_ovn_migration.ovsdb.compat import Row, members
 
 _CREATE, _UPDATE, _DELETE = "create", "update", "delete"
 

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 from neutron_ovn_migration.ovn.placement import Placement
 from neutron_ovn_migration.ovn.ports import placement_of, write_placements
-from neutron_ovn_migration.ovn.rows import ACTIVATED, Row
+from neutron_ovn_migration.ovn.rows import ACTIVATED
+from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
+from neutron_ovn_migration.ovsdb.compat import Row
 from neutron_ovn_migration.ovsdb.reconnecting import Line
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
-from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND
 
 VENDOR = "kube-ovn"
 _OWNER = re.compile(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*")

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
+from neutron_ovn_migration.ovn.schema import NORTHBOUND
 from neutron_ovn_migration.ovsdb.client import connect
 from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.ovsdb.schema import NORTHBOUND
 
 PREFIX = "ovn-migration:"
 _TIMEOUT = 1

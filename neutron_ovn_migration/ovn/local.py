@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.ovn.relay import generation_in
-from neutron_ovn_migration.ovn.rows import Row
+from neutron_ovn_migration.ovn.schema import VSWITCH
+from neutron_ovn_migration.ovsdb.compat import Row
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
-from neutron_ovn_migration.ovsdb.schema import VSWITCH
 
 _NEEDS = dataclasses.replace(
     VSWITCH,

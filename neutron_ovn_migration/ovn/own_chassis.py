@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 from neutron_ovn_migration.ovn.relay import acks_enabled
-from neutron_ovn_migration.ovn.rows import Row, is_vm_port, members, single
+from neutron_ovn_migration.ovn.rows import is_vm_port
+from neutron_ovn_migration.ovn.schema import SOUTHBOUND
+from neutron_ovn_migration.ovsdb.compat import Row, members, single
 from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
 from neutron_ovn_migration.ovsdb.reconnecting import Line
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
-from neutron_ovn_migration.ovsdb.schema import SOUTHBOUND
 
 _CLAIMS = ("logical_port", "type", "parent_port", "additional_chassis")
 _FOR_NETWORKS = ("datapath", "chassis", "requested_chassis", "mac", "external_ids")

@@ -6,9 +6,9 @@ time. Usually nobody lags, and then one small query settles it.
 
 from typing import Any
 
+from neutron_ovn_migration.ovn.state import Answer, Question
 from neutron_ovn_migration.ovsdb.operations import atoms, select
 from neutron_ovn_migration.ovsdb.reconnecting import Line
-from neutron_ovn_migration.readiness.rule.peers import Answer, Question
 
 _HOLDERS = ["chassis", "additional_chassis"]
 _Near = dict[str, frozenset[str]]

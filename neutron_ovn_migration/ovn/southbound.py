@@ -13,16 +13,15 @@ from neutron_ovn_migration.ovn.events import (
     WaitForMarkEvent,
 )
 from neutron_ovn_migration.ovn.relay import acks_enabled, generation_in, needed_mark
-from neutron_ovn_migration.ovn.rows import (
+from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
+from neutron_ovn_migration.ovn.state import Binding, Observation
+from neutron_ovn_migration.ovsdb.compat import (
     Row,
-    copy_binding,
-    is_vm_port,
+    current_session,
     mapping,
     members,
     single,
 )
-from neutron_ovn_migration.ovn.state import Binding, Observation
-from neutron_ovn_migration.ovsdb.compat import current_session
 
 _LOCK_TIMEOUT = 0.25
 

@@ -52,3 +52,22 @@ class Observation:
     #: Chassis_Private.nb_cfg by chassis name; None where no row is visible.
     acks: Mapping[str, int | None] = field(default_factory=dict)
     bindings: tuple[Binding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Question:
+    """Which chassis are not above `baseline`, and which of them are near these ports?"""
+
+    baseline: int
+    #: SB's, when we asked.
+    generation: int
+    ports: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: Question
+    #: Their generations, by name; -1 for one above SB's, which is from an old count.
+    behind: Mapping[str, int]
+    #: The chassis on each port's network. Empty if none is behind.
+    near: Mapping[str, frozenset[str]] = field(default_factory=dict)

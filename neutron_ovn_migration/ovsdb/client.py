@@ -22,13 +22,12 @@ from neutron_ovn_migration.core.errors import (
 from neutron_ovn_migration.ovsdb.framing import Framer
 from neutron_ovn_migration.ovsdb.operations import Json, select
 from neutron_ovn_migration.ovsdb.remotes import (
-    Databases,
     Remote,
     Tls,
     parse_remotes,
     tls_context,
 )
-from neutron_ovn_migration.ovsdb.schema import NORTHBOUND, SOUTHBOUND, Schema
+from neutron_ovn_migration.ovsdb.schema import Schema
 
 
 class TransactionError(MigrationError):
@@ -248,30 +247,8 @@ def _status(client: Client, schema: Schema) -> Json:
     if schema.name in served:
         return served[schema.name]
     others = sorted(served.keys() - {"_Server"})
-    ovn = {NORTHBOUND.name, SOUTHBOUND.name}
-    swapped = schema.name in ovn and ovn & served.keys()
+    swapped = schema.counterpart in served
     raise ConfigError(
         f"the {schema.title} remote {client.remote} serves {others}, not "
         f"{schema.name}" + ("; are NB and SB swapped?" if swapped else "")
     )
-
-
-@contextlib.contextmanager
-def connect_both(databases: Databases) -> Iterator[tuple[Client, Client]]:
-    """Connect to NB and SB. One being down does not hide a wrong other."""
-    clients, failures = [], []
-    deadline = time.monotonic() + databases.timeout
-    with contextlib.ExitStack() as stack:
-        for remotes, schema in ((databases.nb, NORTHBOUND), (databases.sb, SOUTHBOUND)):
-            remaining = max(deadline - time.monotonic(), 0.5)
-            try:
-                client = connect(remotes, schema, remaining, databases.tls)
-            except UnreachableError as error:
-                failures.append(str(error))
-                continue
-            client.timeout = databases.timeout
-            clients.append(stack.enter_context(client))
-            client.check_schema(schema)
-        if failures:
-            raise UnreachableError("; ".join(failures))
-        yield clients[0], clients[1]

@@ -7,6 +7,8 @@ from ovs import jsonrpc, util
 
 from neutron_ovn_migration.ovsdb.framing import Framer
 
+Row = Any
+
 
 def current_session(idl: Any) -> int | None:
     """A number that changes with each reconnect; None until the replica is whole.
@@ -71,3 +73,27 @@ class _QuickConnection(jsonrpc.Connection):
         if self.framer.messages:
             poller.immediate_wake()
         super().recv_wait(poller)
+
+
+# An attribute of a Row is rebuilt and checked at each read, which costs ten times
+# as much as these two and adds up in a burst. Some hosts pass copies with no data.
+
+
+def members(row: Row, column: str) -> list[Any]:
+    """A set, or a single value as a list of one. A dangling reference is left out."""
+    if not isinstance(data := getattr(row, "_data", None), dict):
+        value = getattr(row, column)
+        return value if isinstance(value, list) else [value]
+    datum = data[column]
+    found = (row._uuid_to_row(atom.value, datum.type.key) for atom in datum.values)
+    return [each for each in found if each is not None]
+
+
+def mapping(row: Row, column: str) -> dict[str, str]:
+    if not isinstance(data := getattr(row, "_data", None), dict):
+        return dict(getattr(row, column))
+    return {key.value: value.value for key, value in data[column].values.items()}
+
+
+def single(row: Row, column: str) -> Any:
+    return members(row, column)[0]

@@ -4,10 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from neutron_ovn_migration.ovn.connections import OwnIdl, install_tls, running
-from neutron_ovn_migration.ovn.rows import Row
 from neutron_ovn_migration.ovsdb.client import connect
-from neutron_ovn_migration.ovsdb.compat import current_session
+from neutron_ovn_migration.ovsdb.compat import Row, current_session
+from neutron_ovn_migration.ovsdb.idl import OwnIdl, install_tls, running
 from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.schema import Schema

@@ -9,19 +9,20 @@ import time
 from collections.abc import Callable, Iterable
 
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
-from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
 from neutron_ovn_migration.ovn.bump import bump_above
 from neutron_ovn_migration.ovn.connections import HostConnections, borrow, open_own
 from neutron_ovn_migration.ovn.southbound import Southbound
+from neutron_ovn_migration.ovn.state import Answer, Question
 from neutron_ovn_migration.ovsdb.compat import is_connected
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.delivery.dispatcher import Courier
 from neutron_ovn_migration.readiness.errand import Errand
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
-from neutron_ovn_migration.readiness.rule.peers import Answer, Question
+from neutron_ovn_migration.readiness.rule.pending import Announcement
 from neutron_ovn_migration.readiness.rule.timeline import Timeline
 
 LOG = logging.getLogger(__name__)

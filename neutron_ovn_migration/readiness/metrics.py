@@ -1,15 +1,9 @@
-"""Prometheus metrics, and the HTTP routes of a long-running command."""
+"""The engine's Prometheus metrics."""
 
-import contextlib
-import http.server
-import socket
-import socketserver
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 
 import prometheus_client as prometheus
 
-from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.text import printable
@@ -17,8 +11,8 @@ from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.engine import AnyNotifier, Engine
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.timeline import Step
+from neutron_ovn_migration.service.http import PREFIX
 
-PREFIX = "ovn_migration"
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
@@ -96,64 +90,3 @@ class MeasuredEngine(Engine):
     def alive(self) -> bool:
         """Waiting for the databases at start-up is no illness either."""
         return self.healthy or not self._running
-
-
-@contextlib.contextmanager
-def serving(
-    address: tuple[str, int],
-    registry: prometheus.CollectorRegistry,
-    healthy: Callable[[], bool],
-    connections: Mapping[str, Callable[[], bool]],
-) -> Iterator[None]:
-    """Serve /metrics, /healthz and /readyz."""
-    gauge = prometheus.Gauge(
-        "connected", "1 while connected.", ["peer"], PREFIX, registry=registry
-    )
-    for peer, connected in connections.items():
-        gauge.labels(peer).set_function(connected)
-    prometheus.ProcessCollector(registry=registry)
-    checks: dict[str, Callable[[], bool]] = {
-        "/healthz": healthy,
-        "/readyz": lambda: healthy() and all(up() for up in connections.values()),
-    }
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            path, kind = self.path.partition("?")[0], "text/plain"
-            if path == "/metrics":
-                kind += "; version=0.0.4; charset=utf-8"
-                status, body = 200, prometheus.generate_latest(registry)
-            elif path in checks:
-                status, body = (200, b"ok\n") if checks[path]() else (503, b"not ok\n")
-            else:
-                status, body = 404, b"try /metrics, /healthz or /readyz\n"
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
-
-    class Server(socketserver.ThreadingTCPServer):
-        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
-
-        def handle_error(self, request: object, client_address: object) -> None:
-            pass  # A client that hung up.
-
-    try:
-        server = Server(address, Handler)
-    except (OSError, ValueError, TypeError) as error:
-        raise ConfigError(f"cannot serve metrics on {address}: {error}") from None
-    with server:
-        threading.Thread(
-            target=server.serve_forever, args=(0.1,), name="metrics", daemon=True
-        ).start()
-        try:
-            yield
-        finally:
-            server.shutdown()

@@ -15,11 +15,12 @@ from neutron_ovn_migration.core.settings import (
     check_seconds,
 )
 from neutron_ovn_migration.ovn import placement as plans
+from neutron_ovn_migration.ovn.clients import connect_both
 from neutron_ovn_migration.ovn.placement import Placement, PortState
 from neutron_ovn_migration.ovn.ports import ConflictError, SwitchPort
-from neutron_ovn_migration.ovsdb.client import connect, connect_both
+from neutron_ovn_migration.ovn.schema import NORTHBOUND
+from neutron_ovn_migration.ovsdb.client import connect
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.ovsdb.schema import NORTHBOUND
 from neutron_ovn_migration.readiness.engine import Engine
 
 _TRIES = 20

@@ -24,7 +24,7 @@ BROKEN = {
     "it ignores rollbacks": (
         "stale",
         [faults.fail_nova],
-        "from neutron_ovn_migration.core.outcomes import Announcement\n"
+        "from neutron_ovn_migration.readiness.rule.pending import Announcement\n"
         "Announcement.withdraw = lambda *_: None",
     ),
     "it ignores what ended while it was away": (

@@ -36,7 +36,7 @@ from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
 from neutron_ovn_migration.ovn import leases as marks
 from neutron_ovn_migration.ovn import relay
 from neutron_ovn_migration.ovn.state import Binding
-from neutron_ovn_migration.readiness.metrics import serving
+from neutron_ovn_migration.service.http import serving
 from tests.support.command import remotes, run
 from tests.support.surface import PINNED, SEEN_ELSEWHERE, keys, lines_of
 

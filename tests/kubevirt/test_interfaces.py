@@ -8,8 +8,8 @@ from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance
 from neutron_ovn_migration.lab.ovn.database import Database
 from neutron_ovn_migration.ovn import bridges
+from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovsdb.operations import as_map, insert, update
-from neutron_ovn_migration.ovsdb.schema import VSWITCH
 from tests.support.command import run
 from tests.support.surface import pinned
 

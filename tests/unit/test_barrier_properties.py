@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from neutron_ovn_migration import Outcome, Settings
-from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation
+from neutron_ovn_migration.ovn.state import Answer, Binding, Chassis, Observation
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
-from neutron_ovn_migration.readiness.rule.peers import Answer
 
 PORTS = {"p": "a", "q": "a", "r": "b"}
 CHASSIS = ("a", "b")

@@ -13,10 +13,10 @@ from neutron_ovn_migration import (
     Settings,
     Undelivered,
 )
-from neutron_ovn_migration.core.outcomes import Announcement
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.readiness.delivery.dispatcher import MAX_HUNG_CALLS, Courier
 from neutron_ovn_migration.readiness.reporter import Reporter
+from neutron_ovn_migration.readiness.rule.pending import Announcement
 
 
 class Scripted(Notifier):

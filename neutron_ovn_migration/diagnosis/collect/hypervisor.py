@@ -15,10 +15,10 @@ from neutron_ovn_migration.diagnosis.rules.evidence import (
     Hypervisor,
     Interface,
 )
+from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovsdb.client import Client, connect
 from neutron_ovn_migration.ovsdb.operations import Json, atoms
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.ovsdb.schema import VSWITCH
 
 _TAIL_BYTES = 8 << 20
 _LINES_KEPT = 4

@@ -8,10 +8,10 @@ from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.lab.lab import Lab
 from neutron_ovn_migration.lab.sandbox import TIMEOUT, LabError
 from neutron_ovn_migration.ovn.rows import ACTIVATED
+from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.operations import Json, atoms
 from neutron_ovn_migration.ovsdb.remotes import Remote
-from neutron_ovn_migration.ovsdb.schema import SOUTHBOUND
 
 STAGES = ("requested", "claimed", "bumped", "acknowledged", "notified", "activated")
 

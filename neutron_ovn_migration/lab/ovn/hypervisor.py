@@ -11,8 +11,8 @@ from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.ovn.database import Database
 from neutron_ovn_migration.lab.sandbox import Sandbox
+from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovsdb.operations import as_map, insert
-from neutron_ovn_migration.ovsdb.schema import VSWITCH
 
 _DUMMY = ("--enable-dummy=override", "--disable-system-route")
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent
+from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
@@ -17,6 +17,7 @@ from neutron_ovn_migration.notifiers.base import (
 )
 from neutron_ovn_migration.readiness.delivery.retry_queue import Letter, Mailbag
 from neutron_ovn_migration.readiness.reporter import Reporter
+from neutron_ovn_migration.readiness.rule.pending import Announcement
 from neutron_ovn_migration.readiness.rule.timeline import Step
 
 LOG = logging.getLogger(__name__)

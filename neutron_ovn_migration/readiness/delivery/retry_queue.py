@@ -4,7 +4,7 @@ import math
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from neutron_ovn_migration.core.outcomes import Announcement
+from neutron_ovn_migration.readiness.rule.pending import Announcement
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
 

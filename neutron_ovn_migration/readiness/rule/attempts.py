@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from neutron_ovn_migration.core.outcomes import Announcement
 from neutron_ovn_migration.ovn.state import Binding, Chassis
 from neutron_ovn_migration.readiness.rule.acks import Acknowledgement
+from neutron_ovn_migration.readiness.rule.pending import Announcement
 
 
 @dataclass(eq=False)

@@ -35,13 +35,20 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 
-from neutron_ovn_migration.core.outcomes import Announcement, MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
 from neutron_ovn_migration.ovn.relay import VERIFIED, needed_mark
-from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation
+from neutron_ovn_migration.ovn.state import (
+    Answer,
+    Binding,
+    Chassis,
+    Observation,
+    Question,
+)
 from neutron_ovn_migration.readiness.rule.attempts import Attempt, Destination
 from neutron_ovn_migration.readiness.rule.pacing import Pacer
-from neutron_ovn_migration.readiness.rule.peers import Answer, Peers, Question
+from neutron_ovn_migration.readiness.rule.peers import Peers
+from neutron_ovn_migration.readiness.rule.pending import Announcement
 
 _Undelivered = Callable[[Announcement], bool]
 _NAMED = 10

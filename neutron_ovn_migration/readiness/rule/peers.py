@@ -6,32 +6,13 @@ with a port on its network.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from neutron_ovn_migration.ovn.state import Answer
 
 #: Seconds between questions, while some peer lags.
 ASK_EVERY = 0.02
 #: A chassis that has stood still for this long is named, but not waited for.
 DEAD_AFTER = 60
-
-
-@dataclass(frozen=True)
-class Question:
-    """Which chassis are not above `baseline`, and which of them are near these ports?"""
-
-    baseline: int
-    #: SB's, when we asked.
-    generation: int
-    ports: frozenset[str]
-
-
-@dataclass(frozen=True)
-class Answer:
-    question: Question
-    #: Their generations, by name; -1 for one above SB's, which is from an old count.
-    behind: Mapping[str, int]
-    #: The chassis on each port's network. Empty if none is behind.
-    near: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
 
 class Peers:

@@ -1,0 +1,46 @@
+"""The tables and columns that the engine needs."""
+
+from dataclasses import replace
+
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.ovsdb.schema import Schema
+
+NORTHBOUND = Schema(
+    "OVN_Northbound", "Northbound", {"NB_Global": ("nb_cfg",)}, "OVN_Southbound"
+)
+
+
+SOUTHBOUND = Schema(
+    "OVN_Southbound",
+    "Southbound",
+    {
+        "SB_Global": ("nb_cfg", "options"),
+        "Chassis": ("name", "hostname", "other_config"),
+        "Chassis_Private": ("name", "nb_cfg"),
+        "Port_Binding": (
+            "logical_port",
+            "type",
+            "parent_port",
+            "chassis",
+            "requested_chassis",
+            "additional_chassis",
+            "requested_additional_chassis",
+            "options",
+            "external_ids",
+        ),
+    },
+    NORTHBOUND.name,
+)
+
+
+VSWITCH = Schema("Open_vSwitch", "Open vSwitch", {})
+
+
+def southbound_for(settings: Settings) -> Schema:
+    """Neutron's agents write that column all the time, so it is left out if it can be."""
+    if not (settings.chassis_relay or settings.verify_switch):
+        return SOUTHBOUND
+    private = (*SOUTHBOUND.columns["Chassis_Private"], "external_ids")
+    return replace(
+        SOUTHBOUND, columns={**SOUTHBOUND.columns, "Chassis_Private": private}
+    )
