@@ -6,8 +6,8 @@ import time
 
 from benchmarks.measure import Result, spread
 from neutron_ovn_migration.lab import wait_until
-from tests.neutron.cloud import RELEASE, Cloud
-from tests.neutron.server import Server
+from tests.ml2.cloud import RELEASE, Cloud
+from tests.ml2.server import Server
 
 
 def until_nova_hears(server: Server, started: float) -> float:

@@ -6,10 +6,10 @@ import pytest
 
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.demos import demo
+from tests.readiness.rule.test_barrier import Driver
 from tests.support.http import SERVER
 from tests.support.inbox import QUIET
 from tests.support.steps import await_generation, claim, claimed_but_stalled
-from tests.unit.test_barrier import Driver
 
 PLUGGED = {
     "name": "network-vif-plugged",

@@ -14,7 +14,7 @@ from neutron_ovn_migration import finish_port, prepare_port
 from neutron_ovn_migration.lab import programs, wait_until
 from neutron_ovn_migration.lab.ovn.database import Database
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
-from tests.functional.test_port_commands import options
+from tests.cli.test_port import options
 from tests.support import command
 from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import UUID, answer, ask

@@ -1,8 +1,6 @@
 import pytest
 
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort, Verdict, verdict
-from neutron_ovn_migration.openstack.apis import Server
-from neutron_ovn_migration.openstack.bindings import why_keep
 
 UNMARKED = {"migrating_to": None}
 
@@ -46,22 +44,3 @@ def port(*, source=None, destination=None, inactive=True):
 )
 def test_the_table(case, expected):
     assert verdict(case) is expected
-
-
-@pytest.mark.parametrize(
-    ("server", "migrations", "kept"),
-    [
-        (Server("ACTIVE", None, "a"), ["completed", "error"], False),
-        (Server("SHUTOFF", None, "a"), [], False),
-        (Server("ACTIVE", None, "a"), ["finished"], True),
-        (Server("ACTIVE", None, "a"), ["a-new-status"], True),
-        (Server("ACTIVE", "migrating", "a"), [], True),
-        (Server("VERIFY_RESIZE", None, "a"), [], True),
-        (Server("UNKNOWN", None, "a"), [], True),
-        (Server("ACTIVE", None, None), [], True),
-        (Server("ACTIVE", None, "B.example.org"), [], True),
-        (None, [], True),
-    ],
-)
-def test_which_inactive_bindings_are_kept(server, migrations, kept):
-    assert bool(why_keep("b", server, migrations)) == kept

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from tests.neutron.cloud import BATCH, RELEASE
-from tests.neutron.conftest import on
-from tests.neutron.server import eventually
+from tests.ml2.cloud import BATCH, RELEASE
+from tests.ml2.conftest import on
+from tests.ml2.server import eventually
 from tests.support import command
 
 

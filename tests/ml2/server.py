@@ -5,7 +5,7 @@ import uuid
 
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.guests.guest import Port
-from tests.neutron.cloud import BATCH
+from tests.ml2.cloud import BATCH
 
 
 def eventually(probe, timeout=10):

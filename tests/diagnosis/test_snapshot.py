@@ -9,7 +9,7 @@ from neutron_ovn_migration.diagnosis.rules import questions
 from neutron_ovn_migration.diagnosis.rules.case import Case
 
 #: As version 1 wrote it. It must open in every later release; never regenerate it.
-STORED = Path(__file__).parent / "data/snapshot-v1.json"
+STORED = Path(__file__).parents[1] / "functional/data/snapshot-v1.json"
 TEXT = STORED.read_text()
 
 

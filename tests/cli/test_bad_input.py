@@ -9,7 +9,7 @@ import pytest
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.ovn.database import Database
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
-from tests.functional.test_connections import tls_options
+from tests.ovsdb.test_connections import tls_options
 from tests.support.command import remotes, run, the_one_error
 
 NOWHERE = ["--nb", "unix:/nonexistent/nb", "--sb", "unix:/nonexistent/sb"]

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.neutron.conftest import on
-from tests.neutron.server import eventually
+from tests.ml2.conftest import on
+from tests.ml2.server import eventually
 from tests.support import command
 from tests.support.diagnosis import answer
 

@@ -10,7 +10,7 @@ from tests.support import command
 from tests.support.http import SERVER
 from tests.support.steps import claim
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "functional/data"
 
 
 def test_it_logs_network_vif_plugged_for_a_real_claim(lab, background):

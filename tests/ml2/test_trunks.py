@@ -1,7 +1,7 @@
 import time
 
-from tests.neutron.cloud import WORKERS
-from tests.neutron.server import eventually
+from tests.ml2.cloud import WORKERS
+from tests.ml2.server import eventually
 
 
 def subport_hosts(cloud, server):

@@ -10,9 +10,9 @@ import pytest
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ovn.leases import swap_marks
 from neutron_ovn_migration.ovsdb.operations import update
-from tests.neutron.cloud import BATCH, READY_TIMEOUT, WORKERS
-from tests.neutron.conftest import on
-from tests.neutron.server import eventually
+from tests.ml2.cloud import BATCH, READY_TIMEOUT, WORKERS
+from tests.ml2.conftest import on
+from tests.ml2.server import eventually
 
 
 def test_a_migration_with_real_controllers(cloud, boot):

@@ -7,7 +7,7 @@ import pytest
 from neutron_ovn_migration.cli.bindings import _cleaner
 from neutron_ovn_migration.conf.configuration import read_files
 from neutron_ovn_migration.openstack import apis
-from tests.neutron.conftest import on
+from tests.ml2.conftest import on
 from tests.support import command
 from tests.support.surface import pinned
 

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from neutron_ovn_migration import finish_port, prepare_port
 from neutron_ovn_migration.lab import wait_until
-from tests.functional.test_diagnosis_commands import ODD
+from tests.diagnosis.test_commands import ODD
 from tests.support.command import remotes, run, the_one_error
 from tests.support.steps import await_generation, claim
 from tests.support.surface import pinned

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from tests.neutron.cloud import Cloud
-from tests.neutron.server import Server
+from tests.ml2.cloud import Cloud
+from tests.ml2.server import Server
 
 _TELLING = re.compile(r"neutron_ovn_migration|notifiers\.nova| ERROR | CRITICAL |vlog")
 CLOUDS = {

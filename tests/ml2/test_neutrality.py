@@ -5,9 +5,9 @@ import time
 import pytest
 import requests
 
-from tests.neutron.cloud import BATCH, WORKERS
-from tests.neutron.conftest import on
-from tests.neutron.server import eventually
+from tests.ml2.cloud import BATCH, WORKERS
+from tests.ml2.conftest import on
+from tests.ml2.server import eventually
 from tests.support.manual import install
 
 pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
