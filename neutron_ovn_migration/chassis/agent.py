@@ -11,12 +11,12 @@ from collections.abc import Callable
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.chassis.flaps import FlapWatch
+from neutron_ovn_migration.chassis.flow_verification import FlowVerifier
 from neutron_ovn_migration.chassis.haproxy import HaproxyProvisioner
 from neutron_ovn_migration.chassis.metadata import Metadata
 from neutron_ovn_migration.chassis.relay import Relay
-from neutron_ovn_migration.chassis.switch_check import SwitchCheck
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
-from neutron_ovn_migration.ovn import relay as marks
+from neutron_ovn_migration.ovn import relay as keys
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import OwnChassis
 from neutron_ovn_migration.ovn.schema import VSWITCH
@@ -58,8 +58,8 @@ class ChassisAgent:
         self._flaps = FlapWatch(parts.state_dir, self.registry)
         seen = self._flaps.see if parts.watch_flaps else lambda *_: None
         self._switch = LocalSwitch(remote, databases, self._wake, seen)
-        check = _switch_check(remote, parts) if parts.verify_switch else None
-        self._relay = Relay(self._switch, parts.chassis_relay, check, self.registry)
+        verifier = _flow_verifier(remote, parts) if parts.verify_switch else None
+        self._relay = Relay(self._switch, parts.chassis_relay, verifier, self.registry)
         self._metadata = None
         if parts.metadata:
             provisioner = HaproxyProvisioner(
@@ -101,11 +101,11 @@ class ChassisAgent:
                         raise UnreachableError(
                             f"chassis {name!r} has not registered in SB"
                         )
-                    if refusal := metadata.refusal(state.marks):
+                    if refusal := metadata.refusal(state.external_ids):
                         metadata.withdraw()
                         raise ConfigError(f"{refusal}, so turn 'metadata' off")
                     jobs.append(lambda: self._provision(chassis, metadata))
-            stack.callback(self._loops.stop, self._sign_off)
+            stack.callback(self._loops.stop, self._on_stop)
             stack.callback(self._wake)
             stack.callback(self._loops.stopping.set)
             self._loops.start(*jobs)
@@ -120,10 +120,10 @@ class ChassisAgent:
         for event in self._wakes:
             event.set()
 
-    def _sign_off(self) -> None:
+    def _on_stop(self) -> None:
         self._flaps.save()
         if self._chassis and self._relay.parts:
-            self._chassis.mark({marks.AGENT: marks.STOPPED})
+            self._chassis.set_external_ids({keys.AGENT: keys.STOPPED})
 
     def _save_flaps(self) -> None:
         self._loops.stopping.wait(_TICK)
@@ -139,7 +139,7 @@ class ChassisAgent:
         self._wakes[1].clear()
         state, networks = chassis.state(), chassis.networks()
         if state and networks and self._switch.replica.connected:
-            refusal = metadata.refusal(state.marks)
+            refusal = metadata.refusal(state.external_ids)
             if refusal and not self._refusal:
                 LOG.error("%s, so ours is torn down", refusal)
             self._refusal = refusal
@@ -151,12 +151,12 @@ class ChassisAgent:
         self._wakes[1].wait(_TICK)
 
 
-def _switch_check(remote: str, parts: Parts) -> SwitchCheck:
+def _flow_verifier(remote: str, parts: Parts) -> FlowVerifier:
     """By default, look beside the database's socket, and never at another OVS's."""
     first = parse_remotes(remote)[0]
     beside = os.path.dirname(first.address) if first.scheme == "unix" else None
     if not (folder := parts.ovs_run_dir or os.environ.get("OVS_RUNDIR") or beside):
         raise ConfigError("verify_switch needs [ovn_migration_chassis] ovs_run_dir")
     if given := parts.ovn_run_dir or os.environ.get("OVN_RUNDIR"):
-        return SwitchCheck(folder, [given])
-    return SwitchCheck(folder, [folder, os.path.normpath(f"{folder}/../ovn")])
+        return FlowVerifier(folder, [given])
+    return FlowVerifier(folder, [folder, os.path.normpath(f"{folder}/../ovn")])

@@ -14,7 +14,7 @@ class Flap:
 
     #: Seconds since the epoch.
     at: float
-    #: Whether the mark was there for `seconds`, or else was missing for that long.
+    #: Whether `ovn-installed` was there for `seconds`, or else was missing for that long.
     installed: bool
     seconds: float
 

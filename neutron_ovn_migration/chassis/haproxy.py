@@ -71,7 +71,7 @@ class HaproxyProvisioner(Provisioner):
         self._switch, self._ovs = switch, ovs
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
-    def rival(self) -> str | None:
+    def conflicting_agent(self) -> str | None:
         found = next(_NAMESPACES.glob(f"{_NEUTRONS_PREFIX}*"), None)
         return f"the namespace {found.name!r} exists" if found else None
 

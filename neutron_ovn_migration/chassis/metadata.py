@@ -17,14 +17,14 @@ LOG = logging.getLogger(__name__)
 #: A promotion can pass through a moment with no chassis at all.
 _TEAR_DOWN_AFTER = 1
 _CHECK_EVERY = 5
-_NEUTRONS_MARKS = ("neutron:ovn-metadata-id", "neutron:ovn-neutron-agent-id")
+_NEUTRONS_KEYS = ("neutron:ovn-metadata-id", "neutron:ovn-neutron-agent-id")
 
 
 class Provisioner(abc.ABC):
     """Each method can be interrupted at any point, and repeated."""
 
     @abc.abstractmethod
-    def rival(self) -> str | None:
+    def conflicting_agent(self) -> str | None:
         """A sign that somebody else serves metadata on this host."""
 
     @abc.abstractmethod
@@ -47,15 +47,17 @@ class Metadata:
         self._unwanted: dict[str, float] = {}
         self._complaints: dict[str, str] = {}
 
-    def refusal(self, marks: Mapping[str, str]) -> str | None:
+    def refusal(self, external_ids: Mapping[str, str]) -> str | None:
         found = (
-            f"Chassis_Private has {key}" for key in _NEUTRONS_MARKS if key in marks
+            f"Chassis_Private has {key}"
+            for key in _NEUTRONS_KEYS
+            if key in external_ids
         )
-        sign = next(found, None) or self._provisioner.rival()
+        sign = next(found, None) or self._provisioner.conflicting_agent()
         return sign and f"Neutron's own agent serves metadata on this host ({sign})"
 
     def withdraw(self) -> None:
-        """Our ports would compete with a rival's."""
+        """Our ports would compete with another agent's."""
         self._checked = {}
         for network in self._provisioner.present():
             self._attempt(network, None)

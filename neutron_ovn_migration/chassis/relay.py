@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import prometheus_client as prometheus
 
-from neutron_ovn_migration.chassis.switch_check import SwitchCheck
-from neutron_ovn_migration.ovn import relay as marks
+from neutron_ovn_migration.chassis.flow_verification import FlowVerifier
+from neutron_ovn_migration.ovn import relay as keys
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import ChassisState, OwnChassis
 from neutron_ovn_migration.service.http import PREFIX
@@ -24,16 +24,18 @@ class Relay:
         self,
         switch: LocalSwitch,
         relaying: bool,
-        check: SwitchCheck | None,
+        verifier: FlowVerifier | None,
         registry: prometheus.CollectorRegistry,
     ) -> None:
-        self._switch, self._check = switch, check
-        parts = [marks.RELAY] * bool(relaying or check) + [marks.VERIFY] * bool(check)
+        self._switch, self._verifier = switch, verifier
+        parts = [keys.RELAY] * bool(relaying or verifier) + [keys.VERIFY] * bool(
+            verifier
+        )
         self.parts = ",".join(parts)
         self._written: tuple[Mapping[str, str], float] = ({}, 0)
         self._generation = 0
         self._suspect: int | None = None
-        self._doubting_since: float | None = None
+        self._failing_since: float | None = None
         self._warned = False
         self._writes = prometheus.Counter(
             "chassis_writes", "Writes to SB.", [], PREFIX, registry=registry
@@ -48,34 +50,38 @@ class Relay:
         if state.generation < self._generation:
             self._suspect = value  # From the old count, until it changes.
         self._generation = state.generation
-        wanted, doubt = {marks.AGENT: self.parts}, None
+        wanted, failure_reason = {keys.AGENT: self.parts}, None
         if value and value != self._suspect:
             self._suspect = None
             if report := self._report(state, value):
-                doubt = self._doubt(state)
-                wanted |= {} if doubt else report
-        self._note(doubt)
+                failure_reason = self._failure_reason(state)
+                wanted |= {} if failure_reason else report
+        self._note(failure_reason)
         last, at = self._written
         in_flight = (
             wanted.items() <= last.items() and time.monotonic() < at + _ECHO_WITHIN
         )
-        if not (wanted.items() <= state.marks.items() or in_flight):
-            chassis.mark(wanted)
+        if not (wanted.items() <= state.external_ids.items() or in_flight):
+            chassis.set_external_ids(wanted)
             self._written = (wanted, time.monotonic())
             self._writes.inc()
-        since = self._doubting_since
+        since = self._failing_since
         return None if since is None else 0.02 + (time.monotonic() - since) / 20
 
     def _report(self, state: ChassisState, value: int) -> dict[str, str]:
-        """The marks that SB lacks."""
-        keys = [marks.RELAYED] * (not state.acks_enabled) + [marks.VERIFIED] * bool(
-            self._check
+        """The keys that SB lacks."""
+        names = [keys.RELAYED] * (not state.acks_enabled) + [keys.VERIFIED] * bool(
+            self._verifier
         )
         due = state.arriving and value <= state.generation
-        return {k: str(value) for k in keys if due and state.marks.get(k) != str(value)}
+        return {
+            k: str(value)
+            for k in keys
+            if due and state.external_ids.get(k) != str(value)
+        }
 
-    def _doubt(self, state: ChassisState) -> str | None:
-        if not self._check:
+    def _failure_reason(self, state: ChassisState) -> str | None:
+        if not self._verifier:
             return None
         plugged: dict[str, list[int]] = {}  # Of two with one name, OVN binds either.
         for each in self._switch.interfaces():
@@ -84,14 +90,14 @@ class Relay:
         if missing := state.arriving.keys() - plugged.keys():
             return f"port {min(missing)!r} has no working interface"
         ofports = {binding: plugged[port] for port, binding in state.arriving.items()}
-        return self._check.doubt(self._switch.bridge, ofports)
+        return self._verifier.failure_reason(self._switch.bridge, ofports)
 
-    def _note(self, doubt: str | None) -> None:
+    def _note(self, failure_reason: str | None) -> None:
         now = time.monotonic()
-        if not doubt:
-            self._doubting_since, self._warned = None, False
-        elif self._doubting_since is None:
-            self._doubting_since = now
-        elif now > self._doubting_since + _WARN_AFTER and not self._warned:
-            LOG.warning("Holding the acknowledgement back: %s", doubt)
+        if not failure_reason:
+            self._failing_since, self._warned = None, False
+        elif self._failing_since is None:
+            self._failing_since = now
+        elif now > self._failing_since + _WARN_AFTER and not self._warned:
+            LOG.warning("Holding the acknowledgement back: %s", failure_reason)
             self._warned = True

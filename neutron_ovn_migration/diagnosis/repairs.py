@@ -10,7 +10,11 @@ from neutron_ovn_migration.diagnosis.rules.manager_rules import (
     shuts_guest_out,
 )
 from neutron_ovn_migration.ovn.placement import Placement
-from neutron_ovn_migration.ovn.ports import ConflictError, SwitchPort, clear_activation
+from neutron_ovn_migration.ovn.ports import (
+    RowChangedError,
+    SwitchPort,
+    clear_activation,
+)
 from neutron_ovn_migration.ovsdb.client import Client
 
 
@@ -67,6 +71,6 @@ def apply(repair: Repair, nb: Client, sb: Client) -> bool:
         if repair.pin is None:
             return clear_activation(sb, repair.port)
         port.write(Placement((repair.pin,)))
-    except ConflictError:
+    except RowChangedError:
         return False
     return True

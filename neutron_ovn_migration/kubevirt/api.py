@@ -27,7 +27,7 @@ class ExpiredError(UnreachableError):
     """The server no longer has the history that was asked for: list again."""
 
 
-class ConflictError(UnreachableError):
+class ApiConflictError(UnreachableError):
     """The object exists already, or has changed since it was read."""
 
 
@@ -168,13 +168,13 @@ def _refusal(status: object, answer: Json, what: str) -> Exception:
             "the API server does not accept the kubeconfig's credentials"
         )
     if status == 403:
-        return ConfigError(f"a Kubernetes right is missing: {said}")
+        return ConfigError(f"an RBAC permission is missing: {said}")
     # After a restore of etcd, our version is one that it has never had.
     expired = status == 410 or "Too large resource version" in said
     kind = (
         ExpiredError
         if expired
-        else ConflictError
+        else ApiConflictError
         if status == 409
         else UnreachableError
     )

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _PAUSE = 0.5
 
 
-class _Watch(Generic[T]):
+class _Informer(Generic[T]):
     """All objects of one kind, by their VM's key and then by name."""
 
     def __init__(self, api: Api, kind: Kind[T], changed: Callable[[str], None]) -> None:
@@ -100,9 +100,9 @@ class Cluster:
 
     def __init__(self, api: Api, changed: Callable[[str], None]) -> None:
         self._api = api
-        self._instances = _Watch(api, objects.INSTANCES, changed)
-        self._migrations = _Watch(api, objects.MIGRATIONS, changed)
-        self._launchers = _Watch(api, objects.LAUNCHERS, changed)
+        self._instances = _Informer(api, objects.INSTANCES, changed)
+        self._migrations = _Informer(api, objects.MIGRATIONS, changed)
+        self._launchers = _Informer(api, objects.LAUNCHERS, changed)
         self._watches = (self._instances, self._migrations, self._launchers)
 
     def list_all(self) -> None:

@@ -15,11 +15,11 @@ from neutron_ovn_migration.kubevirt import lease
 from neutron_ovn_migration.kubevirt.api import Api
 from neutron_ovn_migration.kubevirt.cluster import Cluster
 from neutron_ovn_migration.kubevirt.events import Events, Reason
-from neutron_ovn_migration.kubevirt.permissions import check_rights
+from neutron_ovn_migration.kubevirt.permissions import check_permissions
 from neutron_ovn_migration.kubevirt.reconciler import Reconciler
 from neutron_ovn_migration.kubevirt.work import WorkQueue
 from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts
-from neutron_ovn_migration.ovn.ports import ConflictError
+from neutron_ovn_migration.ovn.ports import RowChangedError
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.engine import AnyNotifier
 from neutron_ovn_migration.readiness.metrics import MeasuredEngine
@@ -99,7 +99,7 @@ class Controller:
 
     def start(self) -> None:
         """Raises UnreachableError if a service is down; calling again is safe."""
-        check_rights(self._api, self._lease_namespace)
+        check_permissions(self._api, self._lease_namespace)
         self._cluster.list_all()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._ovn.watching())
@@ -152,7 +152,7 @@ class Controller:
         except Exception as error:
             delay = min(2 * self._retries.get(key, _FIRST_RETRY / 2), _LONGEST_RETRY)
             expected = isinstance(error, MigrationError)
-            if key not in self._retries and not isinstance(error, ConflictError):
+            if key not in self._retries and not isinstance(error, RowChangedError):
                 LOG.warning("VM %r, retrying: %s", key, error, exc_info=not expected)
             self._retries[key] = delay
         finally:
@@ -163,20 +163,22 @@ class Controller:
     def _outcome(self, event: MigrationEvent) -> None:
         if event.outcome is Outcome.READY:
             note = f"{event.port!r} has its flows on {event.hostname or event.chassis}"
-            self._tell(event.port, Reason.FLOWS_READY, note)
+            self._record(event.port, Reason.FLOWS_READY, note)
         elif event.outcome is Outcome.TIMED_OUT:
-            self._tell(event.port, Reason.STALLED, f"{event.port!r} is {event.reason}")
+            self._record(
+                event.port, Reason.STALLED, f"{event.port!r} is {event.reason}"
+            )
 
     def _seen_in_sb(self, port: str, activated: bool) -> None:
         if activated:
-            self._tell(
+            self._record(
                 port, Reason.ACTIVATED, f"The guest announced itself on {port!r}"
             )
         else:
             note = f"Two nodes take {port!r} from each other, which loses packets"
-            self._tell(port, Reason.FLAPPING, note)
+            self._record(port, Reason.FLAPPING, note)
 
-    def _tell(self, port: str, reason: Reason, note: str) -> None:
+    def _record(self, port: str, reason: Reason, note: str) -> None:
         key = self._ovn.owner(port)
         if key and self.in_charge and (vm := self._cluster.cached(key)).instance:
-            self._events.tell(vm, reason, note, self._reconciler.migration_uid(key))
+            self._events.record(vm, reason, note, self._reconciler.migration_uid(key))

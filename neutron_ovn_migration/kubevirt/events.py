@@ -12,7 +12,7 @@ import prometheus_client as prometheus
 
 from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.core.text import printable
-from neutron_ovn_migration.kubevirt.api import Api, ConflictError, path_of
+from neutron_ovn_migration.kubevirt.api import Api, ApiConflictError, path_of
 from neutron_ovn_migration.kubevirt.lease import micro_time
 from neutron_ovn_migration.kubevirt.objects import Json
 from neutron_ovn_migration.kubevirt.vms import Vm
@@ -47,7 +47,7 @@ class Events:
 
     def __init__(self, api: Api, registry: prometheus.CollectorRegistry) -> None:
         self._api, self._lock = api, threading.Lock()
-        self._told: OrderedDict[str, None] = OrderedDict()
+        self._recorded: OrderedDict[str, None] = OrderedDict()
         self._outbox: queue.Queue[Json] = queue.Queue(_REMEMBERED)
         self._counter = prometheus.Counter(
             "kubevirt_events",
@@ -59,17 +59,17 @@ class Events:
         for reason in Reason:
             self._counter.labels(reason.value)
 
-    def tell(self, vm: Vm, reason: Reason, note: str, occasion: str = "") -> None:
+    def record(self, vm: Vm, reason: Reason, note: str, occasion: str = "") -> None:
         """Only once for each `occasion`, such as a migration's UID."""
         uid = vm.instance.uid if vm.instance else ""
         content = repr((vm.key, uid, reason.value, note, occasion))
         digest = hashlib.sha256(content.encode()).hexdigest()[:20]
         with self._lock:
-            if digest in self._told:
+            if digest in self._recorded:
                 return
-            self._told[digest] = None
-            if len(self._told) > _REMEMBERED:
-                self._told.popitem(last=False)
+            self._recorded[digest] = None
+            if len(self._recorded) > _REMEMBERED:
+                self._recorded.popitem(last=False)
         self._counter.labels(reason.value).inc()
         level = logging.WARNING if reason in _WARNINGS else logging.INFO
         LOG.log(level, "VM %r: %s: %s", vm.key, reason.value, printable(note))
@@ -93,7 +93,7 @@ class Events:
             try:
                 self._api.request("POST", path, event)
                 return
-            except ConflictError:
+            except ApiConflictError:
                 return
             except UnreachableError:
                 if time.monotonic() > deadline or stopping.wait(1):

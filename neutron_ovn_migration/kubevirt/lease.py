@@ -7,7 +7,7 @@ import time
 import uuid
 
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.kubevirt.api import Api, ConflictError, path_of
+from neutron_ovn_migration.kubevirt.api import Api, ApiConflictError, path_of
 from neutron_ovn_migration.kubevirt.objects import Json, dig, text
 
 NAME = "ovn-migration"
@@ -60,7 +60,7 @@ class Lease:
         }
         try:
             self._ours = self._write(lease, spec)
-        except ConflictError:
+        except ApiConflictError:
             return
         if self._ours:
             self._valid_until = asked + DURATION - _MARGIN

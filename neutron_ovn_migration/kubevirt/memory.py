@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Memory:
+class VmState:
     """It names what we do, paces repairs, and tells a routine step from one that
     needs more fresh reads. The options that are wanted never depend on it.
     """

@@ -4,7 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from neutron_ovn_migration.kubevirt.vms import Handoff, Instance, Migration, Pod, Volume
+from neutron_ovn_migration.kubevirt.vms import (
+    Instance,
+    Migration,
+    MigrationState,
+    Pod,
+    Volume,
+)
 
 Json = Any
 T = TypeVar("T")
@@ -57,11 +63,11 @@ def _instance(found: Json) -> tuple[str, Instance]:
     )
 
 
-def _handoff(state: Json) -> Handoff | None:
+def _handoff(state: Json) -> MigrationState | None:
     if not text(state, "migrationUid"):
         return None
     signs = ("targetNodeAddress", "startTimestamp", "targetNodeDomainDetected")
-    return Handoff(
+    return MigrationState(
         migration_uid=text(state, "migrationUid"),
         source=text(state, "sourceNode"),
         target=text(state, "targetNode"),

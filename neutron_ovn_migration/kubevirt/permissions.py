@@ -1,4 +1,4 @@
-"""The rights that the controller needs, checked before a migration does."""
+"""The RBAC permissions that the controller needs, checked before a migration does."""
 
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.kubevirt import lease
@@ -15,7 +15,7 @@ _EVERYWHERE = (
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
-def check_rights(api: Api, lease_namespace: str | None) -> None:
+def check_permissions(api: Api, lease_namespace: str | None) -> None:
     """`lease_namespace` is None for a controller that needs no Lease."""
     needed = [
         {"verb": verb, "group": group, "resource": resource}
@@ -33,11 +33,15 @@ def check_rights(api: Api, lease_namespace: str | None) -> None:
             )
         ]
     missing = []
-    for right in needed:
-        review = api.request("POST", _REVIEWS, {"spec": {"resourceAttributes": right}})
+    for permission in needed:
+        review = api.request(
+            "POST", _REVIEWS, {"spec": {"resourceAttributes": permission}}
+        )
         if dig(review, "status", "allowed") is False:
-            resource = f"{right['resource']}.{right['group']}".rstrip(".")
-            where = f" in {right['namespace']!r}" if "namespace" in right else ""
-            missing.append(f"{right['verb']} {resource}{where}")
+            resource = f"{permission['resource']}.{permission['group']}".rstrip(".")
+            where = (
+                f" in {permission['namespace']!r}" if "namespace" in permission else ""
+            )
+            missing.append(f"{permission['verb']} {resource}{where}")
     if missing:
-        raise ConfigError(f"Kubernetes rights are missing: {', '.join(missing)}")
+        raise ConfigError(f"RBAC permissions are missing: {', '.join(missing)}")

@@ -31,7 +31,7 @@ _BEFORE_COPYING = (
 Fleet = Mapping[str, Sequence[str]]
 
 
-class Aim(enum.Enum):
+class Action(enum.Enum):
     PAIR = "pair"
     PIN = "pin"
     CLEAR = "clear"
@@ -42,8 +42,8 @@ class Aim(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Goal:
-    aim: Aim
+class DesiredState:
+    action: Action
     #: The source and the target, or the guest's node.
     nodes: tuple[str, ...] = ()
     migration: Migration | None = None
@@ -54,48 +54,54 @@ class Goal:
     why: str = ""
 
 
-def goal_of(vm: Vm, fleet: Fleet) -> Goal:
-    goal = _goal(vm)
-    for node in goal.nodes if goal.aim is not Aim.WAIT else ():
+def desired_state(vm: Vm, fleet: Fleet) -> DesiredState:
+    desired = _desired(vm)
+    for node in desired.nodes if desired.action is not Action.WAIT else ():
         if len(found := fleet.get(node, ())) != 1:
             why = f"node {node!r} matches {len(found)} OVN chassis"
-            return Goal(Aim.LEAVE, migration=goal.migration, why=why)
-    return goal
+            return DesiredState(Action.LEAVE, migration=desired.migration, why=why)
+    return desired
 
 
-def _goal(vm: Vm) -> Goal:
+def _desired(vm: Vm) -> DesiredState:
     in_flight, routes, home = vm.in_flight, vm.routes(), vm.node
     for migration in vm.unfinished:
         if migration.decentralized:
             why = "a decentralized migration shares no port between its two VMIs"
-            return Goal(Aim.LEAVE, migration=migration, why=why)
+            return DesiredState(Action.LEAVE, migration=migration, why=why)
     if not home:
         if vm.launchers:
-            return Goal(Aim.WAIT, why="it is not known which launcher has the guest")
-        return Goal(Aim.CLEAR)
+            return DesiredState(
+                Action.WAIT, why="it is not known which launcher has the guest"
+            )
+        return DesiredState(Action.CLEAR)
     contested = frozenset(pod.node for pod in vm.launchers) - {home}
     if len(routes) > 1:
         why = f"it has live target launchers on {' and '.join(sorted(routes))}"
-        return Goal(Aim.LEAVE, migration=in_flight[0], why=why)
+        return DesiredState(Action.LEAVE, migration=in_flight[0], why=why)
     for target, migration in routes.items():
         return _on_its_way(vm, migration, target)
     if in_flight:
         why = "no target launcher is on a node yet"
-        return Goal(Aim.WAIT, (home,), in_flight[0], contested=contested, why=why)
-    return Goal(Aim.PIN, (home,), contested=contested)
+        return DesiredState(
+            Action.WAIT, (home,), in_flight[0], contested=contested, why=why
+        )
+    return DesiredState(Action.PIN, (home,), contested=contested)
 
 
-def _on_its_way(vm: Vm, migration: Migration, target: str) -> Goal:
+def _on_its_way(vm: Vm, migration: Migration, target: str) -> DesiredState:
     handoff = vm.handoff(migration)
     source = (handoff and handoff.source) or vm.node
     if source == target:
         # Kube-OVN's OVN takes A,A to mean "blocked".
         why = f"its target launcher is on its source node {source!r}"
-        return Goal(Aim.LEAVE, migration=migration, why=why)
+        return DesiredState(Action.LEAVE, migration=migration, why=why)
     if vm.node == target or any(pod.has_guest for pod in vm.targets(migration)):
-        return Goal(Aim.PIN, (target,), migration, contested=frozenset([source]))
+        return DesiredState(
+            Action.PIN, (target,), migration, contested=frozenset([source])
+        )
     may_arm = migration.phase in _BEFORE_COPYING and not (handoff and handoff.may_copy)
-    return Goal(Aim.PAIR, (source, target), migration, may_arm)
+    return DesiredState(Action.PAIR, (source, target), migration, may_arm)
 
 
 def is_foreign(current: Placement) -> bool:
@@ -110,30 +116,32 @@ def is_foreign(current: Placement) -> bool:
 
 
 def placement_for(
-    goal: Goal, current: Placement, fleet: Fleet, strategy: str
+    desired: DesiredState, current: Placement, fleet: Fleet, strategy: str
 ) -> Placement:
     """Returns `current` where nothing is to be written."""
-    if goal.aim is Aim.LEAVE or is_foreign(current):
+    if desired.action is Action.LEAVE or is_foreign(current):
         return current
-    if goal.aim is Aim.CLEAR:
+    if desired.action is Action.CLEAR:
         return Placement()
 
     def chassis(names: Sequence[str]) -> list[Sequence[str]]:
         return [fleet.get(name, (name,)) for name in names]
 
-    nodes = goal.nodes
+    nodes = desired.nodes
     in_place = chassis(current.chassis) == chassis(nodes)
-    if goal.aim is Aim.PAIR:
-        armed = strategy if goal.may_arm else ""
+    if desired.action is Action.PAIR:
+        armed = strategy if desired.may_arm else ""
         if in_place:
             return Placement(current.chassis, current.strategy or armed)
         return Placement(nodes, armed)
-    if goal.aim is Aim.WAIT:
+    if desired.action is Action.WAIT:
         # Two things cannot wait: a guest that is shut out, and an old launcher let in.
-        let_in = not current.chassis or not goal.contested.isdisjoint(current.chassis)
+        let_in = not current.chassis or not desired.contested.isdisjoint(
+            current.chassis
+        )
         shut_out = current.chassis and chassis(current.chassis[:1]) != chassis(nodes)
-        urgent = shut_out or (goal.contested and let_in)
+        urgent = shut_out or (desired.contested and let_in)
         return Placement(nodes) if urgent and nodes and nodes[0] in fleet else current
-    if not (current.chassis or goal.contested):
+    if not (current.chassis or desired.contested):
         return current
     return Placement(current.chassis if in_place else nodes)

@@ -8,18 +8,18 @@ from collections.abc import Callable
 from neutron_ovn_migration.kubevirt.cluster import Cluster
 from neutron_ovn_migration.kubevirt.confirm import confirmed
 from neutron_ovn_migration.kubevirt.events import Events
-from neutron_ovn_migration.kubevirt.memory import Memory
-from neutron_ovn_migration.kubevirt.narrator import Changes, Narrator
+from neutron_ovn_migration.kubevirt.memory import VmState
 from neutron_ovn_migration.kubevirt.plan import (
-    Aim,
-    Goal,
-    goal_of,
+    Action,
+    DesiredState,
+    desired_state,
     is_foreign,
     placement_for,
 )
+from neutron_ovn_migration.kubevirt.recorder import Changes, EventRecorder
 from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts, VmPort
-from neutron_ovn_migration.ovn.ports import ConflictError
+from neutron_ovn_migration.ovn.ports import RowChangedError
 
 REPAIRS_A_MINUTE = 5
 #: When Kube-OVN's CNI gives up on a launcher's network.
@@ -41,117 +41,123 @@ class Reconciler:
         strategy: str,
         in_charge: Callable[[], bool],
     ) -> None:
-        self._cluster, self._ovn, self._narrator = cluster, ovn, Narrator(events)
+        self._cluster, self._ovn, self._recorder = cluster, ovn, EventRecorder(events)
         self._mode, self._strategy, self._in_charge = mode, strategy, in_charge
-        self._memories: dict[str, Memory] = {}
+        self._states: dict[str, VmState] = {}
 
     def migration_uid(self, key: str) -> str:
-        return self._memories.get(key, Memory()).migration_uid
+        return self._states.get(key, VmState()).migration_uid
 
     def reconcile(self, key: str) -> float | None:
         """Returns the seconds until it wants another look, if it does."""
         vm, ports = self._cluster.cached(key), self._ovn.ports_of(key)
-        memory = self._memories.setdefault(key, Memory())
+        state = self._states.setdefault(key, VmState())
         now = time.monotonic()
-        memory.repairs = [each for each in memory.repairs if each[0] > now - _MINUTE]
+        state.repairs = [each for each in state.repairs if each[0] > now - _MINUTE]
         try:
             if ports:
-                return self._reconcile(vm, ports, memory)
-            self._narrator.has_no_port(vm)
-            memory.migration_uid = ""
+                return self._reconcile(vm, ports, state)
+            self._recorder.has_no_port(vm)
+            state.migration_uid = ""
             return None
         finally:
-            if not (memory.migration_uid or memory.repairs):
-                del self._memories[key]
+            if not (state.migration_uid or state.repairs):
+                del self._states[key]
 
-    def _reconcile(self, vm: Vm, ports: list[VmPort], memory: Memory) -> float | None:
-        goal, changes = self._plan(vm, ports, memory)
+    def _reconcile(self, vm: Vm, ports: list[VmPort], state: VmState) -> float | None:
+        desired, changes = self._plan(vm, ports, state)
         unknown = not (vm.instance or vm.pods)
         if changes and unknown and self._cluster.is_ordinary_pod(vm.key):
             return None
         if changes and self._mode == "observe":
-            if goal.migration is None:
-                memory.migration_uid = ""
-            self._narrator.would_write(vm, changes, memory)
-            return self._watch_progress(vm, goal, memory)
+            if desired.migration is None:
+                state.migration_uid = ""
+            self._recorder.would_write(vm, changes, state)
+            return self._watch_progress(vm, desired, state)
         if changes:
             read_at = time.monotonic()
-            vm = self._confirm(vm, goal, ports, memory)
-            goal, changes = self._plan(vm, ports, memory)
+            vm = self._confirm(vm, desired, ports, state)
+            desired, changes = self._plan(vm, ports, state)
         if changes:
-            repair = _is_repair(goal, changes, memory)
-            counts = collections.Counter(name for _, name in memory.repairs)
+            repair = _is_repair(desired, changes, state)
+            counts = collections.Counter(name for _, name in state.repairs)
             if repair and any(
                 counts[port.name] >= REPAIRS_A_MINUTE for port in changes
             ):
-                self._narrator.gave_way(vm, REPAIRS_A_MINUTE)
-                return memory.repairs[0][0] + _MINUTE - time.monotonic()
-            self._ovn.write(changes, lambda: self._check_right_to_write(read_at))
+                self._recorder.gave_way(vm, REPAIRS_A_MINUTE)
+                return state.repairs[0][0] + _MINUTE - time.monotonic()
+            self._ovn.write(changes, lambda: self._check_may_write(read_at))
             if repair:
-                memory.repairs += [(time.monotonic(), port.name) for port in changes]
-                self._narrator.repaired(vm, changes, memory, self._mode)
-        self._narrator.left_alone(vm, goal, ports, memory)
+                state.repairs += [(time.monotonic(), port.name) for port in changes]
+                self._recorder.repaired(vm, changes, state, self._mode)
+        self._recorder.left_alone(vm, desired, ports, state)
         ours = not all(is_foreign(port.placement) for port in ports)
-        if ours and goal.aim not in (Aim.LEAVE, Aim.WAIT):
-            memory.reached = goal.nodes
-            self._narrator.reached(vm, goal, changes, memory)
-        if goal.migration is None:
-            memory.migration_uid = memory.target = ""
-        return self._watch_progress(vm, goal, memory)
+        if ours and desired.action not in (Action.LEAVE, Action.WAIT):
+            state.reached = desired.nodes
+            self._recorder.reached(vm, desired, changes, state)
+        if desired.migration is None:
+            state.migration_uid = state.target = ""
+        return self._watch_progress(vm, desired, state)
 
     def _plan(
-        self, vm: Vm, ports: list[VmPort], memory: Memory
-    ) -> tuple[Goal, Changes]:
+        self, vm: Vm, ports: list[VmPort], state: VmState
+    ) -> tuple[DesiredState, Changes]:
         fleet = self._ovn.fleet
-        goal = goal_of(vm, fleet)
-        if goal.migration and goal.migration.uid != memory.migration_uid:
-            memory.migration_uid, memory.target = goal.migration.uid, ""
-            memory.reached, memory.waiting_since = None, math.inf
-        if goal.aim is Aim.PAIR:
-            memory.target = goal.nodes[1]
+        desired = desired_state(vm, fleet)
+        if desired.migration and desired.migration.uid != state.migration_uid:
+            state.migration_uid, state.target = desired.migration.uid, ""
+            state.reached, state.waiting_since = None, math.inf
+        if desired.action is Action.PAIR:
+            state.target = desired.nodes[1]
         wanted = (
-            placement_for(goal, p.placement, fleet, self._strategy) for p in ports
+            placement_for(desired, p.placement, fleet, self._strategy) for p in ports
         )
         pairs = zip(ports, wanted, strict=True)
-        return goal, {port: new for port, new in pairs if new != port.placement}
+        return desired, {port: new for port, new in pairs if new != port.placement}
 
-    def _confirm(self, vm: Vm, goal: Goal, ports: list[VmPort], memory: Memory) -> Vm:
+    def _confirm(
+        self, vm: Vm, desired: DesiredState, ports: list[VmPort], state: VmState
+    ) -> Vm:
         requested = [port.placement.chassis for port in ports]
-        strangers = {n for names in requested for n in names[1:]} - {memory.target}
+        strangers = {n for names in requested for n in names[1:]} - {state.target}
         routine = (
-            goal.may_arm
-            and memory.reached is None
-            and all(names in ((), goal.nodes[:1]) for names in requested)
-            and not any(p.ready for p in vm.launchers if p.node == memory.target)
+            desired.may_arm
+            and state.reached is None
+            and all(names in ((), desired.nodes[:1]) for names in requested)
+            and not any(p.ready for p in vm.launchers if p.node == state.target)
         )
         return confirmed(self._cluster, vm, strangers, routine)
 
-    def _check_right_to_write(self, read_at: float) -> None:
+    def _check_may_write(self, read_at: float) -> None:
         if not self._in_charge() or time.monotonic() > read_at + _FRESH_FOR:
-            raise ConflictError("the plan is out of date")
+            raise RowChangedError("the plan is out of date")
 
-    def _watch_progress(self, vm: Vm, goal: Goal, memory: Memory) -> float | None:
-        if goal.aim is Aim.WAIT:
+    def _watch_progress(
+        self, vm: Vm, desired: DesiredState, state: VmState
+    ) -> float | None:
+        if desired.action is Action.WAIT:
             return _WAIT_FOR_OBJECTS
-        if not (goal.aim is Aim.PAIR and goal.may_arm and goal.migration):
+        if not (
+            desired.action is Action.PAIR and desired.may_arm and desired.migration
+        ):
             return None
-        if all(pod.ready for pod in vm.targets(goal.migration)):
+        if all(pod.ready for pod in vm.targets(desired.migration)):
             return None
         now = time.monotonic()
-        memory.waiting_since = min(memory.waiting_since, now)
-        if now < memory.waiting_since + STALLED_AFTER:
-            return memory.waiting_since + STALLED_AFTER - now
-        self._narrator.stalled(vm, goal, STALLED_AFTER, memory)
+        state.waiting_since = min(state.waiting_since, now)
+        if now < state.waiting_since + STALLED_AFTER:
+            return state.waiting_since + STALLED_AFTER - now
+        self._recorder.stalled(vm, desired, STALLED_AFTER, state)
         return None
 
 
-def _is_repair(goal: Goal, changes: Changes, memory: Memory) -> bool:
+def _is_repair(desired: DesiredState, changes: Changes, state: VmState) -> bool:
     """As against the next step of a migration."""
-    if memory.reached == goal.nodes:
+    if state.reached == desired.nodes:
         return True
-    if goal.aim is Aim.PAIR:
-        return not goal.may_arm
-    was_moving = memory.target or any(len(p.placement.chassis) > 1 for p in changes)
-    return bool(memory.repairs and not memory.target) or (
-        goal.aim is not Aim.CLEAR and not was_moving
+    if desired.action is Action.PAIR:
+        return not desired.may_arm
+    was_moving = state.target or any(len(p.placement.chassis) > 1 for p in changes)
+    return bool(state.repairs and not state.target) or (
+        desired.action is not Action.CLEAR and not was_moving
     )

@@ -19,7 +19,7 @@ def id_label(name: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Handoff:
+class MigrationState:
     """A VMI's `migrationState`. Until the next hand-off it is the last migration's."""
 
     migration_uid: str
@@ -56,7 +56,7 @@ class Instance:
     uid: str
     phase: str = ""
     node: str = ""
-    handoff: Handoff | None = None
+    handoff: MigrationState | None = None
     #: The condition LiveMigratable; None if it is not reported.
     migratable: bool | None = None
     #: The reasons of that condition and of StorageLiveMigratable, where false.
@@ -155,7 +155,7 @@ class Vm:
             return instance.node
         return launchers[0].node if launchers[0].instance_uid == instance.uid else ""
 
-    def handoff(self, migration: Migration) -> Handoff | None:
+    def handoff(self, migration: Migration) -> MigrationState | None:
         handoff = self.instance.handoff if self.instance else None
         return handoff if handoff and handoff.migration_uid == migration.uid else None
 

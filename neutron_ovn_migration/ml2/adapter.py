@@ -46,7 +46,7 @@ _METHODS = {
 }
 
 
-class MisfitError(MigrationError):
+class IncompatibleNeutronError(MigrationError):
     """This Neutron is not one that the driver can attach to."""
 
 
@@ -71,26 +71,32 @@ def check_release() -> None:
     version = metadata.version("neutron")
     if version.partition(".")[0] not in map(str, RELEASES):
         supported = " and ".join(map(str, RELEASES))
-        raise MisfitError(f"this is Neutron {version}; the driver knows {supported}")
+        raise IncompatibleNeutronError(
+            f"this is Neutron {version}; the driver knows {supported}"
+        )
 
 
-class Seam:
+class NeutronAdapter:
     def __init__(self) -> None:
         """Find and check all that we need, and change nothing."""
         self._undo = contextlib.ExitStack()
         self._local = threading.local()
         self._plugin = directory.get_plugin()
         if not cfg.CONF.notify_nova_on_port_status_changes:
-            raise MisfitError("notify_nova_on_port_status_changes is off")
-        with _fitting():
+            raise IncompatibleNeutronError("notify_nova_on_port_status_changes is off")
+        with _compatible():
             drivers = self._plugin.mechanism_manager.mech_drivers
             if "ovn" not in drivers:
-                raise MisfitError("'ovn' is not among the mechanism_drivers")
+                raise IncompatibleNeutronError(
+                    "'ovn' is not among the mechanism_drivers"
+                )
             self._ovn = drivers["ovn"].obj
             for name, expected in _METHODS.items():
                 found = list(inspect.signature(getattr(self._ovn, name)).parameters)
                 if found != expected:
-                    raise MisfitError(f"the OVN driver's {name} takes {found}")
+                    raise IncompatibleNeutronError(
+                        f"the OVN driver's {name} takes {found}"
+                    )
             notifier = self._plugin.nova_notifier
             self._batcher = notifier.batch_notifier
             self._send, self._queue = self._batcher.callback, self._batcher.queue_event
@@ -142,12 +148,14 @@ class Seam:
 
         Call it in an API worker, once the OVN driver has connected.
         """
-        with _fitting():
+        with _compatible():
             handler = self._ovn.sb_ovn.idl.notify_handler
             with handler._lock:
                 stock = [e for e in handler._watched_events if type(e) is self._stock]
             if len(stock) != 1:
-                raise MisfitError(f"{len(stock)} {self._stock.__name__}s are watched")
+                raise IncompatibleNeutronError(
+                    f"{len(stock)} {self._stock.__name__}s are watched"
+                )
             self.ovn_port("any")
         event, matches = stock[0], stock[0].match_fn
 
@@ -285,8 +293,10 @@ def _binding(
 
 
 @contextlib.contextmanager
-def _fitting() -> Iterator[None]:
+def _compatible() -> Iterator[None]:
     try:
         yield
     except (AttributeError, ImportError, KeyError, TypeError, cfg.Error) as error:
-        raise MisfitError(f"Neutron's internals have changed: {error!r}") from error
+        raise IncompatibleNeutronError(
+            f"Neutron's internals have changed: {error!r}"
+        ) from error

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
-from neutron_ovn_migration.ml2.adapter import Seam
+from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.policy import Verdict, verdict
 from neutron_ovn_migration.notifiers.base import Deferred, Notifier, Undelivered
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
@@ -16,13 +16,16 @@ LOG = logging.getLogger(__name__)
 HEAD_START = 0.09  # Seconds; just under the pause before a first retry.
 
 
-class TellNova(Notifier):
+class NovaEventSender(Notifier):
     """Sends at once, past Neutron's batching, and with Neutron's credentials."""
 
     batch_size = NovaNotifier.batch_size
 
-    def __init__(self, seam: Seam) -> None:
-        self._seam, self._nova = seam, NovaNotifier(seam.compute)
+    def __init__(self, neutron: NeutronAdapter) -> None:
+        self._neutron, self._nova = neutron, NovaNotifier(neutron.compute)
+
+    def __str__(self) -> str:
+        return "TellNova"  # Timelines have it.
 
     def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered]:
         causes, failing = {}, set()
@@ -40,7 +43,9 @@ class TellNova(Notifier):
     def _still_wanted(self, events: list[MigrationEvent]) -> list[MigrationEvent]:
         """Neutron hears of a rollback before OVN does."""
         try:
-            ports = self._seam.ports({event.port for event in events}) if events else {}
+            ports = (
+                self._neutron.ports({event.port for event in events}) if events else {}
+            )
         except Exception:
             LOG.exception("Cannot read Neutron's database, so OVN's word stands")
             return events
@@ -60,7 +65,7 @@ class TellNova(Notifier):
         """Nova waits for a server's ports in order, so one failure may go unread."""
         if not event.device_id:
             return [event]
-        siblings = self._seam.ports_of(event.device_id).values()
+        siblings = self._neutron.ports_of(event.device_id).values()
         return [event] + [
             dataclasses.replace(event, port=port.id, device_owner=port.device_owner)
             for port in siblings
@@ -68,18 +73,21 @@ class TellNova(Notifier):
         ]
 
 
-class BringUp(Notifier):
+class PortStatusUpdater(Notifier):
     """Makes the port ACTIVE when its guest may move, as Neutron would."""
 
     batch_size = 5  # Each takes several SQL transactions, and a turn is short.
 
-    def __init__(self, seam: Seam) -> None:
-        self._seam = seam
+    def __init__(self, neutron: NeutronAdapter) -> None:
+        self._neutron = neutron
+
+    def __str__(self) -> str:
+        return "BringUp"  # Timelines have it.
 
     def notify(self, events: Sequence[MigrationEvent]) -> None:
         for event in events:
             if event.status == "completed":
-                self._seam.bring_up(event.port)
+                self._neutron.bring_up(event.port)
 
 
 class AfterNova(Notifier):

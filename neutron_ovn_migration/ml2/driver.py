@@ -12,7 +12,7 @@ from oslo_config import cfg
 from neutron_ovn_migration.conf import files
 from neutron_ovn_migration.conf.configuration import Configuration
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.ml2 import adapter as seam
+from neutron_ovn_migration.ml2 import adapter
 from neutron_ovn_migration.ml2.gate import Gate
 from neutron_ovn_migration.ml2.worker import Worker
 
@@ -20,14 +20,14 @@ LOG = logging.getLogger(__name__)
 
 
 class MigrationMechanismDriver(api.MechanismDriver):
-    _seam: seam.Seam | None = None
+    _neutron: adapter.NeutronAdapter | None = None
     _worker: Worker | None = None
-    _aside = False
+    _detached = False
 
     def initialize(self) -> None:
         """Runs before the fork, so it starts nothing."""
         with self._guarded():
-            seam.check_release()
+            adapter.check_release()
             # The OVN driver replays every port's status as it connects, so the
             # gate comes before its callback, and the rest after.
             for callback, offset in ((self._attach, -1), (self._start, +1)):
@@ -39,31 +39,31 @@ class MigrationMechanismDriver(api.MechanismDriver):
                 )
 
     def _attach(self, *_: object, payload: object = None) -> None:
-        if self._seam or self._aside:
+        if self._neutron or self._detached:
             return
         with self._guarded():
-            self._seam = seam.Seam()
+            self._neutron = adapter.NeutronAdapter()
             configuration = Configuration(cfg.CONF, _entries())
             for warning in configuration.warnings:
                 LOG.warning("%s", warning)
             self._settings = configuration.settings
             self._databases = configuration.databases()
             self._notifiers = configuration.notifiers(without=["nova"])
-            self._seam.filter_events(Gate(self._seam).keep)
+            self._neutron.filter_events(Gate(self._neutron).keep)
 
     def _start(
         self, resource: str, event: str, trigger: object, payload: object = None
     ) -> None:
-        if self._worker or not self._seam or not seam.is_api_worker(trigger):
+        if self._worker or not self._neutron or not adapter.is_api_worker(trigger):
             return
         with self._guarded():
-            self._seam.take_over_claims()
+            self._neutron.take_over_claims()
             self._worker = Worker(
-                self._seam,
+                self._neutron,
                 self._databases,
                 self._settings,
                 self._notifiers,
-                self._stand_aside,
+                self._detach,
             )
 
     @contextlib.contextmanager
@@ -71,24 +71,24 @@ class MigrationMechanismDriver(api.MechanismDriver):
         try:
             yield
         except Exception as error:
-            self._stand_aside(error)
+            self._detach(error)
 
-    def _stand_aside(self, error: Exception) -> None:
+    def _detach(self, error: Exception) -> None:
         """All or nothing: a gate with no engine behind it would hang migrations."""
-        seam_in_use, self._seam, self._aside = self._seam, None, True
-        if seam_in_use:
-            seam_in_use.detach()
+        attached, self._neutron, self._detached = self._neutron, None, True
+        if attached:
+            attached.detach()
         LOG.critical(
             "ovn-migration is NOT attached, and Neutron behaves as without it: %s",
             error,
             exc_info=None
-            if isinstance(error, seam.MisfitError | ConfigError)
+            if isinstance(error, adapter.IncompatibleNeutronError | ConfigError)
             else error,
         )
 
     def update_port_postcommit(self, context: Any) -> None:
         now, before = context.current, context.original
-        if not (self._seam and self._worker and before):
+        if not (self._neutron and self._worker and before):
             return
         if not (_destination(now) or _destination(before)):
             return
@@ -98,7 +98,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
         if _destination(now) != _destination(before):
             self._worker.migration_began(now["id"])
         elif _skipped_by_ovn(now, before):
-            self._seam.write_update(context)
+            self._neutron.write_update(context)
 
     # Neutron asks every driver, so these leave the answer to the others.
 

@@ -9,11 +9,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from neutron_ovn_migration.ml2.adapter import PLUGGED, NovaEvent, Seam
+from neutron_ovn_migration.ml2.adapter import PLUGGED, NeutronAdapter, NovaEvent
 from neutron_ovn_migration.ml2.held_events import (
     Answer,
-    Fate,
-    Parked,
+    Decision,
+    HeldEvent,
     fate,
     hold_if_marked,
 )
@@ -31,10 +31,10 @@ _AT_ONCE = 4
 class Gate:
     """Decides from Neutron's database, so that every worker decides alike."""
 
-    def __init__(self, seam: Seam) -> None:
-        self._seam, self._nova = seam, NovaApi(seam.compute)
+    def __init__(self, neutron: NeutronAdapter) -> None:
+        self._neutron, self._nova = neutron, NovaApi(neutron.compute)
         self._lock, self._wake = threading.Lock(), threading.Event()
-        self._parked: list[Parked] = []
+        self._parked: list[HeldEvent] = []
         # Neutron has one thread for all of its events, so Nova is asked on ours.
         self._asking = ThreadPoolExecutor(_AT_ONCE, "ovn-migration-gate")
         self._loops: Loops | None = None
@@ -42,12 +42,12 @@ class Gate:
     def keep(self, batch: list[NovaEvent]) -> list[NovaEvent]:
         """The events that may go now. Others may follow."""
         ids = {event["tag"] for event in batch if _frees_a_guest(event)}
-        ports = self._seam.ports(ids) if ids else {}
+        ports = self._neutron.ports(ids) if ids else {}
         kept, parked = [], []
         for event in batch:
             port = ports.get(event["tag"]) if _frees_a_guest(event) else None
             if port and verdict(port) in (Verdict.HOLD, Verdict.ASK_NOVA):
-                parked.append(Parked(event, port.device_id))
+                parked.append(HeldEvent(event, port.device_id))
                 hold_if_marked(parked[-1], port)
             else:
                 kept.append(event)
@@ -69,16 +69,18 @@ class Gate:
             return
         answers = self._ask_about(parked)
         # After the answers, so that what is sent is judged on the latest marks.
-        ports = self._seam.ports({each.event["tag"] for each in parked})
+        ports = self._neutron.ports({each.event["tag"] for each in parked})
         fates = {e: fate(e, ports.get(e.event["tag"]), answers) for e in parked}
         with self._lock:
             self._parked = [
-                each for each in self._parked if fates.get(each) in (None, Fate.STAY)
+                each
+                for each in self._parked
+                if fates.get(each) in (None, Decision.STAY)
             ]
-        if going := [each.event for each in parked if fates[each] is Fate.SEND]:
-            self._seam.send(going)
+        if going := [each.event for each in parked if fates[each] is Decision.SEND]:
+            self._neutron.send(going)
 
-    def _ask_about(self, parked: list[Parked]) -> dict[str, Answer]:
+    def _ask_about(self, parked: list[HeldEvent]) -> dict[str, Answer]:
         """A few at a time, so that no answer is old when it is used."""
         now = time.monotonic()
         due = sorted((e for e in parked if e.ask_at <= now), key=lambda e: e.ask_at)

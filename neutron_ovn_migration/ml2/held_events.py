@@ -22,14 +22,14 @@ _LIVE = "migrating"
 Answer = str | Exception | None
 
 
-class Fate(enum.Enum):
+class Decision(enum.Enum):
     SEND = enum.auto()
     DROP = enum.auto()
     STAY = enum.auto()
 
 
 @dataclass(eq=False)
-class Parked:
+class HeldEvent:
     event: NovaEvent
     server: str
     #: Whether the table has said HOLD. The engine's event then takes its place.
@@ -39,15 +39,17 @@ class Parked:
     failing_since: float | None = None
 
 
-def fate(parked: Parked, port: NeutronPort | None, answers: dict[str, Answer]) -> Fate:
+def fate(
+    parked: HeldEvent, port: NeutronPort | None, answers: dict[str, Answer]
+) -> Decision:
     if not parked.held:
         if not port or verdict(port) not in (Verdict.HOLD, Verdict.ASK_NOVA):
-            return Fate.SEND
+            return Decision.SEND
         hold_if_marked(parked, port)
     if parked.held and parked.put_off:
-        return Fate.DROP  # Nova has said that it is a live migration.
+        return Decision.DROP  # Nova has said that it is a live migration.
     if parked.server not in answers:
-        return Fate.STAY
+        return Decision.STAY
     task = answers[parked.server]
     if isinstance(task, Exception):
         return _fate_unanswered(parked, task)
@@ -56,22 +58,22 @@ def fate(parked: Parked, port: NeutronPort | None, answers: dict[str, Answer]) -
     )
 
 
-def _fate_if_held(parked: Parked, task: str | None) -> Fate:
+def _fate_if_held(parked: HeldEvent, task: str | None) -> Decision:
     """A failed rollback can leave both marks, and a reboot must still work."""
     if task in (None, _LIVE):
-        return Fate.DROP
+        return Decision.DROP
     LOG.warning(
         "Port %s looks as if it were migrating, but Nova's task is %r. Its event goes "
         "out; are the marks left from a failed migration?",
         *(parked.event["tag"], task),
     )
-    return Fate.SEND
+    return Decision.SEND
 
 
-def _fate_if_unmarked(parked: Parked, task: str | None) -> Fate:
+def _fate_if_unmarked(parked: HeldEvent, task: str | None) -> Decision:
     """Nova waits before it sets `migrating_to`, and would obey the event."""
     if task != _LIVE:
-        return Fate.SEND
+        return Decision.SEND
     if not parked.put_off:
         LOG.info(
             "Putting off Neutron's %s for port %s: Nova prepares a live migration",
@@ -79,24 +81,24 @@ def _fate_if_unmarked(parked: Parked, task: str | None) -> Fate:
         )
     parked.put_off, parked.failing_since = True, None
     parked.ask_at = time.monotonic() + ASK_AGAIN
-    return Fate.STAY
+    return Decision.STAY
 
 
-def _fate_unanswered(parked: Parked, error: Exception) -> Fate:
+def _fate_unanswered(parked: HeldEvent, error: Exception) -> Decision:
     now = time.monotonic()
     if parked.failing_since is None:
         parked.failing_since = now
     if isinstance(error, UnreachableError) and now < parked.failing_since + PATIENCE:
-        return Fate.STAY
+        return Decision.STAY
     LOG.warning(
         "Neutron's event for port %s %s, by its marks alone: %s",
         *(parked.event["tag"], "is dropped" if parked.held else "goes out", error),
         exc_info=None if isinstance(error, MigrationError) else error,
     )
-    return Fate.DROP if parked.held else Fate.SEND
+    return Decision.DROP if parked.held else Decision.SEND
 
 
-def hold_if_marked(parked: Parked, port: NeutronPort) -> None:
+def hold_if_marked(parked: HeldEvent, port: NeutronPort) -> None:
     if verdict(port) is Verdict.HOLD and not parked.held:
         parked.held = True
         LOG.info(

@@ -35,7 +35,7 @@ class NeutronPort:
 
     @property
     def migrating_to(self) -> str | None:
-        """A mark that names the port's own host is a leftover."""
+        """One that names the port's own host is a leftover."""
         host = self.active.migrating_to
         return host if host and host != self.active.host else None
 
@@ -69,7 +69,8 @@ def verdict(port: NeutronPort) -> Verdict:
     # source's VIF type does not count: setting `migrating_to` unbinds it briefly.
     if not port.active.host:
         return Verdict.CONTINUE
-    # A live migration has both marks. An evacuation sets only `migrating_to`.
+    # A live migration has `migrating_to` and an inactive binding. An evacuation
+    # has only the first.
     if port.destination:
         return _moving_to(port.destination)
     # A cross-cell move or a leftover has only the inactive binding, but so has a

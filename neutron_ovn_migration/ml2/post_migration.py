@@ -9,7 +9,7 @@ import logging
 import threading
 from dataclasses import dataclass
 
-from neutron_ovn_migration.ml2.adapter import Seam
+from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.policy import NeutronPort
 
 LOG = logging.getLogger(__name__)
@@ -35,40 +35,40 @@ class _Ending:
     arrived: bool = False
 
 
-class Endings:
-    def __init__(self, seam: Seam) -> None:
-        self._seam = seam
+class PostMigrationSync:
+    def __init__(self, neutron: NeutronAdapter) -> None:
+        self._neutron = neutron
         self._lock = threading.Lock()
-        self._endings: dict[str, _Ending] = {}
+        self._sync: dict[str, _Ending] = {}
 
     # These three are safe on any thread; they only take a note.
 
     def changed_here(self, port: str, now: float) -> None:
         with self._lock:
-            self._endings[port] = _Ending(now + PAUSES[0], ours=True)
+            self._sync[port] = _Ending(now + PAUSES[0], ours=True)
 
     def migrating(self, port: str, now: float) -> None:
         """OVN may be the last to know that it is over."""
         with self._lock:
-            self._endings.setdefault(port, _Ending(now + _HEAD_START, ours=False))
+            self._sync.setdefault(port, _Ending(now + _HEAD_START, ours=False))
 
     def ended(self, port: str, now: float) -> None:
         """A long migration has used up the quick looks, so they start again."""
         with self._lock:
-            known = self._endings.get(port)
+            known = self._sync.get(port)
             if not (known and known.ours):
-                self._endings[port] = _Ending(now + _HEAD_START, ours=False)
+                self._sync[port] = _Ending(now + _HEAD_START, ours=False)
 
     def look(self, now: float) -> None:
         with self._lock:
-            due = {port: e for port, e in self._endings.items() if e.due <= now}
+            due = {port: e for port, e in self._sync.items() if e.due <= now}
             for port, ending in due.items():
                 ending.looks += 1
                 if ending.looks < len(PAUSES):
                     ending.due = now + PAUSES[ending.looks]
                 else:
-                    del self._endings[port]
-        ports = self._seam.ports(due) if due else {}
+                    del self._sync[port]
+        ports = self._neutron.ports(due) if due else {}
         for port, ending in due.items():
             found = ports.get(port)
             if found and found.active.bound and not found.migrating_to:
@@ -80,7 +80,7 @@ class Endings:
                     ending.due = min(ending.due, now + _CONFIRM_WITHIN)
 
     def _settle(self, port: NeutronPort, ending: _Ending) -> None:
-        host, ovn = port.active.host, self._seam.ovn_port(port.id)
+        host, ovn = port.active.host, self._neutron.ovn_port(port.id)
         if ovn is None or port.active.vnic_type != "normal":
             return
         suspected, ending.suspect = ending.suspect, None
@@ -92,30 +92,30 @@ class Endings:
                     "writing it again",
                     *(port.id, host, ovn.requested_chassis),
                 )
-                self._seam.rewrite(port.id)
+                self._neutron.rewrite(port.id)
         elif port.status == "DOWN" and ovn.up and host in ovn.held_by:
             ending.suspect = "status"
             if suspected == "status":
                 LOG.info("Port %s is up on %r after its migration", port.id, host)
-                self._seam.bring_up(port.id)
+                self._neutron.bring_up(port.id)
         elif port.status == "ACTIVE" and (
-            trunk := self._seam.trunk_that_is_down(port.id)
+            trunk := self._neutron.trunk_that_is_down(port.id)
         ):
             # Activation puts the trunk DOWN, which can land after its parent's rise.
             ending.suspect = "trunk"
             if suspected == "trunk":
                 LOG.info("Trunk %s follows its parent %s to ACTIVE", trunk, port.id)
-                self._seam.bring_trunk_up(trunk)
+                self._neutron.bring_trunk_up(trunk)
         if ending.ours and not ending.arrived:
             self._report_subports(port, ending)
 
     def _report_subports(self, parent: NeutronPort, ending: _Ending) -> None:
         """The trunk's status follows its parent, so only OVN knows of these."""
-        host, subports = parent.active.host, self._seam.subports(parent.id)
+        host, subports = parent.active.host, self._neutron.subports(parent.id)
         absent = frozenset(
             subport
             for subport in subports
-            if not ((ovn := self._seam.ovn_port(subport)) and ovn.up)
+            if not ((ovn := self._neutron.ovn_port(subport)) and ovn.up)
             or host not in ovn.held_by
         )
         if not absent:

@@ -9,15 +9,20 @@ from collections.abc import Callable
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
-from neutron_ovn_migration.ml2.adapter import Seam
-from neutron_ovn_migration.ml2.delivery import HEAD_START, AfterNova, BringUp, TellNova
+from neutron_ovn_migration.ml2.adapter import NeutronAdapter
+from neutron_ovn_migration.ml2.delivery import (
+    HEAD_START,
+    AfterNova,
+    NovaEventSender,
+    PortStatusUpdater,
+)
 from neutron_ovn_migration.ml2.policy import Verdict, verdict
-from neutron_ovn_migration.ml2.post_migration import Endings
+from neutron_ovn_migration.ml2.post_migration import PostMigrationSync
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.readiness.delivery.lease import InTurns, tidy_marks
+from neutron_ovn_migration.readiness.delivery.lease import DeliveryLease, expire_leases
 from neutron_ovn_migration.readiness.engine import Engine
-from neutron_ovn_migration.readiness.rule.pending import Announcement
+from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 from neutron_ovn_migration.service.supervisor import Loops
 
 LOG = logging.getLogger(__name__)
@@ -31,7 +36,7 @@ class _Engine(Engine):
 
     def announce(self, event: MigrationEvent) -> None:
         with self._lock:
-            self._post([Announcement(event)], time.monotonic())
+            self._post([PendingEvent(event)], time.monotonic())
 
     def migrating_ports(self) -> set[str] | None:
         with self._lock, self._southbound.between_batches() as readable:
@@ -41,23 +46,23 @@ class _Engine(Engine):
 class Worker:
     def __init__(
         self,
-        seam: Seam,
+        neutron: NeutronAdapter,
         databases: Databases,
         settings: Settings,
         others: dict[str, Notifier],
         give_up: Callable[[Exception], None],
     ) -> None:
         """`give_up` is called if the engine can never start."""
-        self._seam, self._databases, self._give_up = seam, databases, give_up
+        self._neutron, self._databases, self._give_up = neutron, databases, give_up
         rest: list[Notifier] = [
-            InTurns(name, each, databases)
-            for name, each in {"status": BringUp(seam), **others}.items()
+            DeliveryLease(name, each, databases)
+            for name, each in {"status": PortStatusUpdater(neutron), **others}.items()
         ]
         if settings.delivery_timeout > 2 * HEAD_START:  # Else there is no second try.
             rest = [AfterNova(each) for each in rest]
-        nova = InTurns("nova", TellNova(seam), databases)
+        nova = DeliveryLease("nova", NovaEventSender(neutron), databases)
         self._engine = _Engine(databases, [nova, *rest], settings)
-        self._endings = Endings(seam)
+        self._sync = PostMigrationSync(neutron)
         self._begun: collections.deque[str] = collections.deque()
         self._migrating: set[str] = set()
         self._wake = threading.Event()
@@ -72,7 +77,7 @@ class Worker:
         self._wake.set()
 
     def migration_changed(self, port: str) -> None:
-        self._endings.changed_here(port, time.monotonic())
+        self._sync.changed_here(port, time.monotonic())
 
     def _start(self) -> None:
         try:
@@ -100,32 +105,32 @@ class Worker:
         # Every worker sees these in SB, so an ending outlives the one that made it.
         if (migrating := self._engine.migrating_ports()) is not None:
             for port in migrating:
-                self._endings.migrating(port, now)
+                self._sync.migrating(port, now)
             for port in self._migrating - migrating:
-                self._endings.ended(port, now)
+                self._sync.ended(port, now)
             self._migrating = migrating
-        self._endings.look(now)
+        self._sync.look(now)
         if now >= self._tidy_at:
             self._tidy_at = now + _TIDY_EVERY
-            tidy_marks(self._databases)
+            expire_leases(self._databases)
         self._wake.wait(_TICK)
         self._wake.clear()
 
     def _release_if_legacy(self, port_id: str) -> None:
-        port = self._seam.ports([port_id]).get(port_id)
+        port = self._neutron.ports([port_id]).get(port_id)
         if not port or verdict(port) is not Verdict.LEGACY:
             return
         host = port.migrating_to or ""
         self._engine.announce(
             MigrationEvent(
                 port=port.id,
-                chassis=self._seam.chassis_on(host) or host,
+                chassis=self._neutron.chassis_on(host) or host,
                 hostname=host,
                 outcome=Outcome.UNVERIFIED,
                 reason="no TAP is made beforehand, so the claim comes only with the "
                 "guest (ovs_create_tap is off, or the port is vhost-user)",
                 status="completed",
-                source=self._seam.chassis_on(port.active.host),
+                source=self._neutron.chassis_on(port.active.host),
                 device_id=port.device_id,
                 device_owner=port.device_owner,
                 _began=time.monotonic(),

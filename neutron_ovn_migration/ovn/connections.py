@@ -13,8 +13,8 @@ from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.clients import connect_both
 from neutron_ovn_migration.ovn.peers import QueriedPeers, ReplicatedPeers
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND, southbound_for
-from neutron_ovn_migration.ovsdb.idl import OwnIdl, install_tls, running
-from neutron_ovn_migration.ovsdb.reconnecting import Line
+from neutron_ovn_migration.ovsdb.idl import FilteredIdl, install_tls, running
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import (
     Databases,
 )
@@ -79,8 +79,8 @@ def open_own(
     install_tls(databases.tls, f"{databases.nb},{databases.sb}")
     with contextlib.ExitStack() as stack:
         handler = _Handler()
-        nb = OwnIdl(databases.nb, NORTHBOUND, nb_schema, databases.probe_interval)
-        sb = OwnIdl(
+        nb = FilteredIdl(databases.nb, NORTHBOUND, nb_schema, databases.probe_interval)
+        sb = FilteredIdl(
             databases.sb, southbound_for(settings), sb_schema, databases.probe_interval
         )
         sb.notify = handler.notify
@@ -89,14 +89,16 @@ def open_own(
             "Port_Binding",
             _MIGRATING if only_port is None else [["logical_port", "==", only_port]],
         )
-        line = Line(databases.sb, SOUTHBOUND, databases.timeout, databases.tls)
-        stack.callback(line.close)
+        client = ReconnectingClient(
+            databases.sb, SOUTHBOUND, databases.timeout, databases.tls
+        )
+        stack.callback(client.close)
         yield Connections(
             stack.enter_context(running(nb, NORTHBOUND, databases.timeout)),
             stack.enter_context(running(sb, SOUTHBOUND, databases.timeout)),
             handler,
             sb.follow,
-            QueriedPeers(line),
+            QueriedPeers(client),
         )
 
 

@@ -132,13 +132,13 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
         return int(row.nb_cfg)
 
 
-class WaitForMarkEvent(WaitForChassisNbCfgEvent):
-    """The same, for a generation that the chassis agent reports under `mark`."""
+class WaitForExternalIdEvent(WaitForChassisNbCfgEvent):
+    """The same, for a generation that the chassis agent reports under `ack_key`."""
 
-    mark = ""
+    ack_key = ""
 
     def _reported(self, row: Row) -> int:
-        return generation_in(row.external_ids, self.mark)
+        return generation_in(row.external_ids, self.ack_key)
 
 
 class TableEvent(_WakingEvent):

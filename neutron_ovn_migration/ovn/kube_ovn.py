@@ -12,7 +12,7 @@ from neutron_ovn_migration.ovn.ports import placement_of, write_placements
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
 from neutron_ovn_migration.ovsdb.compat import Row
-from neutron_ovn_migration.ovsdb.reconnecting import Line
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
 
@@ -75,7 +75,9 @@ class KubeOvnPorts:
         self._ports: dict[str, dict[str, VmPort]] = {}
         self._owners: dict[str, str] = {}
         self._takeovers: dict[str, list[float]] = {}
-        self._writer = Line(databases.nb, NORTHBOUND, databases.timeout, databases.tls)
+        self._writer = ReconnectingClient(
+            databases.nb, NORTHBOUND, databases.timeout, databases.tls
+        )
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -88,14 +90,14 @@ class KubeOvnPorts:
 
     def catch_up(self) -> bool:
         """Call it often. Returns whether every VM needs another look."""
-        self._writer.hang_up_if_idle()
-        with self.northbound.held():
+        self._writer.close_if_idle()
+        with self.northbound.lock:
             if reloaded := self.northbound.reloaded():
                 present = {row.name for row in self.northbound.rows(_PORTS)}
                 for name in self._owners.keys() - present:
                     self._forget(name)
         before = self.fleet
-        with self.southbound.held():
+        with self.southbound.lock:
             changed = self.southbound.reloaded() or self._fleet_changed
             if changed and self.southbound.connected:
                 fleet: dict[str, list[str]] = {}
@@ -110,14 +112,14 @@ class KubeOvnPorts:
         return reloaded or self.fleet != before
 
     def ports_of(self, owner: str) -> list[VmPort]:
-        with self.northbound.held():  # So never half of one transaction.
+        with self.northbound.lock:  # So never half of one transaction.
             return list(self._ports.get(owner, {}).values())
 
     def owner(self, port: str) -> str | None:
         return self._owners.get(port)
 
     def pinned(self) -> set[str]:
-        with self.northbound.held():
+        with self.northbound.lock:
             return {
                 owner
                 for owner, ports in self._ports.items()

@@ -11,7 +11,7 @@ PREFIX = "ovn-migration:"
 _TIMEOUT = 1
 
 
-def swap_marks(
+def swap_leases(
     databases: Databases,
     remove: Mapping[str, str],
     add: Mapping[str, str],

@@ -65,16 +65,16 @@ class LocalSwitch:
     def generation(self) -> int:
         """What ovn-controller would have put in Chassis_Private.nb_cfg."""
         name = self.bridge
-        with self.replica.held():
+        with self.replica.lock:
             found = [row for row in self.replica.rows("Bridge") if row.name == name]
             return generation_in(found[0].external_ids, "ovn-nb-cfg") if found else 0
 
     def interfaces(self) -> list[LocalInterface]:
-        with self.replica.held():
+        with self.replica.lock:
             return [_copy(row) for row in self.replica.rows("Interface")]
 
     def _settings(self) -> dict[str, str]:
-        with self.replica.held():
+        with self.replica.lock:
             root = next(iter(self.replica.rows("Open_vSwitch")), None)
             return dict(root.external_ids) if root else {}
 

@@ -11,7 +11,7 @@ from neutron_ovn_migration.ovn.rows import is_vm_port
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovsdb.compat import Row, members, single
 from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
-from neutron_ovn_migration.ovsdb.reconnecting import Line
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
 
@@ -35,7 +35,7 @@ class ChassisState:
     generation: int
     acks_enabled: bool
     #: Chassis_Private.external_ids.
-    marks: Mapping[str, str]
+    external_ids: Mapping[str, str]
     #: The binding's UUID of each port that it has claimed as an additional chassis.
     arriving: Mapping[str, str]
 
@@ -54,7 +54,9 @@ class OwnChassis:
     ) -> None:
         self._databases, self._name, self._wake = databases, name, wake
         self._networks = networks
-        self._line = Line(databases.sb, SOUTHBOUND, databases.timeout, databases.tls)
+        self._client = ReconnectingClient(
+            databases.sb, SOUTHBOUND, databases.timeout, databases.tls
+        )
         self._running = contextlib.ExitStack()
         self._replica: Replica | None = None
         self._uuid: str | None = None
@@ -68,16 +70,16 @@ class OwnChassis:
 
     def follow(self) -> None:
         """Call it often: a monitor names the Chassis row by UUID, which can change."""
-        self._line.hang_up_if_idle()
+        self._client.close_if_idle()
         if replica := self._replica:
-            with replica.held():
+            with replica.lock:
                 uuids = [str(row.uuid) for row in replica.rows("Chassis")]
             if uuids in ([], [self._uuid]):
                 return
             self.replaced_at = time.monotonic()
         self.close()
         ours = ["name", "==", self._name]
-        rows = self._line.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
+        rows = self._client.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
         self._uuid = rows[0]["_uuid"][1] if rows else None
         columns = {
             "SB_Global": ("nb_cfg", "options"),
@@ -102,13 +104,13 @@ class OwnChassis:
     def close(self) -> None:
         self._replica = None
         self._running.close()
-        self._line.close()
+        self._client.close()
 
     def state(self) -> ChassisState | None:
         """None while SB is out of reach, or ovn-controller has not registered."""
         if not (replica := self._replica):
             return None
-        with replica.held():
+        with replica.lock:
             root = next(iter(replica.rows("SB_Global")), None)
             private = next(iter(replica.rows("Chassis_Private")), None)
             if not (root and private and self._is_current(replica)):
@@ -116,7 +118,7 @@ class OwnChassis:
             return ChassisState(
                 generation=root.nb_cfg,
                 acks_enabled=acks_enabled(root.options),
-                marks=dict(private.external_ids),
+                external_ids=dict(private.external_ids),
                 # Only our own Chassis row is here, so no other can be referred to.
                 arriving={
                     row.logical_port: str(row.uuid)
@@ -128,20 +130,20 @@ class OwnChassis:
     def networks(self) -> Networks | None:
         if not (replica := self._replica):
             return None
-        with replica.held():
+        with replica.lock:
             if not self._is_current(replica):
                 return None
             if replica.reloaded() or self._known is None:
                 self._known = _networks(replica.rows("Port_Binding"))
             return self._known
 
-    def mark(self, marks: Mapping[str, str]) -> None:
+    def set_external_ids(self, external_ids: Mapping[str, str]) -> None:
         """OVN's RBAC lets a chassis change this column of its own row."""
         changes = [
-            ["external_ids", "delete", ["set", list(marks)]],
-            ["external_ids", "insert", as_map(marks)],
+            ["external_ids", "delete", ["set", list(external_ids)]],
+            ["external_ids", "insert", as_map(external_ids)],
         ]
-        self._line.transact(
+        self._client.transact(
             mutate("Chassis_Private", changes, ["name", "==", self._name])
         )
 

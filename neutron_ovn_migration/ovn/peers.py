@@ -6,56 +6,54 @@ time. Usually nobody lags, and then one small query settles it.
 
 from typing import Any
 
-from neutron_ovn_migration.ovn.state import Answer, Question
+from neutron_ovn_migration.ovn.state import PeerQuery, PeerStatus
 from neutron_ovn_migration.ovsdb.operations import atoms, select
-from neutron_ovn_migration.ovsdb.reconnecting import Line
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
 _HOLDERS = ["chassis", "additional_chassis"]
 _Near = dict[str, frozenset[str]]
 
 
 def _behind(
-    reports: dict[str, int], question: Question, generation: int
+    reports: dict[str, int], query: PeerQuery, generation: int
 ) -> dict[str, int]:
     return {
         name: value if value <= generation else -1
         for name, value in reports.items()
-        if not question.baseline < value <= generation
+        if not query.baseline < value <= generation
     }
 
 
 class QueriedPeers:
     """For the engine's own connection, which shows only migrating ports."""
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, client: ReconnectingClient) -> None:
+        self._client = client
         self._near: _Near = {}
 
-    def answer(self, question: Question) -> Answer:
+    def status(self, query: PeerQuery) -> PeerStatus:
         columns = ["name", "nb_cfg"]
-        roots, low, high = self._line.transact(
+        roots, low, high = self._client.transact(
             select("SB_Global", ["nb_cfg"]),
-            select("Chassis_Private", columns, ["nb_cfg", "<=", question.baseline]),
-            select("Chassis_Private", columns, ["nb_cfg", ">", question.generation]),
+            select("Chassis_Private", columns, ["nb_cfg", "<=", query.baseline]),
+            select("Chassis_Private", columns, ["nb_cfg", ">", query.generation]),
         )
         reports = {row["name"]: row["nb_cfg"] for row in low["rows"] + high["rows"]}
-        behind = _behind(reports, question, roots["rows"][0]["nb_cfg"])
-        known = {
-            port: near for port, near in self._near.items() if port in question.ports
-        }
-        if behind and (new := question.ports - known.keys()):
+        behind = _behind(reports, query, roots["rows"][0]["nb_cfg"])
+        known = {port: near for port, near in self._near.items() if port in query.ports}
+        if behind and (new := query.ports - known.keys()):
             known |= self._look_around(new)
         self._near = known
-        return Answer(question, behind, known)
+        return PeerStatus(query, behind, known)
 
     def rest(self) -> None:
         """No port lingers, so what we know of networks would go stale."""
         self._near = {}
-        self._line.hang_up_if_idle()
+        self._client.close_if_idle()
 
     def _look_around(self, ports: frozenset[str]) -> _Near:
         claimed = ["additional_chassis", "!=", ["set", []]]
-        (found,) = self._line.transact(
+        (found,) = self._client.transact(
             select("Port_Binding", ["logical_port", "datapath"], claimed)
         )
         networks = {
@@ -65,7 +63,7 @@ class QueriedPeers:
         }
         distinct = list(set(networks.values()))
         # Equal rows are returned once, so each answer has about a row a chassis.
-        chassis, *members = self._line.transact(
+        chassis, *members = self._client.transact(
             select("Chassis", ["_uuid", "name"]),
             *(
                 select("Port_Binding", _HOLDERS, ["datapath", "==", ["uuid", network]])
@@ -92,17 +90,17 @@ class ReplicatedPeers:
         self._connection = connection
         self._near: _Near = {}
 
-    def answer(self, question: Question) -> Answer:
+    def status(self, query: PeerQuery) -> PeerStatus:
         with self._connection.lock:
             tables = self._connection.idl.tables
             reports = {
                 r.name: r.nb_cfg for r in tables["Chassis_Private"].rows.values()
             }
             generation = next((r.nb_cfg for r in tables["SB_Global"].rows.values()), 0)
-            behind = _behind(reports, question, generation)
+            behind = _behind(reports, query, generation)
             bindings = tables["Port_Binding"]
             visible = "Datapath_Binding" in tables and "datapath" in bindings.columns
-            if behind and visible and question.ports - self._near.keys():
+            if behind and visible and query.ports - self._near.keys():
                 members: dict[object, set[str]] = {}
                 networks = {}
                 for row in bindings.rows.values():
@@ -110,10 +108,10 @@ class ReplicatedPeers:
                     members.setdefault(network, set()).update(
                         c.name for c in row.chassis + row.additional_chassis
                     )
-                    if row.logical_port in question.ports:
+                    if row.logical_port in query.ports:
                         networks[row.logical_port] = network
                 self._near = {p: frozenset(members[n]) for p, n in networks.items()}
-        return Answer(question, behind, self._near)
+        return PeerStatus(query, behind, self._near)
 
     def rest(self) -> None:
         self._near = {}

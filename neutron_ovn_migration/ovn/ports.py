@@ -20,7 +20,7 @@ _TABLE = "Logical_Switch_Port"
 _REQUESTED, _STRATEGY = "requested-chassis", "activation-strategy"
 
 
-class ConflictError(RefusedError):
+class RowChangedError(RefusedError):
     """Another writer changed the port after we read it."""
 
 
@@ -118,13 +118,13 @@ def write_placements(
         if not error.is_conflict:
             raise
         names = " or ".join(repr(name) for _, name, _, _ in changes)
-        raise ConflictError(
+        raise RowChangedError(
             f"another writer keeps changing the options of port {names}"
         ) from None
 
 
 def clear_activation(sb: Client, port: str) -> bool:
-    """Remove the mark, provided that no second chassis is requested or has claimed."""
+    """Remove ACTIVATED, provided that no second chassis is requested or has claimed."""
     idle = [
         [column, "==", ["set", []]]
         for column in ("additional_chassis", "requested_additional_chassis")

@@ -1,4 +1,4 @@
-"""The chassis agent's marks in its own Chassis_Private.external_ids."""
+"""The chassis agent's keys in its own Chassis_Private.external_ids."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ def acks_enabled(global_options: Mapping[str, str]) -> bool:
     return global_options.get("enable_chassis_nb_cfg_update", "").lower() != "false"
 
 
-def needed_mark(settings: Settings, acks_enabled: bool) -> str | None:
+def ack_key(settings: Settings, acks_enabled: bool) -> str | None:
     """The key that stands in for Chassis_Private.nb_cfg, if one does."""
     if settings.verify_switch:
         return VERIFIED

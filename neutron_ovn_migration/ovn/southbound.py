@@ -10,9 +10,9 @@ from neutron_ovn_migration.ovn.events import (
     PortBindingChassisUpdateEvent,
     TableEvent,
     WaitForChassisNbCfgEvent,
-    WaitForMarkEvent,
+    WaitForExternalIdEvent,
 )
-from neutron_ovn_migration.ovn.relay import acks_enabled, generation_in, needed_mark
+from neutron_ovn_migration.ovn.relay import ack_key, acks_enabled, generation_in
 from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
 from neutron_ovn_migration.ovn.state import Binding, Observation
 from neutron_ovn_migration.ovsdb.compat import (
@@ -114,12 +114,12 @@ class Southbound:
         self, chassis: Iterable[str], bindings: Iterable[Binding] = ()
     ) -> Observation:
         rows = {name: self._private_rows.get(name) for name in chassis}
-        mark = self._mark()
+        key_name = self._ack_key()
         acks = {
             name: row
             and (
-                generation_in(mapping(row, "external_ids"), mark)
-                if mark
+                generation_in(mapping(row, "external_ids"), key_name)
+                if key_name
                 else single(row, "nb_cfg")
             )
             for name, row in rows.items()
@@ -128,17 +128,17 @@ class Southbound:
 
     def watch(self, wanted: set[tuple[str, int]]) -> None:
         """Keep one live watcher for each chassis and generation, and no other."""
-        handler, mark = self._connections.handler, self._mark()
+        handler, key_name = self._connections.handler, self._ack_key()
         for key, watcher in list(self._watchers.items()):
-            outdated = getattr(watcher, "mark", None) != mark
+            outdated = getattr(watcher, "ack_key", None) != key_name
             if key not in wanted or watcher.spent or outdated:
                 handler.unwatch_event(self._watchers.pop(key))
         for key in wanted - self._watchers.keys():
-            kind = WaitForMarkEvent if mark else WaitForChassisNbCfgEvent
+            kind = WaitForExternalIdEvent if key_name else WaitForChassisNbCfgEvent
             timeout = self._settings.ready_timeout
             watcher = kind(*key, self._wake, record=self._record_ack, timeout=timeout)
-            if mark:
-                watcher.mark = mark
+            if key_name:
+                watcher.ack_key = key_name
             self._watchers[key] = watcher
             handler.watch_event(watcher)
         if self._followed != self._followers.keys():
@@ -149,11 +149,11 @@ class Southbound:
         rows: Iterable[Row] = self._idl.tables[table].rows.values()
         return rows
 
-    def _mark(self) -> str | None:
+    def _ack_key(self) -> str | None:
         settings = self._settings
         if not (settings.chassis_relay or settings.verify_switch):
             return None
-        return needed_mark(settings, self._observation({}).acks_enabled)
+        return ack_key(settings, self._observation({}).acks_enabled)
 
     def _observation(
         self, acks: Mapping[str, int | None], bindings: Iterable[Binding] = ()

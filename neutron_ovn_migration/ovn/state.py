@@ -55,7 +55,7 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class Question:
+class PeerQuery:
     """Which chassis are not above `baseline`, and which of them are near these ports?"""
 
     baseline: int
@@ -65,8 +65,8 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Answer:
-    question: Question
+class PeerStatus:
+    query: PeerQuery
     #: Their generations, by name; -1 for one above SB's, which is from an old count.
     behind: Mapping[str, int]
     #: The chassis on each port's network. Empty if none is behind.

@@ -51,7 +51,7 @@ def install_tls(tls: Tls | None, remotes: str) -> None:
 
 
 @contextlib.contextmanager
-def running(idl: "OwnIdl", schema: Schema, timeout: float) -> Iterator[Any]:
+def running(idl: "FilteredIdl", schema: Schema, timeout: float) -> Iterator[Any]:
     connection = _Connection(idl, timeout)
     try:
         try:
@@ -86,7 +86,7 @@ class _Connection(ovsdbapp_connection.Connection):
             super().run()
 
 
-class OwnIdl(ovsdbapp_connection.OvsdbIdl):
+class FilteredIdl(ovsdbapp_connection.OvsdbIdl):
     closing = False
 
     def __init__(

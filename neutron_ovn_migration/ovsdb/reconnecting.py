@@ -16,7 +16,7 @@ _IDLE = 3
 _QUICK_DIAL = 1
 
 
-class Line:
+class ReconnectingClient:
     """Safe on any thread. A transaction may be sent twice, so make it harmless."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Line:
             finally:
                 self._used = time.monotonic()
 
-    def hang_up_if_idle(self) -> None:
+    def close_if_idle(self) -> None:
         if time.monotonic() > self._used + _IDLE and self._lock.acquire(blocking=False):
             self.close()
             self._lock.release()

@@ -6,7 +6,7 @@ from typing import Any
 
 from neutron_ovn_migration.ovsdb.client import connect
 from neutron_ovn_migration.ovsdb.compat import Row, current_session
-from neutron_ovn_migration.ovsdb.idl import OwnIdl, install_tls, running
+from neutron_ovn_migration.ovsdb.idl import FilteredIdl, install_tls, running
 from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.schema import Schema
@@ -38,7 +38,7 @@ class Replica:
             client.check_schema(needs)
             schema = client.schema
         install_tls(databases.tls, self._remotes)
-        idl = OwnIdl(self._remotes, needs, schema, databases.probe_interval)
+        idl = FilteredIdl(self._remotes, needs, schema, databases.probe_interval)
         idl.notify = lambda event, row, old=None: self._changed(
             row._table.name, event, row, old
         )
@@ -55,7 +55,8 @@ class Replica:
         connection = self._connection
         return bool(connection) and current_session(connection.idl) is not None
 
-    def held(self) -> contextlib.AbstractContextManager[object]:
+    @property
+    def lock(self) -> contextlib.AbstractContextManager[object]:
         """Holds updates back. The methods below need it."""
         lock: contextlib.AbstractContextManager[object] = self._connection.lock
         return lock

@@ -15,14 +15,14 @@ from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
 from neutron_ovn_migration.ovn.bump import bump_above
 from neutron_ovn_migration.ovn.connections import HostConnections, borrow, open_own
 from neutron_ovn_migration.ovn.southbound import Southbound
-from neutron_ovn_migration.ovn.state import Answer, Question
+from neutron_ovn_migration.ovn.state import PeerQuery, PeerStatus
 from neutron_ovn_migration.ovsdb.compat import is_connected
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.readiness.delivery.dispatcher import Courier
+from neutron_ovn_migration.readiness.delivery.dispatcher import Dispatcher
 from neutron_ovn_migration.readiness.errand import Errand
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
-from neutron_ovn_migration.readiness.rule.pending import Announcement
+from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 from neutron_ovn_migration.readiness.rule.timeline import Timeline
 
 LOG = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Engine:
         self._lock = threading.Lock()  # Guards the barrier and SB's journal.
         self._wake = threading.Event()
         self._reporter = Reporter()
-        self._couriers: list[Courier] = []
+        self._couriers: list[Dispatcher] = []
         self._cleanup: contextlib.ExitStack | None = None
         self._running = False
         self._connected = False
@@ -116,12 +116,12 @@ class Engine:
             )
             stack.callback(self._bumper.stop)
             self._peers = connections.peers
-            self._lookout: Errand[Question, Answer] = Errand(
-                "ask SB about peers", self._peers.answer, self._peers_answered
+            self._lookout: Errand[PeerQuery, PeerStatus] = Errand(
+                "ask SB about peers", self._peers.status, self._peers_answered
             )
             stack.callback(self._lookout.stop)
             self._couriers = [
-                Courier(notifier, self._settings, self._step, self._reporter)
+                Dispatcher(notifier, self._settings, self._step, self._reporter)
                 for notifier in self._notifiers
             ]
             thread = threading.Thread(
@@ -165,7 +165,7 @@ class Engine:
             self._wake.wait(min(pause, TICK))
 
     def _step(self) -> bool:
-        """Catch up with SB and act. Returns whether announcements are current.
+        """Catch up with SB and act. Returns whether pending_events are current.
 
         Couriers call it too, so that a try never follows a cancellation which
         has reached this process.
@@ -213,15 +213,15 @@ class Engine:
             self._southbound.watch(self._barrier.watches)
         if (baseline := self._barrier.take_bump(now)) is not None:
             self._bumper.request(baseline)
-        if question := self._barrier.take_question(now):
+        if question := self._barrier.take_peer_query(now):
             self._lookout.request(question)
         elif not self._barrier.waiting:
             self._peers.rest()
 
-    def _post(self, announcements: list[Announcement], now: float) -> None:
-        if not announcements:
+    def _post(self, pending_events: list[PendingEvent], now: float) -> None:
+        if not pending_events:
             return
-        for event in filter(None, (each.event for each in announcements)):
+        for event in filter(None, (each.event for each in pending_events)):
             self._reporter.steps([self._timeline.outcome(event, now)])
             self._reporter.outcome(event)
             if event.outcome is Outcome.TIMED_OUT:
@@ -230,17 +230,17 @@ class Engine:
             elif event.lagging_peers:
                 LOG.warning("Port %r may lose traffic: %s", event.port, event.reason)
         for courier in self._couriers:
-            courier.post(announcements, now)
+            courier.post(pending_events, now)
 
-    def _is_undelivered(self, announcement: Announcement) -> bool:
-        return any(courier.holds(announcement) for courier in self._couriers)
+    def _is_undelivered(self, pending: PendingEvent) -> bool:
+        return any(courier.holds(pending) for courier in self._couriers)
 
     def _bump_answered(self, baseline: int, committed: bool | None) -> None:
         self._reporter.bump(bool(committed))
         with self._lock:
             self._barrier.bump_answered(baseline, bool(committed), time.monotonic())
 
-    def _peers_answered(self, question: Question, answer: Answer | None) -> None:
+    def _peers_answered(self, question: PeerQuery, answer: PeerStatus | None) -> None:
         with self._lock:
             self._barrier.peers_answered(question, answer, time.monotonic())
         self._step()  # Here, since waking another thread costs as much as a step.

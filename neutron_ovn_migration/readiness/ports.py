@@ -17,7 +17,7 @@ from neutron_ovn_migration.core.settings import (
 from neutron_ovn_migration.ovn import placement as plans
 from neutron_ovn_migration.ovn.clients import connect_both
 from neutron_ovn_migration.ovn.placement import Placement, PortState
-from neutron_ovn_migration.ovn.ports import ConflictError, SwitchPort
+from neutron_ovn_migration.ovn.ports import RowChangedError, SwitchPort
 from neutron_ovn_migration.ovn.schema import NORTHBOUND
 from neutron_ovn_migration.ovsdb.client import connect
 from neutron_ovn_migration.ovsdb.remotes import Databases
@@ -78,7 +78,7 @@ def _apply(
 ) -> PortChange:
     with connect_both(databases) as (nb, sb):
         for attempt in tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(ConflictError),
+            retry=tenacity.retry_if_exception_type(RowChangedError),
             stop=tenacity.stop_after_attempt(_TRIES),
             wait=tenacity.wait_random_exponential(0.01, max=0.25),
             reraise=True,

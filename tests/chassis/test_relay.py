@@ -196,7 +196,7 @@ def test_a_restart_around_the_claim(
     ovn_lab_factory, chassis_agent, watch, monkeypatch, restart_after
 ):
     """In the last case OVN drops the acknowledgement, and a second bump is needed."""
-    monkeypatch.setattr(pacing, "NUDGE_AFTER", 3)
+    monkeypatch.setattr(pacing, "REPEAT_BUMP_AFTER", 3)
     lab, destination = worn_in(ovn_lab_factory)
     chassis_agent(lab, "dst", VERIFY)
     inbox = watch(lab, verify_switch=True, peer_grace=0)

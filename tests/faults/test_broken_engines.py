@@ -18,14 +18,14 @@ BROKEN = {
     "it does not retry": (
         "lost",
         [faults.fail_nova, faults.restore],
-        "from neutron_ovn_migration.readiness.delivery.retry_queue import Mailbag\n"
-        "Mailbag.retry = lambda bag, letter, now: bag.drop(letter)",
+        "from neutron_ovn_migration.readiness.delivery.retry_queue import RetryQueue\n"
+        "RetryQueue.retry = lambda bag, letter, now: bag.drop(letter)",
     ),
     "it ignores rollbacks": (
         "stale",
         [faults.fail_nova],
-        "from neutron_ovn_migration.readiness.rule.pending import Announcement\n"
-        "Announcement.withdraw = lambda *_: None",
+        "from neutron_ovn_migration.readiness.rule.pending import PendingEvent\n"
+        "PendingEvent.withdraw = lambda *_: None",
     ),
     "it ignores what ended while it was away": (
         "stale",

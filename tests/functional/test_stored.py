@@ -6,7 +6,7 @@ from neutron_ovn_migration import MigrationEvent, Notifier, Outcome
 from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import Flap
 from neutron_ovn_migration.diagnosis import timelines
-from neutron_ovn_migration.readiness.delivery.lease import InTurns, _Mark
+from neutron_ovn_migration.readiness.delivery.lease import DeliveryLease, _Lease
 
 DATA = Path(__file__).parent / "data"
 
@@ -36,7 +36,7 @@ def test_a_turn_that_an_older_worker_shares_during_an_upgrade():
             pass
 
     event = MigrationEvent(port="p", chassis="hv2", outcome=Outcome.READY, reason="")
-    assert InTurns("nova", Quiet(), None)._key(event) == "nova:p:hv2:ready"
+    assert DeliveryLease("nova", Quiet(), None)._key(event) == "nova:p:hv2:ready"
     text = "sent 1798192800.250 7-0a1b2c3d"
-    assert _Mark.parse(text) == _Mark("sent", 1798192800.25, "7-0a1b2c3d")
-    assert str(_Mark.parse(text)) == text
+    assert _Lease.parse(text) == _Lease("sent", 1798192800.25, "7-0a1b2c3d")
+    assert str(_Lease.parse(text)) == text

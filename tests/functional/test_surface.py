@@ -33,8 +33,7 @@ from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.ovn.link import Link
 from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
 from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
-from neutron_ovn_migration.ovn import leases as marks
-from neutron_ovn_migration.ovn import relay
+from neutron_ovn_migration.ovn import leases, relay
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.service.http import serving
 from tests.support.command import remotes, run
@@ -139,7 +138,7 @@ def names():
         yield f"stored mark {key}"
     for value in (relay.RELAY, relay.VERIFY, relay.STOPPED):
         yield f"stored mark {relay.AGENT} {value}"
-    yield f"stored mark prefix {marks.PREFIX}"
+    yield f"stored mark prefix {leases.PREFIX}"
     yield f"stored namespace prefix {haproxy._PREFIX}"
     yield f"stored lease {lease.NAME}"
     yield f"stored format {snapshot.FORMAT} {snapshot.VERSION}"

@@ -1,4 +1,4 @@
-"""The real reconciler, with watches that lag, skip and repeat, and rival writers.
+"""The real reconciler, with watches that lag, skip and repeat, and competing writers.
 
 The model of KubeVirt follows its documented order of steps.
 """
@@ -11,15 +11,15 @@ import pytest
 
 from neutron_ovn_migration.kubevirt import reconciler
 from neutron_ovn_migration.kubevirt.vms import (
-    Handoff,
     Instance,
     Migration,
+    MigrationState,
     Pod,
     Vm,
     id_label,
 )
 from neutron_ovn_migration.ovn.placement import Placement
-from neutron_ovn_migration.ovn.ports import ConflictError
+from neutron_ovn_migration.ovn.ports import RowChangedError
 
 KEY, NODES, KINDS = "ns/vm", "ABC", ("instance", "migrations", "pods")
 replace = dataclasses.replace
@@ -86,7 +86,7 @@ class Model:
         yield self.phase(name, "Scheduling")
         self.pods[name] = replace(self.pods[name], ready=True)
         yield self.phase(name, "Scheduled")
-        handoff = Handoff(migration_uid=name, source=source, target=target)
+        handoff = MigrationState(migration_uid=name, source=source, target=target)
         self.instance = replace(self.instance, handoff=handoff)
         yield
         # virt-controller may lag behind the nodes for the whole migration.
@@ -144,7 +144,7 @@ class Model:
             migration=lambda key, name: self.migrations.get(name),
             migrations=lambda key: tuple(self.migrations.values()),
         )
-        silent = SimpleNamespace(tell=lambda *_: None)
+        silent = SimpleNamespace(record=lambda *_: None)
         self.reconciler = reconciler.Reconciler(
             cluster,
             self,
@@ -157,7 +157,7 @@ class Model:
     def reconcile(self):
         try:
             self.reconciler.reconcile(KEY)
-        except ConflictError:
+        except RowChangedError:
             self.deliver_port()
 
     def catch_up(self):
@@ -178,7 +178,7 @@ class Model:
     def write(self, changes, check):
         ((port, new),) = changes.items()
         if port.placement != self.placement:
-            raise ConflictError
+            raise RowChangedError
         assert self.guest in new.chassis
         assert not (self.may_move and new.strategy and not self.placement.strategy)
         assert not (new.strategy and new.chassis[0] != self.guest)

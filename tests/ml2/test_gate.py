@@ -8,7 +8,7 @@ from keystoneauth1 import adapter, noauth, session
 
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ml2 import gate as gate_module
-from neutron_ovn_migration.ml2 import held_events as parking
+from neutron_ovn_migration.ml2 import held_events
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
 from tests.support.http import SERVER
 
@@ -119,7 +119,7 @@ def test_events_are_put_off_until_the_mark_comes_or_the_binding_goes(
 
 
 def test_a_long_queue_does_not_carry_an_event_into_novas_wait(world, monkeypatch):
-    monkeypatch.setattr(parking, "ASK_AGAIN", 0.02)
+    monkeypatch.setattr(held_events, "ASK_AGAIN", 0.02)
     world.begin(UNMARKED, "migrating")
     wait_until(lambda: world.questions > 3)
     assert world.stays_parked()
@@ -137,7 +137,7 @@ def test_a_failing_nova_is_asked_again(world, ports):
 
 @pytest.mark.parametrize(("ports", "sent"), [(MARKED, []), (UNMARKED, STOPPED)])
 def test_without_nova_the_marks_decide(world, monkeypatch, caplog, ports, sent):
-    monkeypatch.setattr(parking, "PATIENCE", 0.1)
+    monkeypatch.setattr(held_events, "PATIENCE", 0.1)
     world.begin(ports, 503)
     assert world.sent_in_the_end() == sent
     assert "Nova answered 503" in caplog.text

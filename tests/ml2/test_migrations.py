@@ -8,7 +8,7 @@ import time
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ovn.leases import swap_marks
+from neutron_ovn_migration.ovn.leases import swap_leases
 from neutron_ovn_migration.ovsdb.operations import update
 from tests.ml2.cloud import BATCH, READY_TIMEOUT, WORKERS
 from tests.ml2.conftest import on
@@ -59,7 +59,7 @@ def test_a_worker_that_dies_while_it_delivers_loses_no_event(cloud, boot, cleanu
 
     cloud.nova.answer = hang_once
     assert eventually(lambda: server.ack() or reached.is_set())
-    marks = swap_marks(cloud.lab.databases, {}, {})
+    marks = swap_leases(cloud.lab.databases, {}, {})
     (turn,) = [v for k, v in marks.items() if k.startswith(f"nova:{server.ports[0]}")]
     pid = turn.split()[2].partition("-")[0]
     assert pid in cloud.workers

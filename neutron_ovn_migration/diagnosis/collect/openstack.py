@@ -74,12 +74,12 @@ class Managers:
                 for binding in api.bindings(row["id"])
                 if binding["status"] == "INACTIVE"
             }
-        mark = (row["binding:profile"] or {}).get("migrating_to")
+        migrating_to = (row["binding:profile"] or {}).get("migrating_to")
         return NeutronView(
             host=row["binding:host_id"] or "",
             status=row["status"],
             vif_type=row["binding:vif_type"],
-            migrating_to=str(mark) if mark else None,
+            migrating_to=str(migrating_to) if migrating_to else None,
             inactive=inactive,
         )
 

@@ -24,7 +24,7 @@ class Host:
     generation: int | None = None
     #: Seconds since the epoch; 0 if it never reported.
     reported_at: float = 0
-    #: Its chassis agent's mark; None if it has never had one.
+    #: Its `ovn-migration:agent`; None if it has never had one.
     agent: str | None = None
 
     @property

@@ -46,7 +46,7 @@ def name(
 def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
     """With no destination, any chassis may become one."""
     enabled = case.evidence.acks_enabled
-    mark = relay.needed_mark(case.settings, enabled)
+    mark = relay.ack_key(case.settings, enabled)
     part = relay.VERIFY if mark == relay.VERIFIED else relay.RELAY
     hosts = [to] if to else case.evidence.hosts
     lacking = [host for host in hosts if part not in (host.agent or "").split(",")]

@@ -26,7 +26,7 @@ class Link:
         with self._lock:
             self._cut = True
             while self._peers:
-                self._hang_up(next(iter(self._peers)))
+                self._disconnect(next(iter(self._peers)))
 
     def mend(self) -> None:
         self._cut = False
@@ -54,7 +54,7 @@ class Link:
             end.settimeout(10)
             self._selector.register(end, selectors.EVENT_READ)
         if self._cut or server.connect_ex(self._target):
-            self._hang_up(client)
+            self._disconnect(client)
 
     def _forward(self, end: socket.socket) -> None:
         if end not in self._peers:
@@ -63,9 +63,9 @@ class Link:
             if chunk := end.recv(1 << 16):
                 self._peers[end].sendall(chunk)
                 return
-        self._hang_up(end)
+        self._disconnect(end)
 
-    def _hang_up(self, end: socket.socket) -> None:
+    def _disconnect(self, end: socket.socket) -> None:
         for each in (end, self._peers[end]):
             del self._peers[each]
             self._selector.unregister(each)

@@ -15,9 +15,9 @@ from neutron_ovn_migration.notifiers.base import (
     Notifier,
     Undelivered,
 )
-from neutron_ovn_migration.readiness.delivery.retry_queue import Letter, Mailbag
+from neutron_ovn_migration.readiness.delivery.retry_queue import Delivery, RetryQueue
 from neutron_ovn_migration.readiness.reporter import Reporter
-from neutron_ovn_migration.readiness.rule.pending import Announcement
+from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 from neutron_ovn_migration.readiness.rule.timeline import Step
 
 LOG = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ LOG = logging.getLogger(__name__)
 MAX_HUNG_CALLS = 8
 
 
-class Courier:
+class Dispatcher:
     def __init__(
         self,
         notifier: Notifier,
@@ -34,15 +34,15 @@ class Courier:
         refresh: Callable[[], bool],
         reporter: Reporter,
     ) -> None:
-        """`refresh` brings announcements up to date, or returns False."""
+        """`refresh` brings pending_events up to date, or returns False."""
         self._notifier, self._settings, self._refresh = notifier, settings, refresh
         self._reporter = reporter
         self._name = str(notifier)
         self._changed = threading.Condition()
-        self._bag = Mailbag(settings.delivery_timeout)
+        self._bag = RetryQueue(settings.delivery_timeout)
         self._stopping = self._holding = False
         self._hung: list[threading.Thread] = []
-        self._in_hand: dict[Letter, MigrationEvent] = {}
+        self._in_hand: dict[Delivery, MigrationEvent] = {}
         self._hung_at = math.inf
         with self._changed:
             self._hire()
@@ -51,14 +51,14 @@ class Courier:
     def healthy(self) -> bool:
         return time.monotonic() < self._hung_at or len(self._hung) < MAX_HUNG_CALLS
 
-    def holds(self, announcement: Announcement) -> bool:
+    def holds(self, pending: PendingEvent) -> bool:
         with self._changed:
-            return announcement in self._bag
+            return pending in self._bag
 
-    def post(self, announcements: Iterable[Announcement], now: float) -> None:
+    def post(self, pending_events: Iterable[PendingEvent], now: float) -> None:
         with self._changed:
-            for announcement in announcements:
-                self._bag.add(announcement, now)
+            for pending in pending_events:
+                self._bag.add(pending, now)
             self._changed.notify_all()
 
     def release(self, now: float) -> None:
@@ -111,7 +111,7 @@ class Courier:
             except Exception:
                 LOG.exception("%s failed to close", self._name)
 
-    def _take(self) -> list[Letter]:
+    def _take(self) -> list[Delivery]:
         with self._changed:
             while self._on_duty():
                 now = time.monotonic()
@@ -120,7 +120,7 @@ class Courier:
                 self._changed.wait(min(self._bag.next_due() - now, 60))
             return []
 
-    def _deliver(self, batch: list[Letter]) -> None:
+    def _deliver(self, batch: list[Delivery]) -> None:
         sending = self._still_true(batch)
         if not sending:
             return
@@ -142,12 +142,12 @@ class Courier:
             failed = [Undelivered(event, type(error).__name__) for event in events]
         self._settle(sending, {failure.event: failure for failure in failed})
 
-    def _still_true(self, batch: list[Letter]) -> dict[Letter, MigrationEvent]:
+    def _still_true(self, batch: list[Delivery]) -> dict[Delivery, MigrationEvent]:
         current = self._refresh()
         sending = {}
         with self._changed:
             for letter in batch if self._on_duty() else ():
-                event = letter.announcement.event
+                event = letter.pending.event
                 if event is None:
                     self._bag.drop(letter)
                 elif event.status and not current:
@@ -158,7 +158,7 @@ class Courier:
                     sending[letter] = event
         return sending
 
-    def _call(self, sending: dict[Letter, MigrationEvent]) -> list[Undelivered]:
+    def _call(self, sending: dict[Delivery, MigrationEvent]) -> list[Undelivered]:
         with self._changed:
             self._in_hand = sending
             self._hung_at = time.monotonic() + self._settings.notifier_timeout
@@ -174,7 +174,7 @@ class Courier:
 
     def _settle(
         self,
-        sent: dict[Letter, MigrationEvent],
+        sent: dict[Delivery, MigrationEvent],
         failed: dict[MigrationEvent, Undelivered],
     ) -> None:
         with self._changed:
@@ -188,7 +188,7 @@ class Courier:
                         [Step(*letter.key, "notified", seconds, self._name)]
                     )
 
-    def _fail(self, letter: Letter, failure: Undelivered) -> None:
+    def _fail(self, letter: Delivery, failure: Undelivered) -> None:
         subject = f"{self._name} did not deliver for port {failure.event.port!r}"
         why = failure.reason
         final = not (failure.retry and self._bag.retry(letter, time.monotonic()))

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.notifiers.base import Deferred, Notifier, Undelivered
-from neutron_ovn_migration.ovn.leases import swap_marks
+from neutron_ovn_migration.ovn.leases import swap_leases
 from neutron_ovn_migration.ovsdb.remotes import Databases
 
 LOG = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ LIFETIME = 60.0
 
 
 @dataclasses.dataclass(frozen=True)
-class _Mark:
+class _Lease:
     """Stored as `STATE SECONDS_SINCE_EPOCH HOLDER`."""
 
     state: str
@@ -38,7 +38,7 @@ class _Mark:
     holder: str
 
     @classmethod
-    def parse(cls, text: str) -> "_Mark":
+    def parse(cls, text: str) -> "_Lease":
         try:
             state, at, holder = text.split()[:3]
             return cls(state, float(at), holder)
@@ -49,18 +49,18 @@ class _Mark:
         return f"{self.state} {self.at:.3f} {self.holder}"
 
 
-def tidy_marks(databases: Databases) -> None:
+def expire_leases(databases: Databases) -> None:
     now = time.time()
     litter = {
         key: text
-        for key, text in swap_marks(databases, {}, {}).items()
-        if not abs(now - _Mark.parse(text).at) < LIFETIME
+        for key, text in swap_leases(databases, {}, {}).items()
+        if not abs(now - _Lease.parse(text).at) < LIFETIME
     }
     if litter:
-        swap_marks(databases, litter, {})
+        swap_leases(databases, litter, {})
 
 
-class InTurns(Notifier):
+class DeliveryLease(Notifier):
     def __init__(self, name: str, notifier: Notifier, databases: Databases) -> None:
         self._name, self._notifier, self._databases = name, notifier, databases
         self.batch_size = notifier.batch_size
@@ -83,7 +83,7 @@ class InTurns(Notifier):
             text = marks.get(key := self._key(event), turn)
             if text == turn:
                 ours.append(event)
-            elif _Mark.parse(text).state == "sent":
+            elif _Lease.parse(text).state == "sent":
                 self._used[key] = text
             else:
                 failed.append(Deferred(event, "another worker has the turn"))
@@ -102,9 +102,9 @@ class InTurns(Notifier):
     def _take_turns(
         self, events: Sequence[MigrationEvent]
     ) -> tuple[str, Mapping[str, str]]:
-        turn = str(_Mark("sending", time.time(), self._holder))
+        turn = str(_Lease("sending", time.time(), self._holder))
         wanted = {self._key(event): event for event in events}
-        marks = swap_marks(self._databases, {}, dict.fromkeys(wanted, turn))
+        marks = swap_leases(self._databases, {}, dict.fromkeys(wanted, turn))
         self._used = {k: v for k, v in self._used.items() if marks.get(k) == v}
         stale = {
             key: text
@@ -112,12 +112,12 @@ class InTurns(Notifier):
             if (text := marks.get(key, turn)) != turn and not self._binds(event, text)
         }
         if stale:
-            marks = swap_marks(self._databases, stale, dict.fromkeys(stale, turn))
+            marks = swap_leases(self._databases, stale, dict.fromkeys(stale, turn))
         return turn, marks
 
     def _binds(self, event: MigrationEvent, text: str) -> bool:
         """Whether this mark keeps us from delivering the event."""
-        mark = _Mark.parse(text)
+        mark = _Lease.parse(text)
         age = time.time() - mark.at
         if mark.state == "sending":
             return mark.holder != self._holder and abs(age) < TURN
@@ -131,10 +131,10 @@ class InTurns(Notifier):
         keys = [self._key(event) for event in events]
         if not keys:
             return
-        sent = dict.fromkeys(keys, str(_Mark("sent", time.time(), self._holder)))
+        sent = dict.fromkeys(keys, str(_Lease("sent", time.time(), self._holder)))
         self._used |= sent
         try:
             # Even if another worker has taken over, or slow tries would never end.
-            swap_marks(self._databases, {}, sent, clear=sent)
+            swap_leases(self._databases, {}, sent, clear=sent)
         except MigrationError as error:
             LOG.warning("Delivered, but other workers may repeat it: %s", error)

@@ -1,17 +1,17 @@
-"""One notifier's undelivered announcements, and when each is next tried."""
+"""One notifier's undelivered pending_events, and when each is next tried."""
 
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from neutron_ovn_migration.readiness.rule.pending import Announcement
+from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
 
 
 @dataclass(eq=False)
-class Letter:
-    announcement: Announcement
+class Delivery:
+    pending: PendingEvent
     #: The port and the chassis.
     key: tuple[str, str]
     posted: float
@@ -22,25 +22,25 @@ class Letter:
     reported: bool = False
 
 
-class Mailbag:
+class RetryQueue:
     """Letters about one port travel together, so that they arrive in order."""
 
     def __init__(self, lifetime: float) -> None:
         self._lifetime = lifetime
-        self._letters: OrderedDict[tuple[str, str], list[Letter]] = OrderedDict()
+        self._letters: OrderedDict[tuple[str, str], list[Delivery]] = OrderedDict()
 
-    def __contains__(self, announcement: Announcement) -> bool:
-        event = announcement.event
+    def __contains__(self, pending: PendingEvent) -> bool:
+        event = pending.event
         letters = self._letters.get((event.port, event.chassis), []) if event else []
-        return any(letter.announcement is announcement for letter in letters)
+        return any(letter.pending is pending for letter in letters)
 
-    def add(self, announcement: Announcement, now: float) -> None:
-        if event := announcement.event:
+    def add(self, pending: PendingEvent, now: float) -> None:
+        if event := pending.event:
             key = (event.port, event.chassis)
-            letter = Letter(announcement, key, now, now + self._lifetime, due=now)
+            letter = Delivery(pending, key, now, now + self._lifetime, due=now)
             self._letters.setdefault(key, []).append(letter)
 
-    def due(self, now: float, ports: int) -> list[Letter]:
+    def due(self, now: float, ports: int) -> list[Delivery]:
         batch = []
         for letters in self._letters.values():
             if any(letter.due <= now for letter in letters):
@@ -55,7 +55,7 @@ class Mailbag:
             default=math.inf,
         )
 
-    def postpone(self, letter: Letter, until: float) -> None:
+    def postpone(self, letter: Delivery, until: float) -> None:
         letter.due = until
         if letter.key in self._letters:
             self._letters.move_to_end(letter.key)  # Others go first.
@@ -66,7 +66,7 @@ class Mailbag:
                 if letter.due == math.inf:
                     letter.due = now
 
-    def retry(self, letter: Letter, now: float) -> bool:
+    def retry(self, letter: Delivery, now: float) -> bool:
         """Schedule another try, or drop the letter if its time is up."""
         if now >= letter.give_up_at:
             self.drop(letter)
@@ -76,14 +76,14 @@ class Mailbag:
         self.postpone(letter, min(now + delay, letter.give_up_at))
         return True
 
-    def drop(self, letter: Letter) -> None:
+    def drop(self, letter: Delivery) -> None:
         letters = self._letters.get(letter.key, [])
         if letter in letters:
             letters.remove(letter)
             if not letters:
                 del self._letters[letter.key]
 
-    def delivered(self, letter: Letter) -> None:
+    def delivered(self, letter: Delivery) -> None:
         """Drop it with any older one, which would now arrive out of order."""
         letters = self._letters.get(letter.key, [])
         if letter in letters:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from neutron_ovn_migration.ovn.state import Binding, Chassis
 from neutron_ovn_migration.readiness.rule.acks import Acknowledgement
-from neutron_ovn_migration.readiness.rule.pending import Announcement
+from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 
 
 @dataclass(eq=False)
@@ -16,7 +16,7 @@ class Attempt:
     baseline: int = 0
     #: The generation that let it start to linger.
     acknowledged: int = 0
-    announcement: Announcement | None = None
+    pending: PendingEvent | None = None
 
 
 @dataclass

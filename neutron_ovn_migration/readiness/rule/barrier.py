@@ -28,7 +28,7 @@ value was committed after the claim, whoever asked for it. An attempt is
 
 The caller passes in what it saw, in order (`observe`), and once per batch calls
 `decide`, installs `watches`, and only then makes the bump from `take_bump`. It
-answers each `take_question` through `peers_answered`.
+answers each `take_peer_query` through `peers_answered`.
 """
 
 import math
@@ -37,27 +37,27 @@ from collections.abc import Callable
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
-from neutron_ovn_migration.ovn.relay import VERIFIED, needed_mark
+from neutron_ovn_migration.ovn.relay import VERIFIED, ack_key
 from neutron_ovn_migration.ovn.state import (
-    Answer,
     Binding,
     Chassis,
     Observation,
-    Question,
+    PeerQuery,
+    PeerStatus,
 )
 from neutron_ovn_migration.readiness.rule.attempts import Attempt, Destination
-from neutron_ovn_migration.readiness.rule.pacing import Pacer
+from neutron_ovn_migration.readiness.rule.pacing import RateLimiter
 from neutron_ovn_migration.readiness.rule.peers import Peers
-from neutron_ovn_migration.readiness.rule.pending import Announcement
+from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 
-_Undelivered = Callable[[Announcement], bool]
+_Undelivered = Callable[[PendingEvent], bool]
 _NAMED = 10
 
 
 class Barrier:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._pacer = Pacer(settings.bump_interval)
+        self._limiter = RateLimiter(settings.bump_interval)
         self._connected = False
         self._generation = 0
         self._acks_enabled = True
@@ -67,9 +67,9 @@ class Barrier:
         self._waiting: OrderedDict[Attempt, None] = OrderedDict()
         self._lingering: OrderedDict[Attempt, float] = OrderedDict()  # until when
         self._peers = Peers()
-        self._question: Question | None = None
+        self._query: PeerQuery | None = None
         self._peers_have_news = False
-        self._outbox: list[Announcement] = []
+        self._outbox: list[PendingEvent] = []
 
     # What the caller saw.
 
@@ -106,19 +106,19 @@ class Barrier:
         self.observe(everything, now)
 
     def bump_answered(self, baseline: int, committed: bool, now: float) -> None:
-        self._pacer.answered(baseline, committed, now)
+        self._limiter.answered(baseline, committed, now)
 
     def peers_answered(
-        self, question: Question, answer: Answer | None, now: float
+        self, query: PeerQuery, status: PeerStatus | None, now: float
     ) -> None:
-        """`answer` is None if SB could not be asked."""
-        if question is self._question:
-            self._peers.answered(answer, now)
+        """`status` is None if SB could not be asked."""
+        if query is self._query:
+            self._peers.answered(status, now)
             self._peers_have_news = True
 
     # What the caller must do.
 
-    def decide(self, now: float) -> list[Announcement]:
+    def decide(self, now: float) -> list[PendingEvent]:
         """End every wait that can end, and return the new outcomes."""
         if self._connected:
             for destination in list(self._destinations.values()):
@@ -126,12 +126,12 @@ class Barrier:
             self._judge_lingering(now)
         return self.expire(now)
 
-    def expire(self, now: float) -> list[Announcement]:
+    def expire(self, now: float) -> list[PendingEvent]:
         """As `decide`, for when SB's latest news cannot be read: free nothing."""
         while now >= self._next_deadline():
             self._time_out(next(iter(self._waiting)), now)
-        announcements, self._outbox = self._outbox, []
-        return announcements
+        pending_events, self._outbox = self._outbox, []
+        return pending_events
 
     def expire_all(self, now: float) -> None:
         """Bring every deadline forward to now."""
@@ -158,19 +158,19 @@ class Barrier:
         """If a bump is due, the baseline that NB must now rise above."""
         if now < self._next_bump():
             return None
-        self._pacer.asked(self._generation, now)
+        self._limiter.asked(self._generation, now)
         return self._generation
 
-    def take_question(self, now: float) -> Question | None:
+    def take_peer_query(self, now: float) -> PeerQuery | None:
         if now < self._next_question():
             return None
         self._peers.asked()
-        self._question = Question(
+        self._query = PeerQuery(
             max(attempt.baseline for attempt in self._lingering),
             self._generation,
             frozenset(attempt.binding.port for attempt in self._lingering),
         )
-        return self._question
+        return self._query
 
     def wake_at(self) -> float:
         """When to call again if nothing happens. May be infinite."""
@@ -192,7 +192,7 @@ class Barrier:
             previous in destination.by_baseline
             for destination in self._destinations.values()
         )
-        self._pacer.generation_changed(needed, now)
+        self._limiter.generation_changed(needed, now)
         if generation < previous:
             self._stop_lingering()
             for destination in self._destinations.values():
@@ -210,21 +210,21 @@ class Barrier:
             self._attempts.setdefault(binding.row, {})[name] = attempt
         for name, attempt in before.items():
             why = binding.why_not_standing(name)
-            if attempt.announcement:
-                attempt.announcement.withdraw(why)
+            if attempt.pending:
+                attempt.pending.withdraw(why)
             else:
                 self._end_wait(attempt, Outcome.CANCELLED, why, now)
 
     def _reconsider(
         self, attempt: Attempt, undelivered: _Undelivered, now: float
     ) -> None:
-        announcement = attempt.announcement
-        if not announcement or not announcement.event:
+        pending = attempt.pending
+        if not pending or not pending.event:
             return
         arrived = attempt.chassis.name in attempt.binding.activated
-        if arrived and not (announcement.event.status and undelivered(announcement)):
+        if arrived and not (pending.event.status and undelivered(pending)):
             return
-        announcement.supersede()
+        pending.supersede()
         self._begin_wait(attempt, now)
 
     def _judge(self, destination: Destination, now: float) -> None:
@@ -283,7 +283,7 @@ class Barrier:
     def _stop_lingering(self) -> None:
         """Back to waiting. The caller gives them their new baselines."""
         self._peers.forget()
-        self._question = None
+        self._query = None
         while self._lingering:
             attempt, _ = self._lingering.popitem(last=False)
             self._destination(attempt).add(attempt, attempt.baseline)
@@ -293,16 +293,16 @@ class Barrier:
             return "ovs_create_tap is off, so the claim comes only with the guest"
         if chassis.datapath_type in self._settings.skip_datapath_types:
             return f"datapath type {chassis.datapath_type!r} is in skip_datapath_types"
-        if not (self._acks_enabled or needed_mark(self._settings, False)):
+        if not (self._acks_enabled or ack_key(self._settings, False)):
             return "enable_chassis_nb_cfg_update=false, so no chassis acknowledges"
         return None
 
     def _time_out(self, attempt: Attempt, now: float) -> None:
-        laggard, why = self._blame(attempt)
+        laggard, why = self._timeout_cause(attempt)
         why = f"not ready after {now - attempt.started:.1f} s: {why}"
         self._end_wait(attempt, Outcome.TIMED_OUT, why, now, laggard)
 
-    def _blame(self, attempt: Attempt) -> tuple[str | None, str]:
+    def _timeout_cause(self, attempt: Attempt) -> tuple[str | None, str]:
         name = attempt.chassis.name
         if not self._connected or attempt in self._lingering:
             return "southbound", "the Southbound database is out of reach"
@@ -310,8 +310,8 @@ class Barrier:
         if value is None:
             return "chassis", f"chassis {name!r} has no Chassis_Private row"
         if self._generation <= attempt.baseline:
-            return self._pacer.blame(attempt.baseline)
-        if mark := needed_mark(self._settings, self._acks_enabled):
+            return self._limiter.blame(attempt.baseline)
+        if mark := ack_key(self._settings, self._acks_enabled):
             verb = "verified" if mark == VERIFIED else "relayed"
             return "chassis", (
                 f"chassis {name!r} did not answer: its chassis agent has {verb} "
@@ -323,7 +323,7 @@ class Barrier:
         )
 
     def _begin_wait(self, attempt: Attempt, now: float) -> None:
-        attempt.started, attempt.announcement = now, None
+        attempt.started, attempt.pending = now, None
         self._destination(attempt).add(attempt, self._generation)
         self._waiting[attempt] = None
 
@@ -351,7 +351,7 @@ class Barrier:
         del self._waiting[attempt]
         if self._lingering.pop(attempt, None) is None:
             self._leave_destination(attempt)
-        attempt.announcement = Announcement(
+        attempt.pending = PendingEvent(
             MigrationEvent(
                 port=attempt.binding.port,
                 chassis=attempt.chassis.name,
@@ -368,7 +368,7 @@ class Barrier:
                 _began=attempt.started,
             )
         )
-        self._outbox.append(attempt.announcement)
+        self._outbox.append(attempt.pending)
 
     def _status(self, outcome: Outcome) -> str | None:
         if outcome is Outcome.TIMED_OUT:
@@ -389,5 +389,5 @@ class Barrier:
         if not (self._connected and visible):
             return math.inf
         if any(self._generation in destination.by_baseline for destination in visible):
-            return self._pacer.due(self._generation)
-        return self._pacer.nudge_due(self._generation)
+            return self._limiter.due(self._generation)
+        return self._limiter.repeat_due(self._generation)

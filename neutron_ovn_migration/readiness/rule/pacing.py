@@ -14,10 +14,10 @@ import math
 REPEAT_INTERVAL = 0.5
 #: If ovs-vswitchd restarts while a generation is on its way to it, ovn-controller
 #: never acknowledges that one. So this much silence earns a newer one.
-NUDGE_AFTER = 15
+REPEAT_BUMP_AFTER = 15
 
 
-class Pacer:
+class RateLimiter:
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self._last_activity = self._changed_at = -math.inf
@@ -29,9 +29,9 @@ class Pacer:
         repeat = baseline == self._asked_above
         return self._last_activity + (REPEAT_INTERVAL if repeat else self._interval)
 
-    def nudge_due(self, generation: int) -> float:
+    def repeat_due(self, generation: int) -> float:
         """As `due`, for waits that already have the generation they need."""
-        return max(self.due(generation), self._changed_at + NUDGE_AFTER)
+        return max(self.due(generation), self._changed_at + REPEAT_BUMP_AFTER)
 
     def asked(self, baseline: int, now: float) -> None:
         if baseline != self._asked_above:

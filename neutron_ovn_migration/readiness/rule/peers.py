@@ -7,7 +7,7 @@ with a port on its network.
 
 import math
 
-from neutron_ovn_migration.ovn.state import Answer
+from neutron_ovn_migration.ovn.state import PeerStatus
 
 #: Seconds between questions, while some peer lags.
 ASK_EVERY = 0.02
@@ -16,43 +16,43 @@ DEAD_AFTER = 60
 
 
 class Peers:
-    """Generations only rise, so an old answer can delay a port but not free it early."""
+    """Generations only rise, so an old status can delay a port but not free it early."""
 
     def __init__(self) -> None:
-        self._answer: Answer | None = None
+        self._status: PeerStatus | None = None
         self._stuck: dict[str, tuple[int, float]] = {}
         self.ask_at = -math.inf
 
     def forget(self) -> None:
         """For when the counter has fallen, or may have."""
-        self._answer, self.ask_at = None, -math.inf
+        self._status, self.ask_at = None, -math.inf
 
     def asked(self) -> None:
         self.ask_at = math.inf
 
-    def answered(self, answer: Answer | None, now: float) -> None:
+    def answered(self, status: PeerStatus | None, now: float) -> None:
         self.ask_at = now + ASK_EVERY
-        if answer is None:
+        if status is None:
             return
-        self._answer, before = answer, self._stuck
+        self._status, before = status, self._stuck
         self._stuck = {
             name: known
             if (known := before.get(name)) and known[0] == value
             else (value, now)
-            for name, value in answer.behind.items()
+            for name, value in status.behind.items()
         }
 
     def lagging(self, port: str, source: str | None, baseline: int) -> list[str] | None:
         """None if that is not known yet."""
-        answer = self._answer
-        if not answer or baseline > answer.question.baseline:
+        status = self._status
+        if not status or baseline > status.query.baseline:
             return None
-        if not answer.behind:
+        if not status.behind:
             return []
-        if port not in answer.question.ports:
+        if port not in status.query.ports:
             return None
-        near = {source or "", *answer.near.get(port, ())}
-        return sorted(n for n in near if answer.behind.get(n, math.inf) <= baseline)
+        near = {source or "", *status.near.get(port, ())}
+        return sorted(n for n in near if status.behind.get(n, math.inf) <= baseline)
 
     def is_dead(self, name: str, now: float) -> bool:
         return now - self._stuck[name][1] > DEAD_AFTER

@@ -6,7 +6,7 @@ from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 
 
 @dataclasses.dataclass(eq=False)
-class Announcement:
+class PendingEvent:
     """An event on its way to the notifiers, which the barrier keeps truthful.
 
     Nova's event names no host, so a stale one would free a later attempt. If

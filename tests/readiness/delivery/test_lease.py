@@ -6,8 +6,8 @@ import pytest
 
 from neutron_ovn_migration import DeliveryError, MigrationEvent, Outcome
 from neutron_ovn_migration.notifiers.base import CallableNotifier, Deferred
-from neutron_ovn_migration.ovn.leases import swap_marks
-from neutron_ovn_migration.readiness.delivery import lease as turns
+from neutron_ovn_migration.ovn.leases import swap_leases
+from neutron_ovn_migration.readiness.delivery import lease
 from tests.support.inbox import Inbox
 from tests.support.steps import claim
 
@@ -31,7 +31,7 @@ def inbox():
 
 @pytest.fixture
 def worker(sim, inbox):
-    return lambda: turns.InTurns("x", CallableNotifier(inbox), sim.databases)
+    return lambda: lease.DeliveryLease("x", CallableNotifier(inbox), sim.databases)
 
 
 def test_of_five_engines_one_delivers_each_attempt(sim, watch, worker, inbox):
@@ -55,7 +55,7 @@ def test_the_others_stand_by_and_then_take_over(worker, inbox, monkeypatch):
     with pytest.raises(DeliveryError):
         first.notify([now])
     assert [type(failure) for failure in second.notify([now])] == [Deferred]
-    monkeypatch.setattr(turns, "TURN", 0)
+    monkeypatch.setattr(lease, "TURN", 0)
     assert not second.notify([now])
     assert not first.notify([now])
     assert inbox.events == [now]
@@ -67,7 +67,7 @@ def test_the_others_stand_by_and_then_take_over(worker, inbox, monkeypatch):
 )
 def test_an_old_or_odd_mark_loses_nothing(sim, worker, inbox, mark):
     text = mark.format(past=time.time() - 10, future=time.time() + 10)
-    swap_marks(sim.databases, {}, {KEY: text})
+    swap_leases(sim.databases, {}, {KEY: text})
     assert not worker().notify([event()])
     assert len(inbox.events) == 1
 
@@ -80,8 +80,8 @@ def test_without_nb_it_delivers(sim, worker, inbox):
 
 def test_tidying_takes_only_our_own_old_marks(sim, worker):
     sim.nbctl("set", "NB_Global", ".", "external_ids:theirs=1")
-    swap_marks(sim.databases, {}, {"old": "sent 1 w"})
+    swap_leases(sim.databases, {}, {"old": "sent 1 w"})
     worker().notify([event()])
-    turns.tidy_marks(sim.databases)
+    lease.expire_leases(sim.databases)
     (row,) = sim.nb.rows("NB_Global", ["external_ids"])
     assert set(dict(row["external_ids"][1])) == {"theirs", f"ovn-migration:{KEY}"}

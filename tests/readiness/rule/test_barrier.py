@@ -176,9 +176,9 @@ def test_an_undelivered_timeout_cannot_hit_a_retry_hidden_by_a_reconnect(on_time
 
 def test_an_announcement_turns_into_a_cancellation_when_the_claim_goes():
     d = Driver()
-    announcement = d.make_ready()
+    pending = d.make_ready()
     assert d.port(requested=False) == []
-    assert (announcement.event.outcome, announcement.event.status) == (
+    assert (pending.event.outcome, pending.event.status) == (
         "cancelled",
         None,
     )

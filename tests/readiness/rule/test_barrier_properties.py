@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from neutron_ovn_migration import Outcome, Settings
-from neutron_ovn_migration.ovn.state import Answer, Binding, Chassis, Observation
+from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation, PeerStatus
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
 
 PORTS = {"p": "a", "q": "a", "r": "b"}
@@ -53,7 +53,7 @@ class Migrations(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.barrier = Barrier(Settings(ready_timeout=TIMEOUT, peer_grace=self.grace))
-        self.question = None
+        self.query = None
         self.now, self.commits, self.nb = 0.0, 0, 3
         self.sb, self.replica = Southbound(), Southbound()
         self.backlog = {name: [] for name in CHASSIS}  # (generation, commit, count)
@@ -194,8 +194,8 @@ class Migrations(RuleBasedStateMachine):
             self.waits.setdefault(port, self.now + TIMEOUT)
 
     def decide(self):
-        for announcement in self.barrier.decide(self.now):
-            event, truth = announcement.event, self.replica
+        for pending in self.barrier.decide(self.now):
+            event, truth = pending.event, self.replica
             if event.outcome is Outcome.CANCELLED:
                 self.owed_cancellations.remove(event.port)
                 continue
@@ -207,19 +207,19 @@ class Migrations(RuleBasedStateMachine):
             assert self.connected
             assert truth.stands(event.port)
             assert truth.installed_up_to[event.chassis] > truth.claimed_at[event.port]
-            self.announced.append((announcement, truth.claimed_at[event.port]))
+            self.announced.append((pending, truth.claimed_at[event.port]))
         assert not self.owed_cancellations
         assert all(self.now < deadline for deadline in self.waits.values())
         if (baseline := self.barrier.take_bump(self.now)) is not None:
             self.bumps.append(baseline)
-        self.question = self.barrier.take_question(self.now) or self.question
+        self.query = self.barrier.take_peer_query(self.now) or self.query
 
     @invariant()
     def no_announcement_outlives_its_attempt(self):
-        for announcement, claimed_at in self.announced:
-            if announcement.event and announcement.event.status:
-                assert self.replica.stands(announcement.event.port)
-                assert self.replica.claimed_at[announcement.event.port] == claimed_at
+        for pending, claimed_at in self.announced:
+            if pending.event and pending.event.status:
+                assert self.replica.stands(pending.event.port)
+                assert self.replica.claimed_at[pending.event.port] == claimed_at
 
     def teardown(self):
         """Once all is well again, every wait ends without needing its deadline."""
@@ -241,11 +241,11 @@ class WithPeers(Migrations):
 
     @rule(fails=st.booleans())
     def sb_answers(self, fails):
-        if question := self.question:
-            behind = {c: n for c, n in self.sb.acks.items() if n <= question.baseline}
-            answer = Answer(question, behind, dict.fromkeys(PORTS, frozenset(CHASSIS)))
-            self.question = None
-            self.barrier.peers_answered(question, None if fails else answer, self.now)
+        if query := self.query:
+            behind = {c: n for c, n in self.sb.acks.items() if n <= query.baseline}
+            status = PeerStatus(query, behind, dict.fromkeys(PORTS, frozenset(CHASSIS)))
+            self.query = None
+            self.barrier.peers_answered(query, None if fails else status, self.now)
             self.decide()
 
 

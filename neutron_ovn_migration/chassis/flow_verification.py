@@ -27,11 +27,13 @@ _ANY, _MATCH_IN_PORT = 0xFFFFFFFF, 0x80000004
 _HEADER = struct.Struct("!BBHI")
 
 
-class SwitchCheck:
+class FlowVerifier:
     def __init__(self, ovs_folder: str, ovn_folders: Sequence[str]) -> None:
         self._ovs_folder, self._ovn_folders = ovs_folder, ovn_folders
 
-    def doubt(self, bridge: str, ofports: Mapping[str, list[int]]) -> str | None:
+    def failure_reason(
+        self, bridge: str, ofports: Mapping[str, list[int]]
+    ) -> str | None:
         """Why flows may be missing, if they may. `ofports` is by binding UUID."""
         path = os.path.join(self._ovs_folder, f"{bridge}.mgmt")
         try:

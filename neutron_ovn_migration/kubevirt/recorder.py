@@ -3,8 +3,8 @@
 import time
 
 from neutron_ovn_migration.kubevirt.events import Events, Reason
-from neutron_ovn_migration.kubevirt.memory import Memory
-from neutron_ovn_migration.kubevirt.plan import Aim, Goal, is_foreign
+from neutron_ovn_migration.kubevirt.memory import VmState
+from neutron_ovn_migration.kubevirt.plan import Action, DesiredState, is_foreign
 from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.ovn.kube_ovn import VmPort
 from neutron_ovn_migration.ovn.placement import Placement
@@ -14,64 +14,70 @@ Changes = dict[VmPort, Placement]
 _REPEAT_AFTER = 600
 
 
-class Narrator:
+class EventRecorder:
     def __init__(self, events: Events) -> None:
-        self._tell = events.tell
+        self._record = events.record
 
     def has_no_port(self, vm: Vm) -> None:
         for migration in vm.in_flight:
             note = "It has no Kube-OVN port, so there is nothing to coordinate"
-            self._tell(vm, Reason.LEFT_ALONE, note, migration.uid)
+            self._record(vm, Reason.LEFT_ALONE, note, migration.uid)
 
-    def would_write(self, vm: Vm, changes: Changes, memory: Memory) -> None:
+    def would_write(self, vm: Vm, changes: Changes, state: VmState) -> None:
         note = f"In observe mode, so not written: {_describe(changes)}"
-        self._tell(vm, Reason.WOULD_WRITE, note, memory.migration_uid)
+        self._record(vm, Reason.WOULD_WRITE, note, state.migration_uid)
 
-    def repaired(self, vm: Vm, changes: Changes, memory: Memory, mode: str) -> None:
+    def repaired(self, vm: Vm, changes: Changes, state: VmState, mode: str) -> None:
         note = f"Repaired the options: {_describe(changes)}"
-        self._tell(vm, Reason.REPAIRED, note, str(time.time()))
+        self._record(vm, Reason.REPAIRED, note, str(time.time()))
         # With its handler off, Kube-OVN only ever removes them.
         if mode == "own" and any(port.placement.chassis for port in changes):
             note = (
                 "Another writer has set requested-chassis; is Kube-OVN's "
                 "--enable-live-migration-optimize still on?"
             )
-            self._tell(vm, Reason.COMPETING_WRITER, note, memory.migration_uid)
+            self._record(vm, Reason.COMPETING_WRITER, note, state.migration_uid)
 
     def gave_way(self, vm: Vm, repairs: int) -> None:
         note = (
             f"Its ports' options were overwritten more than {repairs} times in "
             f"a minute, so repairs pause: another writer competes"
         )
-        self._tell(vm, Reason.COMPETING_WRITER, note, str(time.time() // _REPEAT_AFTER))
+        self._record(
+            vm, Reason.COMPETING_WRITER, note, str(time.time() // _REPEAT_AFTER)
+        )
 
     def left_alone(
-        self, vm: Vm, goal: Goal, ports: list[VmPort], memory: Memory
+        self, vm: Vm, desired: DesiredState, ports: list[VmPort], state: VmState
     ) -> None:
         for port in ports if vm.instance else ():
             if is_foreign(port.placement):
                 note = f"{port.name!r} has {_options(port.placement)}"
-                self._tell(vm, Reason.LEFT_ALONE, note, memory.migration_uid)
-        if goal.aim is Aim.LEAVE:
-            stuck = goal.migration and not goal.migration.decentralized
+                self._record(vm, Reason.LEFT_ALONE, note, state.migration_uid)
+        if desired.action is Action.LEAVE:
+            stuck = desired.migration and not desired.migration.decentralized
             reason = Reason.STALLED if stuck else Reason.LEFT_ALONE
-            note = f"Nothing is written, since {goal.why}"
-            self._tell(vm, reason, note, memory.migration_uid)
+            note = f"Nothing is written, since {desired.why}"
+            self._record(vm, reason, note, state.migration_uid)
 
-    def reached(self, vm: Vm, goal: Goal, changes: Changes, memory: Memory) -> None:
-        if goal.aim is Aim.PAIR:
-            note = "Ports requested on {} and {}".format(*goal.nodes)
-            self._tell(vm, Reason.PREPARED, note, memory.migration_uid)
-        elif goal.nodes and (memory.target or (changes and not memory.repairs)):
-            note = f"Ports settled on {goal.nodes[0]}"
-            self._tell(vm, Reason.SETTLED, note, memory.migration_uid)
+    def reached(
+        self, vm: Vm, desired: DesiredState, changes: Changes, state: VmState
+    ) -> None:
+        if desired.action is Action.PAIR:
+            note = "Ports requested on {} and {}".format(*desired.nodes)
+            self._record(vm, Reason.PREPARED, note, state.migration_uid)
+        elif desired.nodes and (state.target or (changes and not state.repairs)):
+            note = f"Ports settled on {desired.nodes[0]}"
+            self._record(vm, Reason.SETTLED, note, state.migration_uid)
 
-    def stalled(self, vm: Vm, goal: Goal, seconds: int, memory: Memory) -> None:
+    def stalled(
+        self, vm: Vm, desired: DesiredState, seconds: int, state: VmState
+    ) -> None:
         note = (
-            f"The target launcher on {goal.nodes[1]} is not ready after "
+            f"The target launcher on {desired.nodes[1]} is not ready after "
             f"{seconds} s; run 'neutron-ovn-migration explain --vm {vm.key}'"
         )
-        self._tell(vm, Reason.STALLED, note, memory.migration_uid)
+        self._record(vm, Reason.STALLED, note, state.migration_uid)
 
 
 def _options(placement: Placement) -> str:
