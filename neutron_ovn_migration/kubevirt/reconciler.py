@@ -1,14 +1,13 @@
 """One look at one VM: plan from current state, write if need be, and tell."""
 
 import collections
+import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from neutron_ovn_migration.kubevirt.cluster import Cluster
-from neutron_ovn_migration.kubevirt.confirm import confirmed
 from neutron_ovn_migration.kubevirt.events import Events
-from neutron_ovn_migration.kubevirt.memory import VmState
 from neutron_ovn_migration.kubevirt.plan import (
     Action,
     DesiredState,
@@ -28,6 +27,21 @@ STALLED_AFTER = 30
 _FRESH_FOR = 2
 _WAIT_FOR_OBJECTS = 5
 _MINUTE = 60
+
+
+@dataclasses.dataclass
+class VmState:
+    """It names what we do, paces repairs, and tells a routine step from one that
+    needs more fresh reads. The options that are wanted never depend on it.
+    """
+
+    migration_uid: str = ""
+    target: str = ""
+    #: The nodes that the ports were last seen to have rightly.
+    reached: tuple[str, ...] | None = None
+    waiting_since: float = math.inf
+    #: When, and of which port.
+    repairs: list[tuple[float, str]] = dataclasses.field(default_factory=list)
 
 
 class Reconciler:
@@ -72,7 +86,7 @@ class Reconciler:
         if changes and self._mode == "observe":
             if desired.migration is None:
                 state.migration_uid = ""
-            self._recorder.would_write(vm, changes, state)
+            self._recorder.would_write(vm, changes, state.migration_uid)
             return self._watch_progress(vm, desired, state)
         if changes:
             read_at = time.monotonic()
@@ -89,12 +103,13 @@ class Reconciler:
             self._ovn.write(changes, lambda: self._check_may_write(read_at))
             if repair:
                 state.repairs += [(time.monotonic(), port.name) for port in changes]
-                self._recorder.repaired(vm, changes, state, self._mode)
-        self._recorder.left_alone(vm, desired, ports, state)
+                self._recorder.repaired(vm, changes, state.migration_uid, self._mode)
+        self._recorder.left_alone(vm, desired, ports, state.migration_uid)
         ours = not all(is_foreign(port.placement) for port in ports)
         if ours and desired.action not in (Action.LEAVE, Action.WAIT):
             state.reached = desired.nodes
-            self._recorder.reached(vm, desired, changes, state)
+            moved = bool(state.target or (changes and not state.repairs))
+            self._recorder.reached(vm, desired, moved, state.migration_uid)
         if desired.migration is None:
             state.migration_uid = state.target = ""
         return self._watch_progress(vm, desired, state)
@@ -147,7 +162,7 @@ class Reconciler:
         state.waiting_since = min(state.waiting_since, now)
         if now < state.waiting_since + STALLED_AFTER:
             return state.waiting_since + STALLED_AFTER - now
-        self._recorder.stalled(vm, desired, STALLED_AFTER, state)
+        self._recorder.stalled(vm, desired, STALLED_AFTER, state.migration_uid)
         return None
 
 
@@ -161,3 +176,26 @@ def _is_repair(desired: DesiredState, changes: Changes, state: VmState) -> bool:
     return bool(state.repairs and not state.target) or (
         desired.action is not Action.CLEAR and not was_moving
     )
+
+
+def confirmed(
+    cluster: Cluster, vm: Vm, strangers: Collection[str], routine: bool
+) -> Vm:
+    """`strangers` are requested nodes that no migration known to us accounts for.
+
+    A `routine` write only adds a target that is not up yet, and the VMI alone
+    shows whether the guest can have moved. It is read last, being the authority.
+    """
+    key, migrations = vm.key, vm.migrations
+    if strangers:
+        migrations = cluster.migrations(key)
+    elif not routine:
+        read = (m if m.finished else cluster.migration(key, m.name) for m in migrations)
+        migrations = tuple(filter(None, read))
+    instance = cluster.instance(key)
+    handoff = instance.handoff if instance else None
+    if handoff and not handoff.over:
+        known = {m.uid for m in migrations if not m.finished}
+        if handoff.migration_uid not in known:  # One has begun since we looked.
+            migrations = cluster.migrations(key)
+    return dataclasses.replace(vm, instance=instance, migrations=migrations)

@@ -3,7 +3,6 @@
 import time
 
 from neutron_ovn_migration.kubevirt.events import Events, Reason
-from neutron_ovn_migration.kubevirt.memory import VmState
 from neutron_ovn_migration.kubevirt.plan import Action, DesiredState, is_foreign
 from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.ovn.kube_ovn import VmPort
@@ -15,6 +14,8 @@ _REPEAT_AFTER = 600
 
 
 class EventRecorder:
+    """`migration` is a UID. Each Event is recorded once for it."""
+
     def __init__(self, events: Events) -> None:
         self._record = events.record
 
@@ -23,11 +24,11 @@ class EventRecorder:
             note = "It has no Kube-OVN port, so there is nothing to coordinate"
             self._record(vm, Reason.LEFT_ALONE, note, migration.uid)
 
-    def would_write(self, vm: Vm, changes: Changes, state: VmState) -> None:
+    def would_write(self, vm: Vm, changes: Changes, migration: str) -> None:
         note = f"In observe mode, so not written: {_describe(changes)}"
-        self._record(vm, Reason.WOULD_WRITE, note, state.migration_uid)
+        self._record(vm, Reason.WOULD_WRITE, note, migration)
 
-    def repaired(self, vm: Vm, changes: Changes, state: VmState, mode: str) -> None:
+    def repaired(self, vm: Vm, changes: Changes, migration: str, mode: str) -> None:
         note = f"Repaired the options: {_describe(changes)}"
         self._record(vm, Reason.REPAIRED, note, str(time.time()))
         # With its handler off, Kube-OVN only ever removes them.
@@ -36,7 +37,7 @@ class EventRecorder:
                 "Another writer has set requested-chassis; is Kube-OVN's "
                 "--enable-live-migration-optimize still on?"
             )
-            self._record(vm, Reason.COMPETING_WRITER, note, state.migration_uid)
+            self._record(vm, Reason.COMPETING_WRITER, note, migration)
 
     def gave_way(self, vm: Vm, repairs: int) -> None:
         note = (
@@ -48,36 +49,36 @@ class EventRecorder:
         )
 
     def left_alone(
-        self, vm: Vm, desired: DesiredState, ports: list[VmPort], state: VmState
+        self, vm: Vm, desired: DesiredState, ports: list[VmPort], migration: str
     ) -> None:
         for port in ports if vm.instance else ():
             if is_foreign(port.placement):
                 note = f"{port.name!r} has {_options(port.placement)}"
-                self._record(vm, Reason.LEFT_ALONE, note, state.migration_uid)
+                self._record(vm, Reason.LEFT_ALONE, note, migration)
         if desired.action is Action.LEAVE:
             stuck = desired.migration and not desired.migration.decentralized
             reason = Reason.STALLED if stuck else Reason.LEFT_ALONE
             note = f"Nothing is written, since {desired.why}"
-            self._record(vm, reason, note, state.migration_uid)
+            self._record(vm, reason, note, migration)
 
     def reached(
-        self, vm: Vm, desired: DesiredState, changes: Changes, state: VmState
+        self, vm: Vm, desired: DesiredState, moved: bool, migration: str
     ) -> None:
         if desired.action is Action.PAIR:
             note = "Ports requested on {} and {}".format(*desired.nodes)
-            self._record(vm, Reason.PREPARED, note, state.migration_uid)
-        elif desired.nodes and (state.target or (changes and not state.repairs)):
+            self._record(vm, Reason.PREPARED, note, migration)
+        elif desired.nodes and moved:
             note = f"Ports settled on {desired.nodes[0]}"
-            self._record(vm, Reason.SETTLED, note, state.migration_uid)
+            self._record(vm, Reason.SETTLED, note, migration)
 
     def stalled(
-        self, vm: Vm, desired: DesiredState, seconds: int, state: VmState
+        self, vm: Vm, desired: DesiredState, seconds: int, migration: str
     ) -> None:
         note = (
             f"The target launcher on {desired.nodes[1]} is not ready after "
             f"{seconds} s; run 'neutron-ovn-migration explain --vm {vm.key}'"
         )
-        self._record(vm, Reason.STALLED, note, state.migration_uid)
+        self._record(vm, Reason.STALLED, note, migration)
 
 
 def _options(placement: Placement) -> str:

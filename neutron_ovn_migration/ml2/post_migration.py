@@ -84,26 +84,27 @@ class PostMigrationSync:
         if ovn is None or port.active.vnic_type != "normal":
             return
         suspected, ending.suspect = ending.suspect, None
+
+        def seen_twice(fault: str) -> bool:
+            ending.suspect = fault
+            return suspected == fault
+
         if set(ovn.requested_chassis.split(",")) != {host}:
-            ending.suspect = "placement"
-            if suspected == "placement":
+            if seen_twice("placement"):
                 LOG.warning(
                     "Neutron has port %s on %r, but OVN has requested-chassis=%r; "
                     "writing it again",
                     *(port.id, host, ovn.requested_chassis),
                 )
                 self._neutron.rewrite(port.id)
-        elif port.status == "DOWN" and ovn.up and host in ovn.held_by:
-            ending.suspect = "status"
-            if suspected == "status":
+        elif port.status == "DOWN":
+            if ovn.up and host in ovn.held_by and seen_twice("status"):
                 LOG.info("Port %s is up on %r after its migration", port.id, host)
                 self._neutron.bring_up(port.id)
-        elif port.status == "ACTIVE" and (
-            trunk := self._neutron.trunk_that_is_down(port.id)
-        ):
+        elif port.status == "ACTIVE":
             # Activation puts the trunk DOWN, which can land after its parent's rise.
-            ending.suspect = "trunk"
-            if suspected == "trunk":
+            trunk = self._neutron.trunk_that_is_down(port.id)
+            if trunk and seen_twice("trunk"):
                 LOG.info("Trunk %s follows its parent %s to ACTIVE", trunk, port.id)
                 self._neutron.bring_trunk_up(trunk)
         if ending.ours and not ending.arrived:
