@@ -76,7 +76,7 @@ class Relay:
         due = state.arriving and value <= state.generation
         return {
             k: str(value)
-            for k in keys
+            for k in names
             if due and state.external_ids.get(k) != str(value)
         }
 

@@ -1,13 +1,7 @@
 """`timeline`."""
 
 import argparse
-import codecs
-import gzip
-import io
 import os
-import sys
-import zlib
-from collections.abc import Iterator
 
 from neutron_ovn_migration.cli import output
 from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
@@ -35,7 +29,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.diagnosis import page, timelines
 
     migrations = timelines.migrations(
-        line for path in arguments.logs for line in timelines.read_lines(_lines(path))
+        line for path in arguments.logs for line in timelines.read_log(path)
     )
     if not migrations:
         raise ConfigError("these logs hold no timeline line of the agent or the driver")
@@ -63,17 +57,3 @@ def _run(arguments: argparse.Namespace) -> int:
             rows.append([each.port, each.chassis, each.outcome or "-", *seconds])
         output.table(["Port", "To", "Outcome", *_COLUMNS], rows, right=True)
     return 0
-
-
-def _lines(path: str) -> Iterator[str]:
-    try:
-        with open(
-            sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-"
-        ) as raw:
-            start = raw.peek(2)[:2]
-            wide = start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            stream = gzip.GzipFile(fileobj=raw) if start == b"\x1f\x8b" else raw
-            encoding = "utf-16" if wide else "utf-8-sig"
-            yield from io.TextIOWrapper(stream, encoding, errors="replace")
-    except (OSError, EOFError, zlib.error) as error:
-        raise ConfigError(f"cannot read {path!r}: {error}") from None

@@ -1,12 +1,12 @@
 """Read configuration files as people save them, and hand them to oslo.config."""
 
-import codecs
 import contextlib
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import webencodings
 from oslo_config import cfg, iniparser
 
 from neutron_ovn_migration.core.errors import ConfigError
@@ -71,8 +71,7 @@ def _read(path: str) -> str:
         raise ConfigError(f"cannot read {path!r}: {error.strerror}") from None
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path!r} is over 4 MiB, too large for a configuration file")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text, _ = webencodings.decode(data, "utf-8")
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for number, line in enumerate(lines, 1):
         # Another encoding is harmless in a comment, but would corrupt a value.

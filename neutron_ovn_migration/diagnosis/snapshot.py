@@ -1,11 +1,11 @@
 """Evidence as a file, for bug reports."""
 
-import codecs
 import os
 import tempfile
 from dataclasses import dataclass
 
 import msgspec
+import webencodings
 
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.diagnosis.rules.evidence import Evidence
@@ -51,14 +51,12 @@ def save(evidence: Evidence, path: str) -> None:
 def load(path: str) -> Evidence:
     data = _read(path)
     try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            data = data.decode("utf-16").encode()
-        data = data.removeprefix(codecs.BOM_UTF8)
-        if data.lstrip().startswith(b"```"):  # As copied from a bug report.
-            data = data.lstrip().partition(b"\n")[2].rstrip().removesuffix(b"```")
-        header = msgspec.json.decode(data, type=_Header)
+        text = webencodings.decode(data, "utf-8", "strict")[0].strip()
+        if text.startswith("```"):  # As copied from a bug report.
+            text = text.partition("\n")[2].removesuffix("```")
+        header = msgspec.json.decode(text, type=_Header)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        if FORMAT.encode() in data[:200]:
+        if FORMAT in webencodings.decode(data[:400], "utf-8")[0]:
             raise ConfigError(f"the snapshot {path!r} is cut off or damaged") from None
         header = _Header()
     if header.format != FORMAT:
@@ -69,8 +67,8 @@ def load(path: str) -> Evidence:
             f"version {VERSION}; a newer release may have written it"
         )
     try:
-        return msgspec.json.decode(data, type=_Snapshot).evidence
-    except (msgspec.DecodeError, UnicodeError) as error:
+        return msgspec.json.decode(text, type=_Snapshot).evidence
+    except msgspec.DecodeError as error:
         raise ConfigError(f"the snapshot {path!r} is damaged: {error}") from None
 
 

@@ -1,11 +1,17 @@
 """Rebuild migrations from the `timeline` lines of any number of logs."""
 
+import gzip
+import io
 import math
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated
 
 import msgspec
+import webencodings
+
+from neutron_ovn_migration.core.errors import ConfigError
 
 MARKER = "timeline {"
 _LATEST = 1e11
@@ -34,13 +40,25 @@ class Migration:
     ending: str = ""
 
 
+def read_log(path: str) -> Iterator[Line]:
+    """A plain or gzipped file, or standard input for "-"."""
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as raw:
+            start = raw.peek(3)
+            stream = gzip.GzipFile(fileobj=raw) if start[:2] == b"\x1f\x8b" else raw
+            _, encoding = webencodings.decode(stream.peek(3), "utf-8")
+            yield from read_lines(io.TextIOWrapper(stream, encoding.name, "replace"))
+    except (OSError, EOFError, zlib.error) as error:
+        raise ConfigError(f"cannot read {path!r}: {error}") from None
+
+
 def read_lines(text: Iterable[str]) -> Iterator[Line]:
     for line in text:
         if MARKER not in line:
             continue
         try:
-            if line.lstrip().startswith("{"):  # oslo.log's JSON format.
-                line = msgspec.json.decode(line, type=_JsonRecord).message
+            if (record := line.lstrip("\ufeff \t")).startswith("{"):  # oslo.log's JSON.
+                line = msgspec.json.decode(record, type=_JsonRecord).message
             body = line[line.index(MARKER) + len(MARKER) - 1 : line.rindex("}") + 1]
             yield msgspec.json.decode(body, type=Line)
         except (ValueError, msgspec.DecodeError):

@@ -1,7 +1,6 @@
 """The HTTP routes of a long-running command."""
 
 import contextlib
-import http.server
 import socket
 import socketserver
 import threading
@@ -33,26 +32,20 @@ def serving(
         "/readyz": lambda: healthy() and all(up() for up in connections.values()),
     }
 
-    class Handler(http.server.BaseHTTPRequestHandler):
+    class Handler(prometheus.MetricsHandler):
         timeout = 10
 
         def do_GET(self) -> None:
-            path, kind = self.path.partition("?")[0], "text/plain"
+            path = self.path.partition("?")[0]
             if path == "/metrics":
-                kind += "; version=0.0.4; charset=utf-8"
-                status, body = 200, prometheus.generate_latest(registry)
-            elif path in checks:
+                return super().do_GET()
+            status, body = 404, b"try /metrics, /healthz or /readyz\n"
+            if path in checks:
                 status, body = (200, b"ok\n") if checks[path]() else (503, b"not ok\n")
-            else:
-                status, body = 404, b"try /metrics, /healthz or /readyz\n"
             self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Content-Type", "text/plain")
             self.end_headers()
             self.wfile.write(body)
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
 
     class Server(socketserver.ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
@@ -62,7 +55,7 @@ def serving(
             pass  # A client that hung up.
 
     try:
-        server = Server(address, Handler)
+        server = Server(address, Handler.factory(registry))
     except (OSError, ValueError, TypeError) as error:
         raise ConfigError(f"cannot serve metrics on {address}: {error}") from None
     with server:
