@@ -42,7 +42,7 @@ def engine(nb: str, sb: str, settings: str) -> None:
         Databases(nb=nb, sb=sb), [Release()], Settings(**json.loads(settings))
     ) as ours:
         print(time.monotonic() - started, flush=True)
-        watchers = ours._southbound._connections.handler
+        watchers = ours._runner._connections.handler
         for _ in sys.stdin:
             print("watchers", len(list(watchers._watched_events)), flush=True)
         signal.pause()

@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
-import logging
 import os
-import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 import prometheus_client as prometheus
 
@@ -19,12 +18,12 @@ from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.ovn import relay as keys
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import OwnChassis
-from neutron_ovn_migration.ovn.schema import VSWITCH
-from neutron_ovn_migration.ovsdb.client import connect
+from neutron_ovn_migration.ovn.switch import Switch
 from neutron_ovn_migration.ovsdb.remotes import Databases, parse_remotes
-from neutron_ovn_migration.service.supervisor import Loops
+from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 _TICK = 0.5
 _RECLAIMS_WITHIN = 300
@@ -49,16 +48,15 @@ class Parts:
 
 
 class ChassisAgent:
-    def __init__(self, remote: str, databases: Databases, parts: Parts) -> None:
+    def __init__(self, switch: Switch, databases: Databases, parts: Parts) -> None:
         if not (parts.need_southbound or parts.watch_flaps):
             raise ConfigError("every part of the chassis agent is switched off")
-        self.registry = prometheus.CollectorRegistry()
+        self.registry, self.supervisor = prometheus.CollectorRegistry(), Supervisor()
         self._databases, self._parts = databases, parts
-        self._wakes = (threading.Event(), threading.Event())
         self._flaps = FlapWatch(parts.state_dir, self.registry)
         seen = self._flaps.see if parts.watch_flaps else lambda *_: None
-        self._switch = LocalSwitch(remote, databases, self._wake, seen)
-        verifier = _flow_verifier(remote, parts) if parts.verify_switch else None
+        self._switch = LocalSwitch(switch, self._wake, seen)
+        verifier = _flow_verifier(switch.remote, parts) if parts.verify_switch else None
         self._relay = Relay(self._switch, parts.chassis_relay, verifier, self.registry)
         self._metadata = None
         if parts.metadata:
@@ -66,12 +64,13 @@ class ChassisAgent:
                 parts.state_dir,
                 parts.metadata_proxy_socket,
                 self._switch,
-                lambda: connect(remote, VSWITCH, databases.timeout, databases.tls),
+                switch.connect,
             )
             self._metadata = Metadata(provisioner)
         self._refusal: str | None = None
         self._chassis: OwnChassis | None = None
-        self._loops, self._cleanup = Loops(), contextlib.ExitStack()
+        self._followers: list[Loop] = []
+        self._cleanup = contextlib.ExitStack()
         self.connections: dict[str, Callable[[], bool]] = {
             "ovs": lambda: self._switch.replica.connected
         }
@@ -81,21 +80,28 @@ class ChassisAgent:
             )
 
     def healthy(self) -> bool:
-        return self._loops.healthy
+        return self.supervisor.healthy
+
+    def status(self) -> str:
+        return "Watching the chassis"
 
     def start(self) -> None:
-        """Raises UnreachableError if a database is down; calling again is safe."""
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._switch.replica.running())
-            name = self._switch.chassis
-            jobs: list[Callable[[], object]] = [self._save_flaps]
+            stack.enter_context(self._switch.replica.running(self.supervisor))
+            name, loops = self._switch.chassis, []
             if self._parts.need_southbound:
                 chassis = self._chassis = OwnChassis(
-                    self._databases, name, self._wake, self._parts.metadata
+                    self._databases,
+                    name,
+                    self.supervisor,
+                    self._wake,
+                    self._parts.metadata,
                 )
                 stack.callback(chassis.close)
                 chassis.follow()
-                jobs.append(lambda: self._follow(chassis))
+                follow = partial(self._follow, chassis)
+                on_stop = partial(self._report_stop, chassis)
+                loops.append(Loop("report to SB", follow, on_stop=on_stop))
                 if metadata := self._metadata:
                     if not (state := chassis.state()):
                         raise UnreachableError(
@@ -104,11 +110,12 @@ class ChassisAgent:
                     if refusal := metadata.refusal(state.external_ids):
                         metadata.withdraw()
                         raise ConfigError(f"{refusal}, so turn 'metadata' off")
-                    jobs.append(lambda: self._provision(chassis, metadata))
-            stack.callback(self._loops.stop, self._on_stop)
-            stack.callback(self._wake)
-            stack.callback(self._loops.stopping.set)
-            self._loops.start(*jobs)
+                    provision = partial(self._provision, chassis, metadata)
+                    loops.append(Loop("provision metadata", provision))
+            stack.callback(self.supervisor.stop)
+            self._followers = loops
+            saver = Loop("save the flaps", self._save_flaps, on_stop=self._flaps.save)
+            self.supervisor.start(*loops, saver)
             self._cleanup = stack.pop_all()
         on = [k for k, value in vars(self._parts).items() if value is True]
         LOG.info("Watching chassis %r: %s", name, ", ".join(on))
@@ -117,26 +124,23 @@ class ChassisAgent:
         self._cleanup.close()
 
     def _wake(self) -> None:
-        for event in self._wakes:
-            event.set()
+        for loop in self._followers:
+            loop.wake()
 
-    def _on_stop(self) -> None:
+    def _save_flaps(self) -> float:
         self._flaps.save()
-        if self._chassis and self._relay.parts:
-            self._chassis.set_external_ids({keys.AGENT: keys.STOPPED})
+        return _TICK
 
-    def _save_flaps(self) -> None:
-        self._loops.stopping.wait(_TICK)
-        self._flaps.save()
-
-    def _follow(self, chassis: OwnChassis) -> None:
-        self._wakes[0].clear()
+    def _follow(self, chassis: OwnChassis) -> float:
         chassis.follow()
         pause = self._relay.step(chassis) if self._relay.parts else None
-        self._wakes[0].wait(min(pause or _TICK, _TICK))
+        return min(pause or _TICK, _TICK)
 
-    def _provision(self, chassis: OwnChassis, metadata: Metadata) -> None:
-        self._wakes[1].clear()
+    def _report_stop(self, chassis: OwnChassis) -> None:
+        if self._relay.parts:
+            chassis.set_external_ids({keys.AGENT: keys.STOPPED})
+
+    def _provision(self, chassis: OwnChassis, metadata: Metadata) -> float:
         state, networks = chassis.state(), chassis.networks()
         if state and networks and self._switch.replica.connected:
             refusal = metadata.refusal(state.external_ids)
@@ -148,7 +152,7 @@ class ChassisAgent:
             else:
                 reclaiming = time.monotonic() < chassis.replaced_at + _RECLAIMS_WITHIN
                 metadata.reconcile(networks, keep_all=reclaiming)
-        self._wakes[1].wait(_TICK)
+        return _TICK
 
 
 def _flow_verifier(remote: str, parts: Parts) -> FlowVerifier:

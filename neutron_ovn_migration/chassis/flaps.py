@@ -1,7 +1,6 @@
 """Logs, counts and records the flaps of `ovn-installed`."""
 
 import copy
-import logging
 import threading
 import time
 
@@ -11,8 +10,9 @@ from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import FlapDetector
 from neutron_ovn_migration.ovn.local import LocalInterface
 from neutron_ovn_migration.service.http import PREFIX
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 
 class FlapWatch:

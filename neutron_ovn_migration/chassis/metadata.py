@@ -5,14 +5,14 @@ own, and whatever a kill left half done is made whole or removed.
 """
 
 import abc
-import logging
 import time
 from collections.abc import Mapping
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.ovn.own_chassis import MetadataPort, Networks
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 #: A promotion can pass through a moment with no chassis at all.
 _TEAR_DOWN_AFTER = 1

@@ -1,6 +1,5 @@
 """Passes the bridge's generation on to SB, only while a port is migrating here."""
 
-import logging
 import time
 from collections.abc import Mapping
 
@@ -11,8 +10,9 @@ from neutron_ovn_migration.ovn import relay as keys
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import ChassisState, OwnChassis
 from neutron_ovn_migration.service.http import PREFIX
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 #: Seconds for SB's copy to show a write of ours, before it is repeated.
 _ECHO_WITHIN = 1

@@ -1,39 +1,31 @@
 """`agent`."""
 
 import argparse
+from typing import TYPE_CHECKING
 
-from neutron_ovn_migration.cli.common import Commands, add_service, load_configuration
+from neutron_ovn_migration.cli.common import Commands, add_service
+
+if TYPE_CHECKING:
+    from neutron_ovn_migration.conf.configuration import Configuration
+    from neutron_ovn_migration.service.process import Service
 
 
 def register(commands: Commands) -> None:
     add_service(
         commands,
         "agent",
-        _serve,
+        _build,
+        ["notifiers"],
         "watch OVN and notify, until stopped",
         "agent --config-file /etc/neutron-ovn-migration/agent.conf",
     )
 
 
-def _serve(arguments: argparse.Namespace) -> None:
-    import prometheus_client as prometheus
+def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Service":
+    from neutron_ovn_migration.readiness.agent import Agent
 
-    from neutron_ovn_migration.cli import service
-    from neutron_ovn_migration.readiness.metrics import MeasuredEngine
-
-    configuration = load_configuration(arguments)
-    engine = MeasuredEngine(
+    return Agent(
         configuration.databases(arguments.nb, arguments.sb),
-        configuration.notifiers().values(),
+        lambda: configuration.notifiers().values(),
         configuration.settings,
-        registry := prometheus.CollectorRegistry(),
     )
-    service.set_up_logging(configuration.conf)
-    listen = arguments.metrics or configuration.conf.ovn_migration.metrics
-    with service.metrics(listen, registry, engine.alive, engine.connections):
-        service.run(
-            engine.start,
-            engine.stop,
-            lambda: engine.healthy,
-            lambda: "Watching OVN" if engine.connected else "Reconnecting to SB",
-        )

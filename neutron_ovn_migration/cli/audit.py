@@ -1,14 +1,10 @@
 """`audit`."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output, sources
 from neutron_ovn_migration.cli.common import Commands, add_command, note
-from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
-
-if TYPE_CHECKING:
-    from neutron_ovn_migration.diagnosis.repairs import Repair
+from neutron_ovn_migration.core.errors import ConfigError
 
 
 def register(commands: Commands) -> None:
@@ -31,15 +27,15 @@ def _run(arguments: argparse.Namespace) -> int:
 
     if arguments.repair and (arguments.from_snapshot or arguments.observe < 1):
         raise ConfigError("--repair needs a live OVN, and --observe of 1 or more")
-    evidence = sources.Sources(arguments)
+    evidence = sources.of(arguments)
     case = evidence.case(find=lambda ovn: None)
     plan = repairs.plan(case)
     states = dict.fromkeys(plan, "planned")
     if arguments.repair:
-        _require_managers(evidence, case.evidence.unseen)
+        repairs.require_managers(evidence, case.evidence.unseen)
         for repair in plan:
             note(f"Plan: {repair.port}: {repair}")
-        states = _carry_out(evidence, plan) if plan else {}
+        states = repairs.carry_out(evidence, plan) if plan else {}
     repaired = {repair.port for repair, state in states.items() if state == "done"}
     findings = [f for f in questions.audit(case) if f.port not in repaired]
     listed = [{"port": r.port, "action": str(r), "state": s} for r, s in states.items()]
@@ -51,37 +47,3 @@ def _run(arguments: argparse.Namespace) -> int:
         if not arguments.repair:
             note("Nothing was changed; add --repair to carry these out.")
     return code
-
-
-def _carry_out(evidence: sources.Sources, plan: list["Repair"]) -> dict["Repair", str]:
-    from neutron_ovn_migration.diagnosis import repairs
-
-    # Look again, since the first look at a large cloud takes a while.
-    case = evidence.case(find=lambda ovn: [repair.port for repair in plan])
-    _require_managers(evidence, case.evidence.unseen)
-    still = set(repairs.plan(case))
-
-    def carry_out(repair: "Repair") -> bool:
-        # A retry to the same host changes nothing in OVN, so the managers, who were
-        # asked before the watch, are asked once more.
-        last = evidence.case(find=lambda ovn: [repair.port], watch=False)
-        _require_managers(evidence, last.evidence.unseen)
-        if repair not in [repairs.repair_of(last, port) for port in last.vm_ports]:
-            return False
-        with evidence.ovn() as ovn:
-            return repairs.apply(repair, ovn.nb, ovn.sb)
-
-    return {
-        repair: "done"
-        if repair in still and carry_out(repair)
-        else "skipped: the port changed"
-        for repair in plan
-    }
-
-
-def _require_managers(evidence: sources.Sources, unseen: dict[str, str]) -> None:
-    if evidence.manager_failed:
-        causes = "; ".join(f"{layer}: {why}" for layer, why in unseen.items())
-        raise UnreachableError(
-            f"nothing was repaired, for lack of an answer ({causes})"
-        )

@@ -12,7 +12,7 @@ from neutron_ovn_migration.cli.common import (
     note,
     print_json,
 )
-from neutron_ovn_migration.core.errors import ConfigError, MigrationError
+from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.text import printable
 
 if TYPE_CHECKING:
@@ -46,16 +46,10 @@ def _cleaner(configuration: "Configuration") -> "Cleaner":
 
 
 def _clean(arguments: argparse.Namespace) -> int:
-    cleaner = _cleaner(load_configuration(arguments))
-    results = []
-    for found in cleaner.plan(arguments.ports):
-        try:
-            results.append(
-                result := cleaner.carry_out(found) if arguments.apply else found
-            )
-        except MigrationError as error:
-            gone = [f"{r.port} on {r.host}" for r in results if r.action == "deleted"]
-            raise type(error)(f"{error}; deleted before that: {gone}") from None
+    cleaner = _cleaner(load_configuration(arguments, "nova", "neutron"))
+    results, plan = [], cleaner.plan(arguments.ports)
+    for result in cleaner.carry_out_all(plan) if arguments.apply else plan:
+        results.append(result)
         if not arguments.json:
             action = "would delete" if result.action == "delete" else result.action
             print(

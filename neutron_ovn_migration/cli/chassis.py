@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import time
 from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output
@@ -19,6 +18,10 @@ from neutron_ovn_migration.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from neutron_ovn_migration.conf.configuration import Configuration
+    from neutron_ovn_migration.service.process import Service
+
+
+_USES = ("ovs", "ovn_migration_chassis")
 
 
 def register(commands: Commands) -> None:
@@ -28,7 +31,8 @@ def register(commands: Commands) -> None:
     agent = add_service(
         jobs,
         "agent",
-        _serve,
+        _build,
+        _USES,
         "relay acknowledgements, provision metadata and report flaps, until stopped",
         "chassis agent --config-file /etc/neutron-ovn-migration/chassis.conf",
     )
@@ -57,58 +61,34 @@ def register(commands: Commands) -> None:
     )
 
 
-def _remote(arguments: argparse.Namespace, configuration: "Configuration") -> str:
-    if remote := arguments.ovs or configuration.conf.ovs.ovsdb_connection:
-        return str(remote)
-    raise ConfigError("no OVS remote: give --ovs, or set [ovs] ovsdb_connection")
-
-
-def _serve(arguments: argparse.Namespace) -> None:
+def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Service":
     from neutron_ovn_migration.chassis.agent import ChassisAgent, Parts
-    from neutron_ovn_migration.cli import service
 
-    configuration = load_configuration(arguments)
-    conf, remote = configuration.conf, _remote(arguments, configuration)
+    conf, switch = configuration.conf, configuration.switch(arguments.ovs)
     options = {**conf.ovn_migration, **conf.ovn_migration_chassis}
     parts = Parts(**{f.name: options[f.name] for f in dataclasses.fields(Parts)})
-    databases = configuration.southbound(
-        arguments.sb if parts.need_southbound else remote
-    )
-    agent = ChassisAgent(remote, databases, parts)
-    service.set_up_logging(conf)
-    listen = arguments.metrics or conf.ovn_migration.metrics
-    with service.metrics(listen, agent.registry, agent.healthy, agent.connections):
-        service.run(
-            agent.start, agent.stop, agent.healthy, lambda: "Watching the chassis"
-        )
+    if not parts.need_southbound:
+        return ChassisAgent(switch, switch.databases, parts)
+    return ChassisAgent(switch, configuration.southbound(arguments.sb), parts)
 
 
 def _interfaces(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.core.settings import check_seconds
     from neutron_ovn_migration.kubevirt.api import Api
     from neutron_ovn_migration.kubevirt.interfaces import Collector
-    from neutron_ovn_migration.ovn.schema import VSWITCH
-    from neutron_ovn_migration.ovsdb.client import connect
 
     check_seconds("--grace", arguments.grace, allow_zero=True)
-    configuration = load_configuration(arguments)
-    local = configuration.southbound(_remote(arguments, configuration))
-    kubeconfig = (
-        arguments.kubeconfig or configuration.conf.ovn_migration_kubevirt.kubeconfig
-    )
-    api = Api(kubeconfig, local.timeout)
-    with connect(local.sb, VSWITCH, local.timeout, local.tls) as ovs:
-        collector = Collector(ovs, api, arguments.node)
-        judged = collector.judge()
+    configuration = load_configuration(arguments, *_USES, "ovn_migration_kubevirt")
+    switch = configuration.switch(arguments.ovs)
+    api = Api(configuration.kubeconfig(arguments.kubeconfig), switch.databases.timeout)
+    collector = Collector(switch, api, arguments.node)
+    judged = collector.judge()
     orphans = [each.name for each in judged if each.verdict == "orphan"]
     if orphans and arguments.apply:
         note(
             f"Plan: delete {', '.join(orphans)}, if still orphans in {arguments.grace:g} s"
         )
-        time.sleep(arguments.grace)
-        with connect(local.sb, VSWITCH, local.timeout, local.tls) as ovs:
-            collector = Collector(ovs, api, collector.node)
-            judged = collector.delete(judged)
+        judged = collector.delete(judged, arguments.grace)
     rows = [each.as_dict() for each in judged]
     if arguments.json:
         error = {"error": str(collector.failure)} if collector.failure else {}

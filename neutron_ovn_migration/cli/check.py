@@ -2,14 +2,10 @@
 
 import argparse
 import dataclasses
-from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output, sources
 from neutron_ovn_migration.cli.common import Commands, add_command
-from neutron_ovn_migration.core.errors import ConfigError, RefusedError
-
-if TYPE_CHECKING:
-    from neutron_ovn_migration.diagnosis.collect.probe import Probe
+from neutron_ovn_migration.core.errors import ConfigError
 
 
 def register(commands: Commands) -> None:
@@ -34,48 +30,23 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.diagnosis.rules import fleet_rules, questions
-    from neutron_ovn_migration.diagnosis.rules.findings import in_order
+    from neutron_ovn_migration.diagnosis.rules import questions
 
     source = arguments.source
     if arguments.to is None and source is None:
         raise ConfigError("check needs --to or --from")
     if arguments.probe and arguments.from_snapshot:
         raise ConfigError("--probe needs a live OVN, not a snapshot")
-    evidence = sources.Sources(arguments)
-    probe = _probe(evidence, arguments.to) if arguments.probe else None
+    evidence = sources.of(arguments)
+    probe = evidence.probe(arguments.to) if arguments.probe else None
     case = evidence.case(
         arguments.ports, lambda ovn: ovn.ports_on(source) if source else (), node=source
     )
-    ports = {name: case.port(name) for name in arguments.ports}
-    for port in ports.values():
-        if port.parent:
-            raise RefusedError(
-                f"{port.name!r} is a subport; check its parent {port.parent!r}"
-            )
-    if host := case.host(source):
-        ports |= {port.name: port for port in questions.ports_on(case, host)}
-    vms = [
-        vm
-        for vm in case.vms.values()
-        if (source and vm.node and case.same_host(vm.node, source))
-        or any(port.name in ports for port in case.ports_of(vm))
-    ]
-    if source is not None and case.evidence.vms is not None:
-        # A drain restarts ordinary pods, and migrates only VMs.
-        ports = {n: p for n, p in ports.items() if n in arguments.ports or not p.owner}
-        ports |= {port.name: port for vm in vms for port in case.ports_of(vm)}
-    findings = questions.check(
-        case,
-        list(ports.values()),
-        arguments.to,
-        evidence.configuration.activation_strategy,
-        arguments.underlay_mtu,
+    strategy = evidence.configuration.activation_strategy
+    ports, findings = questions.check_move(
+        case, arguments.ports, source, arguments.to, strategy, arguments.underlay_mtu
     )
-    findings += [finding for vm in vms for finding in questions.check_vm(case, vm)]
-    if source is not None:
-        findings += fleet_rules.name(case, source)
-    as_json = {"ports": sorted(ports), "probe": probe and dataclasses.asdict(probe)}
+    as_json = {"ports": ports, "probe": probe and dataclasses.asdict(probe)}
     if not arguments.json:
         output.line(f"Ports checked: {len(ports)}")
         if probe:
@@ -86,15 +57,5 @@ def _run(arguments: argparse.Namespace) -> int:
             tail = f"; to the destination and back: {chassis}" if arguments.to else ""
             output.line(f"One bump through northd: {northd}{tail}")
     return output.report(
-        in_order(findings), case.evidence.unseen, as_json if arguments.json else None
+        findings, case.evidence.unseen, as_json if arguments.json else None
     )
-
-
-def _probe(evidence: sources.Sources, to: str | None) -> "Probe":
-    from neutron_ovn_migration.diagnosis.collect.probe import probe
-    from neutron_ovn_migration.diagnosis.rules.case import Case
-
-    with evidence.ovn() as ovn:
-        case = Case(ovn.read(()))
-        host = case.host(to) if case.evidence.acks_enabled else None
-        return probe(ovn.nb, ovn.sb, host.name if host else None, ovn.sb.timeout)

@@ -4,24 +4,19 @@ import argparse
 import contextlib
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from neutron_ovn_migration.core.text import printable
+from neutron_ovn_migration.service.signals import Terminated
 
 if TYPE_CHECKING:
     from neutron_ovn_migration.conf.configuration import Configuration
+    from neutron_ovn_migration.service.process import Service
 
 PROGRAM = "neutron-ovn-migration"
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-
-
-class Terminated(BaseException):
-    """SIGINT or SIGTERM came."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"  # noqa: SLF001
 
 
 def add_command(
@@ -59,15 +54,20 @@ def add_command(
 def add_service(
     commands: Commands,
     name: str,
-    serve: Callable[[argparse.Namespace], None],
+    build: Callable[[argparse.Namespace, "Configuration"], "Service"],
+    uses: Sequence[str],
     summary: str,
     example: str,
 ) -> argparse.ArgumentParser:
-    """A command for which SIGTERM is the normal end."""
+    """A command for which SIGTERM is the normal end. It reads the groups in `uses`."""
 
     def run(arguments: argparse.Namespace) -> int:
         with contextlib.suppress(Terminated):
-            serve(arguments)
+            from neutron_ovn_migration.service.process import serve
+
+            configuration = load_configuration(arguments, *uses)
+            listen = arguments.metrics or configuration.conf.ovn_migration.metrics
+            serve(lambda: build(arguments, configuration), configuration.conf, listen)
         if arguments.json:
             print_json({"stopped": True})
         return 0
@@ -91,14 +91,14 @@ def add_metrics_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_configuration(arguments: argparse.Namespace) -> "Configuration":
+def load_configuration(arguments: argparse.Namespace, *uses: str) -> "Configuration":
     from neutron_ovn_migration.conf import files
     from neutron_ovn_migration.conf.configuration import read_files
 
     paths = list(arguments.config_file or ())
     for folder in arguments.config_dir or ():
         paths += files.files_in(folder)
-    configuration = read_files(paths)
+    configuration = read_files(paths, uses)
     for warning in configuration.warnings:
         note(f"{PROGRAM}: warning: {warning}")
     return configuration

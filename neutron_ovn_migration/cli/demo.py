@@ -17,8 +17,6 @@ _LET_GO = {
     "barrier": "when ready",
 }
 _FEWEST_FLOWS, _MOST_FLOWS = 200, 200_000
-#: Twenty of the CNI's polls.
-_PATIENCE = 10
 
 
 def register(commands: Commands) -> None:
@@ -110,23 +108,12 @@ def _qemu(arguments: argparse.Namespace) -> int:
 
 
 def _kubevirt(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.kubevirt.api import Api
-    from neutron_ovn_migration.kubevirt.controller import Controller
-    from neutron_ovn_migration.lab import Lab
-    from neutron_ovn_migration.lab.demos.hotplug import migrate_with_hotplug
-    from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
+    from neutron_ovn_migration.lab.demos import hotplug
 
-    with Kubernetes() as kube, Lab(("src", "dst"), datapath=arguments.datapath) as lab:
-        api = Api(kube.kubeconfig, lab.databases.timeout)
-        note("Started OVN and kube-apiserver. KubeVirt and Kube-OVN are stand-ins")
-        note(f"[1/2] Migrating a VM with a hotplug volume, for up to {_PATIENCE} s")
-        runs = {"off": migrate_with_hotplug(lab, kube, "default", "one", _PATIENCE)}
-        note("[2/2] The same, with the controller on")
-        with Controller(api, lab.databases, mode="assist"):
-            runs["on"] = migrate_with_hotplug(lab, kube, "default", "two", _PATIENCE)
+    datapath, runs = hotplug.compare(arguments.datapath, note)
     if arguments.json:
         rows = [{"controller": k == "on", **vars(run)} for k, run in runs.items()]
-        print_json({"datapath": lab.datapath, "runs": rows})
+        print_json({"datapath": datapath, "runs": rows})
     else:
         print()
         output.table(

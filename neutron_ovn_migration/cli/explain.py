@@ -37,7 +37,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
     if arguments.vm is not None:
         return _explain_vm(arguments)
-    case = sources.Sources(arguments).case([arguments.port])
+    case = sources.of(arguments).case([arguments.port])
     port = case.port(arguments.port)
     if port.parent:
         raise RefusedError(
@@ -58,7 +58,7 @@ def _explain_vm(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"--vm takes NAMESPACE/NAME, not {arguments.vm!r}")
     if arguments.to:
         raise ConfigError("--to is for a port; KubeVirt knows a VM's target")
-    case = sources.Sources(arguments).case(vm=arguments.vm)
+    case = sources.of(arguments).case(vm=arguments.vm)
     vm = case.vm(arguments.vm)
     ports = [questions.summary(case, port) for port in case.ports_of(vm)]
     migration = next(iter([*vm.routes().values(), *vm.in_flight]), None)

@@ -1,20 +1,25 @@
 """`kubevirt`."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli.common import (
     Commands,
     add_kubeconfig_flag,
     add_service,
-    load_configuration,
 )
+
+if TYPE_CHECKING:
+    from neutron_ovn_migration.conf.configuration import Configuration
+    from neutron_ovn_migration.service.process import Service
 
 
 def register(commands: Commands) -> None:
     parser = add_service(
         commands,
         "kubevirt",
-        _serve,
+        _build,
+        ["notifiers", "ovn_migration_kubevirt"],
         "look after KubeVirt's migrations on Kube-OVN, until stopped",
         "kubevirt --kubeconfig ~/.kube/config --mode assist",
     )
@@ -26,31 +31,18 @@ def register(commands: Commands) -> None:
     )
 
 
-def _serve(arguments: argparse.Namespace) -> None:
-    from neutron_ovn_migration.cli import service
+def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Service":
     from neutron_ovn_migration.kubevirt.api import Api
     from neutron_ovn_migration.kubevirt.controller import Controller
 
-    configuration = load_configuration(arguments)
     options = configuration.conf.ovn_migration_kubevirt
     databases = configuration.databases(arguments.nb, arguments.sb)
-    controller = Controller(
-        Api(arguments.kubeconfig or options.kubeconfig, databases.timeout),
+    return Controller(
+        Api(configuration.kubeconfig(arguments.kubeconfig), databases.timeout),
         databases,
         mode=arguments.mode or options.mode,
         lease_namespace=options.lease_namespace,
         strategy=configuration.activation_strategy,
-        notifiers=configuration.notifiers().values(),
+        notifiers=lambda: configuration.notifiers().values(),
         settings=configuration.settings,
     )
-    service.set_up_logging(configuration.conf)
-    listen = arguments.metrics or configuration.conf.ovn_migration.metrics
-    with service.metrics(
-        listen, controller.registry, controller.healthy, controller.connections
-    ):
-        service.run(
-            controller.start,
-            controller.stop,
-            controller.healthy,
-            lambda: "Watching VMs" if controller.in_charge else "Standing by",
-        )

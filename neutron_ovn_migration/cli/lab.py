@@ -3,7 +3,6 @@
 import argparse
 
 from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
-from neutron_ovn_migration.core.errors import ConfigError
 
 
 def register(commands: Commands) -> None:
@@ -30,21 +29,10 @@ def register(commands: Commands) -> None:
 
 
 def _fetch(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.lab import conda, debian, programs
+    from neutron_ovn_migration.lab import programs
+    from neutron_ovn_migration.lab.fetch import fetch
 
-    try:
-        if programs.missing() or arguments.suite:
-            note(f"Unpacking OVN into {programs.cache()}")
-            wanted = (*programs.PROGRAMS, *programs.HELPERS)
-            debian.fetch(programs.cache(), debian.OVN, wanted, arguments.suite)
-        if arguments.qemu and not (folder := programs.cache("qemu")).exists():
-            note(f"Unpacking QEMU and a guest's kernel into {folder}")
-            debian.fetch(folder, debian.QEMU, ["qemu-system-x86_64"])
-    except OSError as error:
-        raise ConfigError(f"cannot unpack: {error}") from None
-    if arguments.kubernetes and programs.missing(programs.KUBERNETES):
-        note(f"Installing Kubernetes into {programs.cache('kubernetes')}")
-        conda.fetch(programs.cache("kubernetes"))
+    fetch(note, arguments.suite, arguments.qemu, arguments.kubernetes)
     if arguments.json:
         print_json({name: programs.require(name) for name in programs.PROGRAMS})
     else:

@@ -1,10 +1,11 @@
 """The command's entry point. Commands import their libraries only when run."""
 
 import argparse
+import errno
+import io
 import os
 import signal
 import sys
-import threading
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
@@ -24,16 +25,17 @@ from neutron_ovn_migration.cli import (
     status,
     timeline,
 )
-from neutron_ovn_migration.cli.common import PROGRAM, Terminated, print_json
+from neutron_ovn_migration.cli.common import PROGRAM, note, print_json
 from neutron_ovn_migration.core.errors import (
     ConfigError,
     MigrationError,
     RefusedError,
     UnreachableError,
 )
-from neutron_ovn_migration.core.text import printable
+from neutron_ovn_migration.service.signals import Terminated, raise_on_signals
 
 _EXIT_CODES = ((ConfigError, 2), (RefusedError, 2), (UnreachableError, 3))
+_WRITE_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -85,38 +87,35 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not sys.warnoptions:
         # Libraries' deprecations are no user's concern.
         warnings.simplefilter("ignore")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _terminate)
-    sys.unraisablehook = _raise_again
+    raise_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As standard error does.
     try:
-        arguments = build_parser().parse_args(argv)
-        code: int = arguments.run(arguments)
+        code = _run(argv)
         sys.stdout.flush()
-    except MigrationError as error:
-        print(f"{PROGRAM}: error: {printable(str(error))}", file=sys.stderr)
-        if "--json" in argv:
-            print_json({"error": str(error)})
-        return next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1)
     except Terminated as stop:
         return 128 + stop.number
-    except BrokenPipeError:
+    except OSError as error:
+        if error.filename or error.errno not in _WRITE_ERRORS:
+            raise
         # Python would try the same write again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        note(f"{PROGRAM}: error: cannot write the output: {error.strerror}")
+        return 1
     return code
 
 
-def _terminate(number: int, frame: object) -> None:
-    # A second signal must not break into the clean-up.
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, lambda *_: None)
-    raise Terminated(number)
-
-
-def _raise_again(dropped: "sys.UnraisableHookArgs") -> None:
-    """Python drops an exception that lands in a finalizer, or in a hook of fork."""
-    if isinstance(stop := dropped.exc_value, Terminated):
-        signal.signal(stop.number, _terminate)
-        threading.Timer(0.05, os.kill, (os.getpid(), stop.number)).start()
-    else:
-        sys.__unraisablehook__(dropped)
+def _run(argv: Sequence[str]) -> int:
+    try:
+        arguments = build_parser().parse_args(argv)
+        return int(arguments.run(arguments))
+    except MigrationError as error:
+        failure = error
+    except MemoryError:
+        failure = ConfigError("out of memory: the input is too large for this machine")
+    note(f"{PROGRAM}: error: {failure}")
+    if "--json" in argv:
+        print_json({"error": str(failure)})
+    return next((code for kind, code in _EXIT_CODES if isinstance(failure, kind)), 1)

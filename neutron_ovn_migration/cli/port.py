@@ -25,7 +25,7 @@ def register(commands: Commands) -> None:
         add_command(steps, name, run, summary, f"port {name} vm1{rest}")
         for name, run, summary, rest in (
             ("prepare", _prepare, "let the destination claim the port", " --to hv2"),
-            ("wait", _wait, "wait until the guest may move", " --timeout 60"),
+            ("wait", _wait, "wait until the guest may move", " --to hv2"),
             ("finish", _finish, "pin the port to its destination", ""),
             ("rollback", _rollback, "pin the port to its source", ""),
         )
@@ -61,7 +61,10 @@ def register(commands: Commands) -> None:
         metavar="SECONDS",
         help="for the claim and the flows together; by default ready_timeout",
     )
-    finish.add_argument("--to", metavar="CHASSIS", help="refuse any other destination")
+    for step in (wait, finish, rollback):
+        step.add_argument(
+            "--to", metavar="CHASSIS", help="refuse any other destination"
+        )
 
 
 def _prepare(arguments: argparse.Namespace) -> int:
@@ -88,7 +91,8 @@ def _finish(arguments: argparse.Namespace) -> int:
 
 def _rollback(arguments: argparse.Namespace) -> int:
     databases = load_configuration(arguments).databases(arguments.nb, arguments.sb)
-    return _report(library.rollback_port(databases, arguments.port), arguments)
+    change = library.rollback_port(databases, arguments.port, to=arguments.to)
+    return _report(change, arguments)
 
 
 def _report(change: "PortChange", arguments: argparse.Namespace) -> int:
@@ -112,6 +116,7 @@ def _wait(arguments: argparse.Namespace) -> int:
         arguments.port,
         timeout=arguments.timeout,
         settings=configuration.settings,
+        to=arguments.to,
     )
     if arguments.json:
         print_json(event.as_dict())

@@ -23,9 +23,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.diagnosis import snapshot
 
     ports = arguments.ports
-    evidence = (
-        sources.Sources(arguments).case(ports, lambda ovn: ports or None).evidence
-    )
+    evidence = sources.of(arguments).case(ports, lambda ovn: ports or None).evidence
     snapshot.save(evidence, arguments.file)
     count = len(evidence.ports)
     if arguments.json:

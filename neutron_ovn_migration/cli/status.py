@@ -4,26 +4,23 @@ import argparse
 import contextlib
 import sys
 import time
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output, sources
 from neutron_ovn_migration.cli.common import (
     Commands,
-    Terminated,
     add_command,
     add_metrics_flag,
     note,
     print_json,
 )
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
+from neutron_ovn_migration.service.signals import Terminated
 
 if TYPE_CHECKING:
-    from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
+    from neutron_ovn_migration.diagnosis.status import Status
 
 _INTERVAL = 1
-#: Reading all of NB is dear, so a watch does it only once in this many rounds.
-_WHOLE_EVERY = 30
 _STAGES = ("requested", "claimed", "activated")
 
 
@@ -38,70 +35,21 @@ def register(commands: Commands) -> None:
     sources.add_flags(parser, observe=0)
 
 
-class _Status:
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        self.sources = sources.Sources(arguments)
-        self.rows: list[dict[str, Any]] = []
-        self.connected = False
-        self._rounds = 0
-
-    def refresh(self) -> None:
-        from neutron_ovn_migration.diagnosis.rules import questions
-
-        case = self.sources.case(find=self._find, moving_vms=True)
-        rows = []
-        for port in case.vm_ports:
-            vm = case.vm_of(port)
-            if len(set(port.requested_chassis)) > 1 or (vm and vm.in_flight):
-                findings = questions.explain(case, port)
-                first = findings[0] if findings else None
-                rows.append(
-                    vars(questions.summary(case, port))
-                    | {
-                        "code": first and first.code,
-                        "severity": first and first.severity,
-                    }
-                )
-        self.rows = rows
-
-    def _find(self, ovn: "Ovn") -> Collection[str]:
-        whole = self._rounds % _WHOLE_EVERY == 0
-        known = ovn.migrating_in_nb() if whole else {row["port"] for row in self.rows}
-        self._rounds += 1
-        return known | ovn.migrating_in_sb()
-
-    def show(self) -> None:
-        if not self.rows:
-            output.line("No migration is in flight.")
-            return
-        output.table(
-            ["Port", "From", "To", "Stage", "First finding"],
-            [
-                [
-                    row["port"],
-                    row["chassis"] or "-",
-                    ",".join(row["destinations"]),
-                    row["stage"],
-                    f"{row['severity']}: {row['code']}" if row["code"] else "-",
-                ]
-                for row in self.rows
-            ],
-        )
-
-
 def _run(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.diagnosis.status import Status
+
     if arguments.watch and arguments.from_snapshot:
         raise ConfigError("--watch needs a live OVN, not a snapshot")
     if arguments.metrics and not arguments.watch:
         raise ConfigError("--metrics needs --watch")
-    status = _Status(arguments)
+    status = Status(sources.of(arguments))
     if arguments.watch:
         with contextlib.suppress(Terminated):
             _watch(status, arguments)
     else:
         status.refresh()
         if not arguments.json:
-            status.show()
+            _show(status)
     if arguments.json:
         print_json({"migrations": status.rows})
     return int(
@@ -109,18 +57,17 @@ def _run(arguments: argparse.Namespace) -> int:
     )
 
 
-def _watch(status: _Status, arguments: argparse.Namespace) -> None:
+def _watch(status: "Status", arguments: argparse.Namespace) -> None:
     import prometheus_client as prometheus
 
-    from neutron_ovn_migration.cli import service
-    from neutron_ovn_migration.service.http import PREFIX
+    from neutron_ovn_migration.service.http import PREFIX, serving
 
     registry = prometheus.CollectorRegistry()
     gauge = prometheus.Gauge(
         "ports", "Migrating ports.", ["stage"], PREFIX, registry=registry
     )
     # Only the flag: the configured port is the agent's.
-    with service.metrics(
+    with serving(
         arguments.metrics, registry, lambda: True, {"ovn": lambda: status.connected}
     ):
         shown: object = None
@@ -140,6 +87,25 @@ def _watch(status: _Status, arguments: argparse.Namespace) -> None:
                 if shown != (shown := status.rows) and not arguments.json:
                     print(end="\x1b[H\x1b[J" if sys.stdout.isatty() else "\n")
                     output.line((time.strftime("%H:%M:%S"), "dim"))
-                    status.show()
+                    _show(status)
                     sys.stdout.flush()
             time.sleep(_INTERVAL)
+
+
+def _show(status: "Status") -> None:
+    if not status.rows:
+        output.line("No migration is in flight.")
+        return
+    output.table(
+        ["Port", "From", "To", "Stage", "First finding"],
+        [
+            [
+                row["port"],
+                row["chassis"] or "-",
+                ",".join(row["destinations"]),
+                row["stage"],
+                f"{row['severity']}: {row['code']}" if row["code"] else "-",
+            ]
+            for row in status.rows
+        ],
+    )

@@ -13,16 +13,20 @@ from stevedore import extension, named
 from neutron_ovn_migration.conf import files, options, spelling
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.notifiers import nova, webhook
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
 from neutron_ovn_migration.openstack.clients import clients
 from neutron_ovn_migration.ovn.placement import activation_strategy
+from neutron_ovn_migration.ovn.switch import Switch
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, tls_contents, uses_tls
 
 NOTIFIERS = "neutron_ovn_migration.notifiers"
+#: Among `uses`, it stands for the groups of the notifiers that are listed.
+NOTIFIER_GROUPS = "notifiers"
 
 
-def read_files(paths: Sequence[str]) -> "Configuration":
+def read_files(paths: Sequence[str], uses: Collection[str] = ()) -> "Configuration":
     """Parse into a private ConfigOpts, so that no option clashes with a host's."""
     conf = cfg.ConfigOpts()
     conf.register_opts(options.OVN, "ovn")
@@ -33,8 +37,9 @@ def read_files(paths: Sequence[str]) -> "Configuration":
     for _, log_options in oslo_log_options.list_opts():
         conf.register_opts(log_options)
     conf.register_opts(options.REFERRED_TO)
-    configuration = Configuration(conf, entries)
-    check_values(conf, list(conf))
+    configuration = Configuration(conf, entries, uses)
+    groups = dict(options.list_opts())
+    check_values(conf, [name for name in conf if name not in groups])
     return configuration
 
 
@@ -42,25 +47,35 @@ class Configuration:
     """Reads a parsed ConfigOpts whose [ovn] options are ours, or Neutron's own."""
 
     def __init__(
-        self, conf: cfg.ConfigOpts, entries: Sequence[files.Entry] = ()
+        self,
+        conf: cfg.ConfigOpts,
+        entries: Sequence[files.Entry] = (),
+        uses: Collection[str] = (),
+        without: Collection[str] = (),
     ) -> None:
-        self.conf = conf
+        """A fault is an error in [ovn], [ovn_migration] and the groups in `uses`.
+
+        Elsewhere it is a warning. The notifiers in `without` are the caller's job.
+        """
+        self.conf, self._without = conf, without
         conf.register_opts(options.OVN_MIGRATION, "ovn_migration")
         conf.register_opts(options.KUBEVIRT, "ovn_migration_kubevirt")
         conf.register_opts(options.CHASSIS, "ovn_migration_chassis")
         known = {group: {o.dest for o in opts} for group, opts in options.list_opts()}
         self.warnings = list(spelling.near_misses(entries, known))
-        for entry in entries:
-            if entry.swallows and entry.section.lower() in known:
-                raise ConfigError(
-                    f"{entry.path!r}: the option below {entry.key!r} is indented, "
-                    f"which makes it part of that value"
-                )
+        used = {"ovn", "ovn_migration", *uses}
+        if NOTIFIER_GROUPS in uses:
+            listed = _read(conf.ovn_migration, "ovn_migration", "notifiers")
+            groups = {"webhook": webhook.GROUP, "nova": nova.GROUP}
+            used |= {groups[name] for name in groups.keys() & {*listed} - {*without}}
+        for group in known:
+            try:
+                _check_group(conf, group, entries)
+            except ConfigError as error:
+                if group in used:
+                    raise
+                self.warnings.append(str(error))
         self._registered = set(conf)
-        check_values(
-            conf,
-            [group for group in known if group.startswith("ovn") and group in conf],
-        )
         ours = self.conf.ovn_migration
         self.settings = Settings(
             ovs_create_tap=self.conf.ovn.ovs_create_tap,
@@ -84,6 +99,20 @@ class Configuration:
         """For a hypervisor, which has no way into NB. Its `nb` is not for use."""
         return self._databases({"sb": self._remote("sb", sb)})
 
+    def switch(self, remote: str | None = None) -> Switch:
+        """A hypervisor's own database. For `ssl:` it takes SB's files, or else NB's."""
+        if not (remote := remote or self.conf.ovs.ovsdb_connection):
+            raise ConfigError(
+                "no OVS remote: give --ovs, or set [ovs] ovsdb_connection"
+            )
+        ovn = self.conf.ovn
+        db = "nb" if ovn.ovn_nb_private_key and not ovn.ovn_sb_private_key else "sb"
+        name = self.conf.ovn_migration_chassis.chassis_name
+        return Switch(self._databases({db: remote}), name)
+
+    def kubeconfig(self, given: str | None) -> str | None:
+        return given or self.conf.ovn_migration_kubevirt.kubeconfig or None
+
     def _databases(self, remotes: dict[str, str]) -> Databases:
         ovn = self.conf.ovn
         tls = [self._tls(db) for db, remote in remotes.items() if uses_tls(remote)]
@@ -95,18 +124,18 @@ class Configuration:
         if ovn.ovsdb_probe_interval is None:
             raise ConfigError("ovsdb_probe_interval must be a number of milliseconds")
         return Databases(
-            nb=remotes.get("nb", remotes["sb"]),
-            sb=remotes["sb"],
+            nb=remotes.get("nb") or remotes["sb"],
+            sb=remotes.get("sb") or remotes["nb"],
             tls=tls[0] if tls else None,
             timeout=ovn.ovsdb_connection_timeout,
             probe_interval=ovn.ovsdb_probe_interval / 1000,
         )
 
-    def notifiers(self, without: Collection[str] = ()) -> dict[str, Notifier]:
+    def notifiers(self) -> dict[str, Notifier]:
         listed = dict.fromkeys(filter(None, self.conf.ovn_migration.notifiers))
-        if not listed and not without:
+        if not listed and not self._without:
             raise ConfigError("[ovn_migration] notifiers is empty")
-        names = [name for name in listed if name not in without]
+        names = [name for name in listed if name not in self._without]
         classes = _load_notifier_classes(names)
         notifiers = {}
         for name in names:
@@ -148,6 +177,19 @@ class Configuration:
         except Exception as error:
             check_values(self.conf, set(self.conf) - self._registered)
             raise ConfigError(f"cannot set up {what}: {error!r}") from None
+
+
+def _check_group(
+    conf: cfg.ConfigOpts, group: str, entries: Sequence[files.Entry]
+) -> None:
+    for entry in entries:
+        if entry.swallows and entry.section.lower() == group:
+            raise ConfigError(
+                f"{entry.path!r}: the option below {entry.key!r} is indented, "
+                f"which makes it part of that value"
+            )
+    if group.startswith("ov") and group in conf:
+        check_values(conf, [group])
 
 
 def check_values(conf: cfg.ConfigOpts, names: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """Read configuration files as people save them, and hand them to oslo.config."""
 
 import contextlib
+import locale
 import os
 import re
 from collections.abc import Sequence
@@ -39,11 +40,17 @@ def parse(conf: cfg.ConfigOpts, paths: Sequence[str]) -> list[Entry]:
     arguments: list[str] = []
     entries: list[Entry] = []
     with contextlib.ExitStack() as stack:
+        # oslo.config reads in the locale's encoding.
+        stack.callback(
+            locale.setlocale, locale.LC_CTYPE, locale.setlocale(locale.LC_CTYPE)
+        )
+        with contextlib.suppress(locale.Error):
+            locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
         for path in paths:
             # oslo.config reads only by name and trips on a byte-order mark, so
             # it gets a clean copy. That may hold passwords: keep it off disk.
             copy = stack.enter_context(
-                open(os.memfd_create("config"), "w", errors="replace")
+                open(os.memfd_create("config"), "w", encoding="utf-8")
             )
             copy.write(_read(path))
             copy.flush()

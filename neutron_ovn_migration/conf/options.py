@@ -110,7 +110,7 @@ OVN_MIGRATION: list[cfg.Opt] = [
     cfg.BoolOpt(
         "verify_switch",
         default=Settings.verify_switch,
-        help="Have the chassis agent look at the switch itself, and the engine wait "
+        help="Have the chassis agent verify the flows in the switch, and the engine wait "
         "for that. Set it for both.",
     ),
     cfg.StrOpt(
@@ -129,6 +129,11 @@ OVS: list[cfg.Opt] = [
 ]
 
 CHASSIS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "chassis_name",
+        help="For an ovn-controller that was started with -n. If unset, OVN's own "
+        "rule: the file system-id-override, else external_ids:system-id.",
+    ),
     cfg.BoolOpt(
         "metadata",
         default=False,

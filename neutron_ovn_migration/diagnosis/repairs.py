@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from neutron_ovn_migration.core.errors import UnreachableError
+from neutron_ovn_migration.diagnosis.collect.sources import Sources
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.claim_rules import stale_activations
 from neutron_ovn_migration.diagnosis.rules.evidence import Port
@@ -62,7 +64,7 @@ def _guest_may_be_elsewhere(port: Port, home: str) -> bool:
     return bool(binding and ({*binding.activated} & {*binding.claimed}) - {home})
 
 
-def apply(repair: Repair, nb: Client, sb: Client) -> bool:
+def _apply(repair: Repair, nb: Client, sb: Client) -> bool:
     """Returns False, having written nothing, if the port has changed since."""
     try:
         port = SwitchPort(nb, repair.port)
@@ -74,3 +76,36 @@ def apply(repair: Repair, nb: Client, sb: Client) -> bool:
     except RowChangedError:
         return False
     return True
+
+
+def carry_out(evidence: Sources, planned: list[Repair]) -> dict[Repair, str]:
+    """Returns what became of each."""
+    # Look again, since the first look at a large cloud takes a while.
+    case = evidence.case(find=lambda ovn: [repair.port for repair in planned])
+    require_managers(evidence, case.evidence.unseen)
+    still = set(plan(case))
+
+    def one(repair: Repair) -> bool:
+        # A retry to the same host changes nothing in OVN, so the managers, who were
+        # asked before the watch, are asked once more.
+        last = evidence.case(find=lambda ovn: [repair.port], watch=False)
+        require_managers(evidence, last.evidence.unseen)
+        if repair not in [repair_of(last, port) for port in last.vm_ports]:
+            return False
+        with evidence.ovn() as ovn:
+            return _apply(repair, ovn.nb, ovn.sb)
+
+    return {
+        repair: "done"
+        if repair in still and one(repair)
+        else "skipped: the port changed"
+        for repair in planned
+    }
+
+
+def require_managers(evidence: Sources, unseen: dict[str, str]) -> None:
+    if evidence.manager_failed:
+        causes = "; ".join(f"{layer}: {why}" for layer, why in unseen.items())
+        raise UnreachableError(
+            f"nothing was repaired, for lack of an answer ({causes})"
+        )

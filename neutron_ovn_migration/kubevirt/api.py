@@ -31,6 +31,10 @@ class ApiConflictError(UnreachableError):
     """The object exists already, or has changed since it was read."""
 
 
+class RejectedError(UnreachableError):
+    """The server will refuse this very request every time."""
+
+
 def in_cluster() -> bool:
     return "KUBERNETES_SERVICE_HOST" in os.environ
 
@@ -44,8 +48,9 @@ class Api:
     """Safe on any thread."""
 
     def __init__(self, kubeconfig: str | None, timeout: float) -> None:
-        self._timeout, self._lock = timeout, threading.Lock()
+        self._timeout, self._refreshing = timeout, threading.Lock()
         self._configuration, self._pool = _load(kubeconfig)
+        self._credentials = self._read_credentials()
 
     def request(self, method: str, path: str, body: Json = None, **query: Any) -> Json:
         """The answer's JSON; None for a 404."""
@@ -129,9 +134,13 @@ class Api:
         headers = {"Accept": "application/json", "User-Agent": "neutron-ovn-migration"}
         if body is not None:
             headers["Content-Type"] = "application/json"
-        with self._lock:  # This may refresh a token.
-            for entry in self._configuration.auth_settings().values():
-                headers[entry["key"]] = entry["value"].strip()
+        # A refresh can be slow, and meanwhile other threads use the old token.
+        if self._refreshing.acquire(blocking=False):
+            try:
+                self._credentials = self._read_credentials()
+            finally:
+                self._refreshing.release()
+        headers |= self._credentials
         given = urllib.parse.urlencode({k: v for k, v in query.items() if v})
         try:
             return self._pool.request(
@@ -154,6 +163,10 @@ class Api:
         except ValueError:  # Its text would hold the token.
             raise ConfigError("the Kubernetes token is not a valid header") from None
 
+    def _read_credentials(self) -> dict[str, str]:
+        entries = self._configuration.auth_settings().values()
+        return {entry["key"]: entry["value"].strip() for entry in entries}
+
     def _unreachable(self, error: Exception) -> UnreachableError:
         silent = isinstance(error, urllib3.exceptions.ReadTimeoutError)
         cause = "no answer in time" if silent else error.__cause__ or error
@@ -171,13 +184,11 @@ def _refusal(status: object, answer: Json, what: str) -> Exception:
         return ConfigError(f"an RBAC permission is missing: {said}")
     # After a restore of etcd, our version is one that it has never had.
     expired = status == 410 or "Too large resource version" in said
-    kind = (
-        ExpiredError
-        if expired
-        else ApiConflictError
-        if status == 409
-        else UnreachableError
-    )
+    kinds: dict[object, type[UnreachableError]] = {
+        409: ApiConflictError,
+        **dict.fromkeys((400, 405, 413, 415, 422), RejectedError),
+    }
+    kind = ExpiredError if expired else kinds.get(status, UnreachableError)
     return kind(f"the API server answered {status} to {what}: {said}")
 
 

@@ -1,7 +1,5 @@
 """The controller's view of Kubernetes: three watches, and fresh reads."""
 
-import logging
-import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -10,11 +8,12 @@ from neutron_ovn_migration.kubevirt import objects
 from neutron_ovn_migration.kubevirt.api import Api, ExpiredError
 from neutron_ovn_migration.kubevirt.objects import Json, Kind, text
 from neutron_ovn_migration.kubevirt.vms import Instance, Migration, Vm
+from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Loop
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 T = TypeVar("T")
-_PAUSE = 0.5
 
 
 class _Informer(Generic[T]):
@@ -26,6 +25,7 @@ class _Informer(Generic[T]):
         self.by_vm: dict[str, dict[str, T]] = {}
         self._version = ""
         self.connected = False
+        self.loop = Loop(f"watch {kind.resource}", self._follow)
 
     def of(self, key: str) -> tuple[T, ...]:
         return tuple(self.by_vm.get(key, {}).values())
@@ -33,6 +33,7 @@ class _Informer(Generic[T]):
     def list_all(self) -> None:
         found: dict[str, dict[str, T]] = {}
         for page in self._api.pages(self._kind):
+            self.loop.beat()
             for item in page.get("items") or ():
                 key, name, value = self._parse(item)
                 found.setdefault(key, {})[name] = value
@@ -42,38 +43,28 @@ class _Informer(Generic[T]):
             if before.get(key) != found.get(key):
                 self._changed(key)
 
-    def run(self, stopping: threading.Event) -> None:
-        while not stopping.is_set():
-            try:
-                if not self._version:
-                    self.list_all()
-                self._follow(stopping)
-                stopping.wait(_PAUSE / 50)  # A proxy may end each watch at once.
-            except ExpiredError:
-                LOG.info("Listing %s again: the watch has expired", self._kind.resource)
+    def _follow(self) -> float:
+        try:
+            if not self._version:
+                self.list_all()
+            events = self._api.watch(self._kind, self._version)
+            self.connected = True
+            for event, item in events:
+                if self.loop.stopping:
+                    break
+                if event != "BOOKMARK":
+                    self._apply(item, deleted=event == "DELETED")
+                self._version = text(item, "metadata", "resourceVersion")
+        except ExpiredError:
+            LOG.info("Listing %s again: the watch has expired", self._kind.resource)
+            self._version = ""
+            return 0.1
+        except Exception as error:
+            self.connected = False
+            if not isinstance(error, MigrationError):
                 self._version = ""
-                stopping.wait(_PAUSE / 5)
-            except Exception as error:
-                if self.connected and not stopping.is_set():
-                    LOG.warning(
-                        "Lost the watch of %s: %s",
-                        *(self._kind.resource, error),
-                        exc_info=not isinstance(error, MigrationError),
-                    )
-                self.connected = False
-                if not isinstance(error, MigrationError):
-                    self._version = ""
-                stopping.wait(_PAUSE)
-
-    def _follow(self, stopping: threading.Event) -> None:
-        events = self._api.watch(self._kind, self._version)
-        self.connected = True
-        for event, item in events:
-            if stopping.is_set():
-                return
-            if event != "BOOKMARK":
-                self._apply(item, deleted=event == "DELETED")
-            self._version = text(item, "metadata", "resourceVersion")
+            raise
+        return 0.01  # A proxy may end each watch at once.
 
     def _apply(self, item: Json, deleted: bool) -> None:
         key, name, value = self._parse(item)
@@ -103,26 +94,22 @@ class Cluster:
         self._instances = _Informer(api, objects.INSTANCES, changed)
         self._migrations = _Informer(api, objects.MIGRATIONS, changed)
         self._launchers = _Informer(api, objects.LAUNCHERS, changed)
-        self._watches = (self._instances, self._migrations, self._launchers)
+        self._informers = (self._instances, self._migrations, self._launchers)
 
     def list_all(self) -> None:
-        for watch in self._watches:
-            watch.list_all()
+        for informer in self._informers:
+            informer.list_all()
 
-    def threads(self, stopping: threading.Event) -> list[threading.Thread]:
-        return [
-            threading.Thread(
-                target=watch.run, args=(stopping,), name="kubevirt-watch", daemon=True
-            )
-            for watch in self._watches
-        ]
+    @property
+    def loops(self) -> list[Loop]:
+        return [informer.loop for informer in self._informers]
 
     @property
     def connected(self) -> bool:
-        return all(watch.connected for watch in self._watches)
+        return all(informer.connected for informer in self._informers)
 
     def keys(self) -> set[str]:
-        return {key for watch in self._watches for key in list(watch.by_vm)}
+        return {key for informer in self._informers for key in list(informer.by_vm)}
 
     def cached(self, key: str) -> Vm:
         return Vm(

@@ -1,8 +1,6 @@
 """The running controller: watches wake it, and each VM is reconciled from state."""
 
 import contextlib
-import logging
-import threading
 import time
 from collections.abc import Callable, Iterable
 
@@ -21,12 +19,13 @@ from neutron_ovn_migration.kubevirt.work import WorkQueue
 from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts
 from neutron_ovn_migration.ovn.ports import RowChangedError
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.readiness.engine import AnyNotifier
-from neutron_ovn_migration.readiness.metrics import MeasuredEngine
+from neutron_ovn_migration.readiness.agent import Agent
+from neutron_ovn_migration.readiness.delivery.receiver import AnyNotifier
 from neutron_ovn_migration.service.http import PREFIX
-from neutron_ovn_migration.service.supervisor import Loops
+from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 _WORKERS = 4
 _TICK = 0.25
@@ -43,10 +42,13 @@ class Controller:
         mode: str,
         lease_namespace: str = "kube-system",
         strategy: str = "rarp",
-        notifiers: Iterable[AnyNotifier] = (),
+        notifiers: Callable[[], Iterable[AnyNotifier]] = tuple,
         settings: Settings | None = None,
     ) -> None:
-        self.registry = prometheus.CollectorRegistry()
+        self._engine = Agent(
+            databases, lambda: [*notifiers(), self._outcome], settings or Settings()
+        )
+        self.registry = self._engine.registry
         self._api, self._mode = api, mode
         self._lease_namespace = None if mode == "observe" else lease_namespace
         self._lease = lease.Lease(api, lease_namespace)
@@ -62,15 +64,8 @@ class Controller:
             strategy=strategy,
             in_charge=lambda: self.in_charge,
         )
-        self._engine = MeasuredEngine(
-            databases,
-            [*notifiers, self._outcome],
-            settings or Settings(),
-            self.registry,
-        )
         self._retries: dict[str, float] = {}
-        self._loops = Loops()
-        self._stopping = self._loops.stopping
+        self.supervisor, self._stopping = Supervisor(), False
         self._cleanup = contextlib.ExitStack()
         self.connections: dict[str, Callable[[], bool]] = {
             "kubernetes": lambda: self._cluster.connected,
@@ -92,44 +87,54 @@ class Controller:
     def in_charge(self) -> bool:
         """A standby does nothing, and an observer needs no Lease."""
         allowed = self._lease_namespace is None or self._lease.held
-        return allowed and not self._stopping.is_set()
+        return allowed and not self._stopping
 
     def healthy(self) -> bool:
-        return self._loops.healthy and self._engine.alive()
+        return self.supervisor.healthy and self._engine.healthy()
+
+    def status(self) -> str:
+        return "Watching VMs" if self.in_charge else "Standing by"
 
     def start(self) -> None:
-        """Raises UnreachableError if a service is down; calling again is safe."""
         check_permissions(self._api, self._lease_namespace)
         self._cluster.list_all()
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._ovn.watching())
-            jobs: list[Callable[[], None]] = [self._supervise, *[self._work] * _WORKERS]
+            stack.enter_context(self._ovn.watching(self.supervisor))
+            loops = [self._events.loop, *self._cluster.loops]
+            loops += [Loop("reconcile VMs", self._work) for _ in range(_WORKERS)]
+            loops += [Loop("resynchronize", self._resync)]
             if self._lease_namespace is not None:
                 self._lease.renew()
-                jobs.append(self._renew)
+                loops += [
+                    Loop("renew the Lease", self._renew, on_stop=self._lease.release),
+                    Loop("run the engine", self._run_engine, on_stop=self._engine.stop),
+                ]
+            stack.callback(self.supervisor.stop)
             stack.callback(self._engine.stop)
-            stack.callback(self._loops.stop, self._lease.release)
-            self._led, self._resync_at, self._engine_runs = False, 0.0, False
-            poster = threading.Thread(
-                target=self._events.run, args=(self._stopping,), daemon=True
-            )
-            self._loops.start(*jobs)
-            for thread in (poster, *self._cluster.threads(self._stopping)):
-                thread.start()
+            self._led, self._resync_at = False, 0.0
+            self.supervisor.start(*loops)
             self._cleanup = stack.pop_all()
         LOG.info("Watching %d VMs, in mode %s", len(self._cluster.keys()), self._mode)
 
     def stop(self) -> None:
+        self._stopping = True
         self._cleanup.close()
 
-    def _renew(self) -> None:
-        self._stopping.wait(lease.RENEW_EVERY if self._lease.held else 2 * _TICK)
-        if not self._stopping.is_set():
-            self._lease.renew()
+    def _renew(self) -> float:
+        self._lease.renew()
+        return lease.RENEW_EVERY if self._lease.held else 2 * _TICK
 
-    def _supervise(self) -> None:
+    def _run_engine(self) -> float:
+        """Only with the Lease, since it bumps."""
+        if not self.in_charge:
+            self._engine.stop()
+        elif not self._engine.runner:
+            self._engine.start()
+        return _TICK
+
+    def _resync(self) -> float:
         leads, now = self.in_charge, time.monotonic()
-        if leads != self._led and self._lease_namespace and not self._stopping.is_set():
+        if leads != self._led and self._lease_namespace and not self._stopping:
             LOG.info("Holding the Lease" if leads else "Lost the Lease; standing by")
         if self._ovn.catch_up() or leads != self._led or now >= self._resync_at:
             self._led, self._resync_at = leads, now + _RESYNC_EVERY
@@ -137,11 +142,7 @@ class Controller:
             for place, key in enumerate(self._cluster.keys() | self._ovn.pinned()):
                 idle = not self._cluster.cached(key).in_flight
                 self._queue.add(key, place / 2000 if idle else 0)
-        # The engine bumps, which is a write.
-        if self._lease.held != self._engine_runs and not self._stopping.is_set():
-            (self._engine.stop if self._engine_runs else self._engine.start)()
-            self._engine_runs = not self._engine_runs
-        self._stopping.wait(_TICK)
+        return _TICK
 
     def _work(self) -> None:
         if (key := self._queue.take(_TICK)) is None:

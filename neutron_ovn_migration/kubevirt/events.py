@@ -1,8 +1,9 @@
-"""Tells what happened to a VM: as a Kubernetes Event, a log line and a metric."""
+"""Records what happened to a VM: as a Kubernetes Event, a log line and a metric."""
 
 import enum
 import hashlib
 import logging
+import math
 import queue
 import threading
 import time
@@ -10,15 +11,24 @@ from collections import OrderedDict
 
 import prometheus_client as prometheus
 
-from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
+from neutron_ovn_migration.core.errors import (
+    ConfigError,
+)
 from neutron_ovn_migration.core.text import printable
-from neutron_ovn_migration.kubevirt.api import Api, ApiConflictError, path_of
+from neutron_ovn_migration.kubevirt.api import (
+    Api,
+    ApiConflictError,
+    RejectedError,
+    path_of,
+)
 from neutron_ovn_migration.kubevirt.lease import micro_time
 from neutron_ovn_migration.kubevirt.objects import Json
 from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.service.http import PREFIX
+from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Loop
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 _CONTROLLER = "neutron-ovn-migration"
 _LONGEST_NOTE = 1024  # bytes
@@ -48,7 +58,8 @@ class Events:
     def __init__(self, api: Api, registry: prometheus.CollectorRegistry) -> None:
         self._api, self._lock = api, threading.Lock()
         self._recorded: OrderedDict[str, None] = OrderedDict()
-        self._outbox: queue.Queue[Json] = queue.Queue(_REMEMBERED)
+        self._outbox: queue.SimpleQueue[tuple[Json, float]] = queue.SimpleQueue()
+        self.loop = Loop("post Events", self._post)
         self._counter = prometheus.Counter(
             "kubevirt_events",
             "What happened to VMs.",
@@ -73,31 +84,28 @@ class Events:
         self._counter.labels(reason.value).inc()
         level = logging.WARNING if reason in _WARNINGS else logging.INFO
         LOG.log(level, "VM %r: %s: %s", vm.key, reason.value, printable(note))
-        if uid and not self._outbox.full():
-            self._outbox.put(_event(vm.key, uid, digest, reason, printable(note)))
+        if uid and self._outbox.qsize() < _REMEMBERED:
+            event = _event(vm.key, uid, digest, reason, printable(note))
+            self._outbox.put((event, time.monotonic() + _RETRY_FOR))
+            self.loop.wake()
 
-    def run(self, stopping: threading.Event) -> None:
-        while not stopping.is_set():
-            try:
-                self._post(self._outbox.get(timeout=0.2), stopping)
-            except queue.Empty:
-                continue
-            except MigrationError as error:
-                LOG.warning("An Event is dropped: %s", error)
-
-    def _post(self, event: Json, stopping: threading.Event) -> None:
+    def _post(self) -> float:
+        if self._outbox.empty():
+            return math.inf
+        event, deadline = entry = self._outbox.get()
         namespace = event["regarding"]["namespace"]
-        path = path_of("/apis/events.k8s.io/v1", "events", namespace)
-        deadline = time.monotonic() + _RETRY_FOR
-        while True:
-            try:
-                self._api.request("POST", path, event)
-                return
-            except ApiConflictError:
-                return
-            except UnreachableError:
-                if time.monotonic() > deadline or stopping.wait(1):
-                    raise
+        try:
+            path = path_of("/apis/events.k8s.io/v1", "events", namespace)
+            self._api.request("POST", path, event)
+        except ApiConflictError:
+            pass
+        except Exception as error:
+            final = isinstance(error, RejectedError | ConfigError)
+            if not final and time.monotonic() < deadline:
+                self._outbox.put(entry)  # At the end, so that it holds up no other.
+                raise
+            LOG.warning("An Event is dropped: %s", error)
+        return 0
 
 
 def _event(key: str, uid: str, digest: str, reason: Reason, note: str) -> Json:

@@ -1,13 +1,14 @@
 """Which of Kube-OVN's interfaces on this node are orphans."""
 
 import dataclasses
+import time
 
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.kubevirt import ownership
 from neutron_ovn_migration.kubevirt.api import Api
 from neutron_ovn_migration.kubevirt.objects import PODS, text
 from neutron_ovn_migration.ovn import bridges
-from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovn.switch import Switch, external_ids_of
 from neutron_ovn_migration.ovsdb.operations import Json
 
 
@@ -25,13 +26,10 @@ class Judged:
 
 
 class Collector:
-    def __init__(self, ovs: Client, api: Api, node: str | None) -> None:
-        self._ovs, self._api = ovs, api
-        roots = ovs.rows("Open_vSwitch", ["external_ids"])
-        # Kube-OVN sets it to the node's name.
-        self.node = node or str(
-            dict(roots[0]["external_ids"][1] if roots else ()).get("hostname", "")
-        )
+    def __init__(self, switch: Switch, api: Api, node: str | None) -> None:
+        self._switch, self._api = switch, api
+        with switch.connect() as ovs:  # Kube-OVN sets it to the node's name.
+            self.node = node or switch.setting(external_ids_of(ovs), "hostname")
         if not self.node:
             raise ConfigError("Open vSwitch has no external_ids:hostname; give --node")
         #: Why the API server could not be asked, the last time.
@@ -39,9 +37,10 @@ class Collector:
 
     def judge(self) -> list[Judged]:
         # A pod exists before its interface does, so the pods are read second.
-        rows = self._ovs.rows(
-            "Interface", ["_uuid", "name", "link_state", "external_ids"]
-        )
+        with self._switch.connect() as ovs:
+            rows = ovs.rows(
+                "Interface", ["_uuid", "name", "link_state", "external_ids"]
+            )
         try:
             escaped = "".join(f"\\{c}" if c in "\\,=" else c for c in self.node)
             pods = list(self._api.items(PODS, fields=f"spec.nodeName={escaped}"))
@@ -69,17 +68,20 @@ class Collector:
             )
         return judged
 
-    def delete(self, earlier: list[Judged]) -> list[Judged]:
-        """Look again, and delete those that were orphans both times, unchanged."""
+    def delete(self, earlier: list[Judged], grace: float) -> list[Judged]:
+        """Look again later, and delete those that were orphans both times, unchanged."""
         suspects = [each.row for each in earlier if each.verdict == "orphan"]
-        return [
-            dataclasses.replace(each, verdict="deleted")
-            if each.verdict == "orphan"
-            and each.row in suspects
-            and bridges.delete_port(self._ovs, each.row)
-            else each
-            for each in self.judge()
-        ]
+        time.sleep(grace)
+        judged = self.judge()
+        with self._switch.connect() as ovs:
+            return [
+                dataclasses.replace(each, verdict="deleted")
+                if each.verdict == "orphan"
+                and each.row in suspects
+                and bridges.delete_port(ovs, each.row)
+                else each
+                for each in judged
+            ]
 
     def _check_node_name(self) -> None:
         """Under a wrong name, such as a full one for a short one, all pods seem gone."""

@@ -9,7 +9,6 @@ import copy
 import importlib
 import inspect
 import json
-import logging
 import threading
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -24,8 +23,9 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 #: The releases whose behaviour we have tested. Names alone cannot show that.
 RELEASES = (28, 29)

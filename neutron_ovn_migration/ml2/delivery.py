@@ -1,40 +1,49 @@
 """What the driver does with an outcome: tell Nova, and bring the port up."""
 
 import dataclasses
-import logging
-import time
 from collections.abc import Sequence
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.policy import Verdict, verdict
-from neutron_ovn_migration.notifiers.base import Deferred, Notifier, Undelivered
+from neutron_ovn_migration.notifiers.base import (
+    Notifier,
+    PreparingNotifier,
+    Undelivered,
+)
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
-
-HEAD_START = 0.09  # Seconds; just under the pause before a first retry.
+LOG = get_logger(__name__)
 
 
-class NovaEventSender(Notifier):
+class NovaEventSender(PreparingNotifier):
     """Sends at once, past Neutron's batching, and with Neutron's credentials."""
 
     batch_size = NovaNotifier.batch_size
 
     def __init__(self, neutron: NeutronAdapter) -> None:
         self._neutron, self._nova = neutron, NovaNotifier(neutron.compute)
+        self._failures: dict[MigrationEvent, list[MigrationEvent]] = {}
 
     def __str__(self) -> str:
         return "TellNova"  # Timelines have it.
 
+    def prepare(self, events: Sequence[MigrationEvent]) -> Sequence[MigrationEvent]:
+        wanted = self._still_wanted([event for event in events if event.status])
+        self._failures = {
+            e: self._with_siblings(e) for e in wanted if e.status == "failed"
+        }
+        return self._nova.prepare(wanted)
+
     def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered]:
         causes, failing = {}, set()
-        for event in self._still_wanted([e for e in events if e.status]):
+        for event in events:
             if event.status != "failed":
                 causes[event] = event
             elif event.device_id not in failing:
                 failing.add(event.device_id)
-                causes |= dict.fromkeys(self._with_siblings(event), event)
+                causes |= dict.fromkeys(self._failures[event], event)
         return [
             dataclasses.replace(failure, event=causes[failure.event])
             for failure in self._nova.notify(list(causes))
@@ -76,7 +85,7 @@ class NovaEventSender(Notifier):
 class PortStatusUpdater(Notifier):
     """Makes the port ACTIVE when its guest may move, as Neutron would."""
 
-    batch_size = 5  # Each takes several SQL transactions, and a turn is short.
+    batch_size = 5  # Each takes several SQL transactions, and a lease is short.
 
     def __init__(self, neutron: NeutronAdapter) -> None:
         self._neutron = neutron
@@ -88,27 +97,3 @@ class PortStatusUpdater(Notifier):
         for event in events:
             if event.status == "completed":
                 self._neutron.bring_up(event.port)
-
-
-class AfterNova(Notifier):
-    """Gives Nova's event a head start, since only it keeps a guest waiting.
-
-    Else it competes for the CPU with every worker's try for every other turn, and
-    with Neutron's own work of bringing the port up.
-    """
-
-    def __init__(self, notifier: Notifier) -> None:
-        self._notifier, self.batch_size = notifier, notifier.batch_size
-
-    def __str__(self) -> str:
-        return str(self._notifier)
-
-    def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered] | None:
-        decided_at = min(event._began + event.waited for event in events)
-        if time.monotonic() < decided_at + HEAD_START:
-            # Not a sleep: the event must be checked again just before it goes.
-            return [Deferred(event, "Nova goes first") for event in events]
-        return self._notifier.notify(events)
-
-    def close(self) -> None:
-        self._notifier.close()

@@ -1,7 +1,8 @@
 """The `ovn-migration` mechanism driver. It binds nothing."""
 
 import contextlib
-import logging
+import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +11,16 @@ from neutron_lib.plugins.ml2 import api
 from oslo_config import cfg
 
 from neutron_ovn_migration.conf import files
-from neutron_ovn_migration.conf.configuration import Configuration
-from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.conf.configuration import NOTIFIER_GROUPS, Configuration
+from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.ml2 import adapter
 from neutron_ovn_migration.ml2.gate import Gate
 from neutron_ovn_migration.ml2.worker import Worker
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Supervisor
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 
 class MigrationMechanismDriver(api.MechanismDriver):
@@ -43,13 +47,24 @@ class MigrationMechanismDriver(api.MechanismDriver):
             return
         with self._guarded():
             self._neutron = adapter.NeutronAdapter()
-            configuration = Configuration(cfg.CONF, _entries())
+            configuration = Configuration(
+                cfg.CONF, _entries(), [NOTIFIER_GROUPS], without=["nova"]
+            )
             for warning in configuration.warnings:
                 LOG.warning("%s", warning)
             self._settings = configuration.settings
-            self._databases = configuration.databases()
-            self._notifiers = configuration.notifiers(without=["nova"])
-            self._neutron.filter_events(Gate(self._neutron).keep)
+            # Neutron's times are minutes, for connections that download everything.
+            self._databases = dataclasses.replace(
+                configuration.databases(),
+                timeout=Databases.timeout,
+                probe_interval=Databases.probe_interval,
+            )
+            # The first set is made now, so that a bad one detaches every process.
+            self._notifiers = itertools.chain(
+                [configuration.notifiers()], iter(configuration.notifiers, None)
+            )
+            self._supervisor = Supervisor()
+            self._neutron.filter_events(Gate(self._neutron, self._supervisor).keep)
 
     def _start(
         self, resource: str, event: str, trigger: object, payload: object = None
@@ -63,6 +78,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
                 self._databases,
                 self._settings,
                 self._notifiers,
+                self._supervisor,
                 self._detach,
             )
 
@@ -81,9 +97,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
         LOG.critical(
             "ovn-migration is NOT attached, and Neutron behaves as without it: %s",
             error,
-            exc_info=None
-            if isinstance(error, adapter.IncompatibleNeutronError | ConfigError)
-            else error,
+            exc_info=None if isinstance(error, MigrationError) else error,
         )
 
     def update_port_postcommit(self, context: Any) -> None:

@@ -1,29 +1,31 @@
 """Holds back Neutron's own `network-vif-plugged` for a port that is migrating.
 
-Neutron's marks can be left over, or be yet to come, so Nova has the last word.
-An event that the table does not let through is parked until Nova has given it.
+`migrating_to` and the inactive binding can be left over, or be yet to come, so Nova
+has the last word. An event that the table stops is held until Nova has given it.
 """
 
-import logging
+import dataclasses
+import functools
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
+from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.ml2.adapter import PLUGGED, NeutronAdapter, NovaEvent
 from neutron_ovn_migration.ml2.held_events import (
     Answer,
     Decision,
     HeldEvent,
-    fate,
-    hold_if_marked,
+    decide,
+    is_stopped,
 )
-from neutron_ovn_migration.ml2.policy import Verdict, verdict
+from neutron_ovn_migration.ml2.policy import NeutronPort
 from neutron_ovn_migration.openstack.apis import NovaApi
-from neutron_ovn_migration.service.supervisor import Loops
+from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Loop, Supervisor, in_background
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
-#: Seconds between looks at the parked events' ports, and between tries of Nova.
+#: Seconds between looks at the held events' ports, and between tries of Nova.
 PAUSE = 2.0
 _AT_ONCE = 4
 
@@ -31,65 +33,65 @@ _AT_ONCE = 4
 class Gate:
     """Decides from Neutron's database, so that every worker decides alike."""
 
-    def __init__(self, neutron: NeutronAdapter) -> None:
+    def __init__(self, neutron: NeutronAdapter, supervisor: Supervisor) -> None:
         self._neutron, self._nova = neutron, NovaApi(neutron.compute)
-        self._lock, self._wake = threading.Lock(), threading.Event()
-        self._parked: list[HeldEvent] = []
+        self._lock = threading.Lock()
+        self._held: list[HeldEvent] = []
         # Neutron has one thread for all of its events, so Nova is asked on ours.
-        self._asking = ThreadPoolExecutor(_AT_ONCE, "ovn-migration-gate")
-        self._loops: Loops | None = None
+        self._loop = Loop("decide on held events", self._look)
+        self._supervisor, self._started = supervisor, False
 
     def keep(self, batch: list[NovaEvent]) -> list[NovaEvent]:
         """The events that may go now. Others may follow."""
         ids = {event["tag"] for event in batch if _frees_a_guest(event)}
         ports = self._neutron.ports(ids) if ids else {}
-        kept, parked = [], []
+        kept, held = [], []
         for event in batch:
             port = ports.get(event["tag"]) if _frees_a_guest(event) else None
-            if port and verdict(port) in (Verdict.HOLD, Verdict.ASK_NOVA):
-                parked.append(HeldEvent(event, port.device_id))
-                hold_if_marked(parked[-1], port)
+            if port and is_stopped(port):
+                held.append(HeldEvent(event, port.device_id, time.monotonic()))
+                _decide(held[-1], port, {})
             else:
                 kept.append(event)
-        if parked:
+        if held:
             with self._lock:
-                if not self._loops:
-                    (loops := Loops()).start(self._look)
-                    self._loops = loops
-                self._parked += parked
-            self._wake.set()
+                self._held += held
+                started, self._started = self._started, True
+            if not started:  # Only now, which is after any fork.
+                self._supervisor.start(self._loop)
+            self._loop.wake()
         return kept
 
-    def _look(self) -> None:
-        self._wake.wait(PAUSE)
-        self._wake.clear()
+    def _look(self) -> float:
         with self._lock:
-            parked = list(self._parked)
-        if not parked:
-            return
-        answers = self._ask_about(parked)
-        # After the answers, so that what is sent is judged on the latest marks.
-        ports = self._neutron.ports({each.event["tag"] for each in parked})
-        fates = {e: fate(e, ports.get(e.event["tag"]), answers) for e in parked}
+            held = list(self._held)
+        if not held:
+            return PAUSE
+        answers = self._ask_about(held)
+        # After the answers, so that what is sent is judged on the latest state.
+        ports = self._neutron.ports({each.event["tag"] for each in held})
+        decisions = {e: _decide(e, ports.get(e.event["tag"]), answers) for e in held}
         with self._lock:
-            self._parked = [
-                each
-                for each in self._parked
-                if fates.get(each) in (None, Decision.STAY)
+            self._held = [
+                e for e in self._held if decisions.get(e) in (None, Decision.STAY)
             ]
-        if going := [each.event for each in parked if fates[each] is Decision.SEND]:
+        if going := [each.event for each in held if decisions[each] is Decision.SEND]:
             self._neutron.send(going)
+        return PAUSE
 
-    def _ask_about(self, parked: list[HeldEvent]) -> dict[str, Answer]:
+    def _ask_about(self, held: list[HeldEvent]) -> dict[str, Answer]:
         """A few at a time, so that no answer is old when it is used."""
         now = time.monotonic()
-        due = sorted((e for e in parked if e.ask_at <= now), key=lambda e: e.ask_at)
+        due = sorted((e for e in held if e.ask_at <= now), key=lambda e: e.ask_at)
         servers = list(dict.fromkeys(each.server for each in due))
         if servers[_AT_ONCE:]:
-            self._wake.set()
-        servers = servers[:_AT_ONCE]
-        answers = dict(zip(servers, self._asking.map(self._ask, servers), strict=True))
-        for each in parked:
+            self._loop.wake()
+        asked = {
+            server: in_background(functools.partial(self._ask, server))
+            for server in servers[:_AT_ONCE]
+        }
+        answers = {server: answer.result() for server, answer in asked.items()}
+        for each in held:
             if each.server in answers:
                 each.ask_at = time.monotonic() + PAUSE
         return answers
@@ -100,6 +102,40 @@ class Gate:
         except Exception as error:
             return error
         return found.task_state if found else None
+
+
+def _decide(
+    held: HeldEvent, port: NeutronPort | None, answers: dict[str, Answer]
+) -> Decision:
+    """And log what is new."""
+    before, name = dataclasses.replace(held), held.event["tag"]
+    decision, answer = (
+        decide(held, port, answers, time.monotonic()),
+        answers.get(held.server),
+    )
+    if held.migrating_to != before.migrating_to:
+        LOG.info(
+            "Holding back Neutron's %s for port %s, which is migrating to %r",
+            *(PLUGGED, name, held.migrating_to),
+        )
+    if held.live != before.live:
+        LOG.info(
+            "Putting off Neutron's %s for port %s: Nova prepares a live migration",
+            *(PLUGGED, name),
+        )
+    if isinstance(answer, Exception) and decision is not Decision.STAY:
+        LOG.warning(
+            "Neutron's event for port %s %s, by Neutron's database alone: %s",
+            *(name, "is dropped" if decision is Decision.DROP else "goes out", answer),
+            exc_info=None if isinstance(answer, MigrationError) else answer,
+        )
+    elif held.migrating_to and decision is Decision.SEND:
+        LOG.warning(
+            "Port %s looks as if it were migrating, but Nova's task is %r. Its event "
+            "goes out; is migrating_to left from a failed migration?",
+            *(name, answer),
+        )
+    return decision
 
 
 def _frees_a_guest(event: NovaEvent) -> bool:

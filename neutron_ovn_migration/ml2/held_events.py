@@ -1,15 +1,12 @@
-"""What becomes of one of Neutron's events that the gate has not let through."""
+"""What becomes of one of Neutron's events that the gate has not let through. Pure."""
 
 import enum
-import logging
-import time
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
-from neutron_ovn_migration.ml2.adapter import PLUGGED, NovaEvent
+from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.ml2.policy import NeutronPort, Verdict, verdict
-
-LOG = logging.getLogger(__name__)
 
 #: Seconds for which Nova may fail. It calls Neutron to answer, which may be starting.
 PATIENCE = 60.0
@@ -30,78 +27,45 @@ class Decision(enum.Enum):
 
 @dataclass(eq=False)
 class HeldEvent:
-    event: NovaEvent
+    event: dict[str, str]
     server: str
-    #: Whether the table has said HOLD. The engine's event then takes its place.
-    held: bool = False
-    put_off: bool = False
-    ask_at: float = field(default_factory=time.monotonic)
-    failing_since: float | None = None
+    ask_at: float
+    #: Set once the table has said HOLD. The engine's event then takes its place.
+    migrating_to: str | None = None
+    #: Whether Nova has said that it is a live migration.
+    live: bool = False
+    failing_since: float = math.inf
+
+    def see(self, port: NeutronPort | None) -> None:
+        if port and not self.migrating_to and verdict(port) is Verdict.HOLD:
+            self.migrating_to = port.migrating_to
 
 
-def fate(
-    parked: HeldEvent, port: NeutronPort | None, answers: dict[str, Answer]
+def is_stopped(port: NeutronPort | None) -> bool:
+    return port is not None and verdict(port) in (Verdict.HOLD, Verdict.ASK_NOVA)
+
+
+def decide(
+    held: HeldEvent, port: NeutronPort | None, answers: Mapping[str, Answer], now: float
 ) -> Decision:
-    if not parked.held:
-        if not port or verdict(port) not in (Verdict.HOLD, Verdict.ASK_NOVA):
-            return Decision.SEND
-        hold_if_marked(parked, port)
-    if parked.held and parked.put_off:
-        return Decision.DROP  # Nova has said that it is a live migration.
-    if parked.server not in answers:
-        return Decision.STAY
-    task = answers[parked.server]
-    if isinstance(task, Exception):
-        return _fate_unanswered(parked, task)
-    return (
-        _fate_if_held(parked, task) if parked.held else _fate_if_unmarked(parked, task)
-    )
-
-
-def _fate_if_held(parked: HeldEvent, task: str | None) -> Decision:
-    """A failed rollback can leave both marks, and a reboot must still work."""
-    if task in (None, _LIVE):
+    held.see(port)
+    if not (held.migrating_to or is_stopped(port)):
+        return Decision.SEND
+    if held.migrating_to and held.live:
         return Decision.DROP
-    LOG.warning(
-        "Port %s looks as if it were migrating, but Nova's task is %r. Its event goes "
-        "out; are the marks left from a failed migration?",
-        *(parked.event["tag"], task),
-    )
-    return Decision.SEND
-
-
-def _fate_if_unmarked(parked: HeldEvent, task: str | None) -> Decision:
-    """Nova waits before it sets `migrating_to`, and would obey the event."""
+    if held.server not in answers:
+        return Decision.STAY
+    task = answers[held.server]
+    if isinstance(task, Exception):
+        held.failing_since = min(held.failing_since, now)
+        if isinstance(task, UnreachableError) and now < held.failing_since + PATIENCE:
+            return Decision.STAY
+        return Decision.DROP if held.migrating_to else Decision.SEND
+    if held.migrating_to:
+        # A failed rollback can leave the port like this, and a reboot must still work.
+        return Decision.DROP if task in (None, _LIVE) else Decision.SEND
     if task != _LIVE:
         return Decision.SEND
-    if not parked.put_off:
-        LOG.info(
-            "Putting off Neutron's %s for port %s: Nova prepares a live migration",
-            *(PLUGGED, parked.event["tag"]),
-        )
-    parked.put_off, parked.failing_since = True, None
-    parked.ask_at = time.monotonic() + ASK_AGAIN
+    # Nova waits before it sets `migrating_to`, and would obey the event.
+    held.live, held.failing_since, held.ask_at = True, math.inf, now + ASK_AGAIN
     return Decision.STAY
-
-
-def _fate_unanswered(parked: HeldEvent, error: Exception) -> Decision:
-    now = time.monotonic()
-    if parked.failing_since is None:
-        parked.failing_since = now
-    if isinstance(error, UnreachableError) and now < parked.failing_since + PATIENCE:
-        return Decision.STAY
-    LOG.warning(
-        "Neutron's event for port %s %s, by its marks alone: %s",
-        *(parked.event["tag"], "is dropped" if parked.held else "goes out", error),
-        exc_info=None if isinstance(error, MigrationError) else error,
-    )
-    return Decision.DROP if parked.held else Decision.SEND
-
-
-def hold_if_marked(parked: HeldEvent, port: NeutronPort) -> None:
-    if verdict(port) is Verdict.HOLD and not parked.held:
-        parked.held = True
-        LOG.info(
-            "Holding back Neutron's %s for port %s, which is migrating to %r",
-            *(PLUGGED, port.id, port.migrating_to),
-        )

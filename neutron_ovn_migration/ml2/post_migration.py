@@ -5,14 +5,14 @@ which can be lost or overtaken at that moment. So for a while afterwards we
 compare its database with OVN, and have its own driver repeat what is missing.
 """
 
-import logging
 import threading
 from dataclasses import dataclass
 
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.policy import NeutronPort
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 #: Seconds between the looks at one port.
 PAUSES = (0.3, 0.3, 0.5, 1, 1, 2, 2, 4, 8, 16, 30)

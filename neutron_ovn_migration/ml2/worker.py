@@ -1,18 +1,15 @@
 """What runs in each of Neutron's API workers, all on threads of our own."""
 
 import collections
-import logging
-import threading
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from neutron_ovn_migration.core.errors import UnreachableError
+from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.delivery import (
-    HEAD_START,
-    AfterNova,
     NovaEventSender,
     PortStatusUpdater,
 )
@@ -21,26 +18,19 @@ from neutron_ovn_migration.ml2.post_migration import PostMigrationSync
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.delivery.lease import DeliveryLease, expire_leases
-from neutron_ovn_migration.readiness.engine import Engine
-from neutron_ovn_migration.readiness.rule.pending import PendingEvent
-from neutron_ovn_migration.service.supervisor import Loops
+from neutron_ovn_migration.readiness.delivery.receiver import Receiver
+from neutron_ovn_migration.readiness.runner import EngineRunner
+from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 _TICK = 0.25
-_TIDY_EVERY = _COMPLAIN_EVERY = 60
-
-
-class _Engine(Engine):
-    """On connections of its own: Neutron's hide rows behind the hash ring."""
-
-    def announce(self, event: MigrationEvent) -> None:
-        with self._lock:
-            self._post([PendingEvent(event)], time.monotonic())
-
-    def migrating_ports(self) -> set[str] | None:
-        with self._lock, self._southbound.between_batches() as readable:
-            return self._southbound.migrating_ports if readable else None
+_EXPIRE_EVERY = _COMPLAIN_EVERY = 60
+#: Only Nova's event keeps a guest waiting, so the others leave it the CPU this long.
+_HEAD_START = 0.1
+#: Seconds of illness before the engine is restarted, and of health before it may be again.
+RESTART_AFTER, _FORGIVEN_AFTER = 5, 300
 
 
 class Worker:
@@ -49,79 +39,103 @@ class Worker:
         neutron: NeutronAdapter,
         databases: Databases,
         settings: Settings,
-        others: dict[str, Notifier],
+        others: Iterator[dict[str, Notifier]],
+        supervisor: Supervisor,
         give_up: Callable[[Exception], None],
     ) -> None:
-        """`give_up` is called if the engine can never start."""
-        self._neutron, self._databases, self._give_up = neutron, databases, give_up
-        rest: list[Notifier] = [
-            DeliveryLease(name, each, databases)
-            for name, each in {"status": PortStatusUpdater(neutron), **others}.items()
-        ]
-        if settings.delivery_timeout > 2 * HEAD_START:  # Else there is no second try.
-            rest = [AfterNova(each) for each in rest]
-        nova = DeliveryLease("nova", NovaEventSender(neutron), databases)
-        self._engine = _Engine(databases, [nova, *rest], settings)
+        """`others` gives new notifiers for each engine. `give_up` detaches the driver."""
+        self._neutron, self._databases, self._settings = neutron, databases, settings
+        self._others, self._give_up = others, give_up
+        self._receivers = self._new_receivers()
+        self._engine: EngineRunner | None = None
+        self._healthy_at, self._restarted_at = 0.0, -math.inf
         self._sync = PostMigrationSync(neutron)
         self._begun: collections.deque[str] = collections.deque()
         self._migrating: set[str] = set()
-        self._wake = threading.Event()
-        self._started = False
-        self._tidy_at = time.monotonic() + _TIDY_EVERY
+        self._expire_at = time.monotonic() + _EXPIRE_EVERY
         self._complain_at = 0.0
-        self._loops = Loops()
-        self._loops.start(self._step)
+        self._follower = Loop("follow Neutron's migrations", self._follow)
+        self._keeper, self._supervisor = (
+            Loop("run the engine", self._run_engine),
+            supervisor,
+        )
+        supervisor.start(self._keeper, self._follower)
 
     def migration_began(self, port: str) -> None:
         self._begun.append(port)
-        self._wake.set()
+        self._follower.wake()
 
     def migration_changed(self, port: str) -> None:
         self._sync.changed_here(port, time.monotonic())
 
-    def _start(self) -> None:
+    def _new_receivers(self) -> list[Receiver]:
+        neutron = self._neutron
+        ours = {"nova": NovaEventSender(neutron), "status": PortStatusUpdater(neutron)}
+        return [
+            Receiver(
+                each,
+                _HEAD_START * (name != "nova"),
+                DeliveryLease(name, self._databases),
+            )
+            for name, each in (*ours.items(), *next(self._others).items())
+        ]
+
+    def _run_engine(self) -> float:
         try:
-            self._engine.start()
+            self._stop_if_ill() if self._engine else self._start()
         except UnreachableError as error:
             if time.monotonic() >= self._complain_at:
                 self._complain_at = time.monotonic() + _COMPLAIN_EVERY
                 LOG.error("Live migrations wait until the engine starts: %s", error)
-            time.sleep(1)
         except Exception as error:
-            self._loops.stopping.set()
             self._give_up(error)
-        else:
-            self._started = True
-            LOG.info("ovn-migration is attached: live migrations wait for its barrier")
+            self._keeper.stop()
+            self._follower.stop()
+        return 1
 
-    def _step(self) -> None:
-        if not self._started:
-            self._start()
-            return
+    def _start(self) -> None:
+        self._engine = EngineRunner(self._databases, self._receivers, self._settings)
+        self._healthy_at = time.monotonic()
+        LOG.info("ovn-migration is attached: live migrations wait for its barrier")
+
+    def _stop_if_ill(self) -> None:
+        engine, now = self._engine, time.monotonic()
+        self._supervisor.problems()  # This logs a thread that is stuck.
+        if not (engine and (problems := "; ".join(engine.supervisor.problems()))):
+            self._healthy_at = now
+        elif now >= self._healthy_at + RESTART_AFTER:
+            self._engine = None
+            engine.stop()
+            if now < self._restarted_at + _FORGIVEN_AFTER:
+                raise MigrationError(f"a restart did not mend its engine: {problems}")
+            LOG.error("Restarting the engine: %s", problems)
+            self._restarted_at, self._receivers = now, self._new_receivers()
+
+    def _follow(self) -> float:
+        if not (engine := self._engine):
+            return _TICK
         while self._begun:
             # No retry, which one bad port could wedge: Neutron's own event goes too.
-            self._release_if_legacy(self._begun.popleft())
-        now = time.monotonic()
+            self._release_if_legacy(engine, self._begun.popleft())
+        now, migrating = time.monotonic(), engine.migrating_ports
         # Every worker sees these in SB, so an ending outlives the one that made it.
-        if (migrating := self._engine.migrating_ports()) is not None:
-            for port in migrating:
-                self._sync.migrating(port, now)
-            for port in self._migrating - migrating:
-                self._sync.ended(port, now)
-            self._migrating = migrating
+        for port in migrating:
+            self._sync.migrating(port, now)
+        for port in self._migrating - migrating:
+            self._sync.ended(port, now)
+        self._migrating = migrating
         self._sync.look(now)
-        if now >= self._tidy_at:
-            self._tidy_at = now + _TIDY_EVERY
+        if now >= self._expire_at:
+            self._expire_at = now + _EXPIRE_EVERY
             expire_leases(self._databases)
-        self._wake.wait(_TICK)
-        self._wake.clear()
+        return _TICK
 
-    def _release_if_legacy(self, port_id: str) -> None:
+    def _release_if_legacy(self, engine: EngineRunner, port_id: str) -> None:
         port = self._neutron.ports([port_id]).get(port_id)
         if not port or verdict(port) is not Verdict.LEGACY:
             return
         host = port.migrating_to or ""
-        self._engine.announce(
+        engine.announce(
             MigrationEvent(
                 port=port.id,
                 chassis=self._neutron.chassis_on(host) or host,

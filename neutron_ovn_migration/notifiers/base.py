@@ -23,10 +23,6 @@ class Undelivered:
     retry: bool = True
 
 
-class Deferred(Undelivered):
-    """Not a failure: another process or notifier goes first, and we stand by."""
-
-
 class DeliveryError(MigrationError):
     """The whole batch failed, and may pass later. The message is logged."""
 
@@ -38,7 +34,7 @@ class BatchRejectedError(DeliveryError):
 class Notifier(abc.ABC):
     """Passes outcomes on. The engine calls each notifier on a thread of its own."""
 
-    #: The most ports in one call of `notify`.
+    #: The most events in one call of `notify`.
     batch_size = 100
 
     def __str__(self) -> str:
@@ -58,7 +54,15 @@ class Notifier(abc.ABC):
         """
 
     def close(self) -> None:  # noqa: B027 (optional to override)
-        """Let go of connections. Called when the engine stops."""
+        """Let go of connections. Called at each stop; a restart uses `notify` again."""
+
+
+class PreparingNotifier(Notifier):
+    """One of ours with slow work that must come before the engine's last check."""
+
+    @abc.abstractmethod
+    def prepare(self, events: Sequence[MigrationEvent]) -> Sequence[MigrationEvent]:
+        """Returns those that `notify` should get. The others count as delivered."""
 
 
 def refuse_awaitable(result: object) -> None:

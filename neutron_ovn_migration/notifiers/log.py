@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.notifiers.base import Notifier
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 
 class LogNotifier(Notifier):

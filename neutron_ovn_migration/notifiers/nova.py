@@ -1,8 +1,8 @@
 """A notifier that sends `network-vif-plugged` to Nova's external events route."""
 
-import logging
+import contextlib
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import requests
 from keystoneauth1 import adapter
@@ -13,19 +13,20 @@ from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
     DeliveryError,
-    Notifier,
+    PreparingNotifier,
     Undelivered,
 )
 from neutron_ovn_migration.openstack import keystone
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 GROUP = "nova"
 _ROUTE = "/os-server-external-events"
 _MAY_PASS = (401, 408, 409, 422, 429)  # 422: the server has no host just now.
 
 
-class NovaNotifier(Notifier):
+class NovaNotifier(PreparingNotifier):
     batch_size = 50
 
     def __init__(self, compute: adapter.Adapter) -> None:
@@ -34,6 +35,12 @@ class NovaNotifier(Notifier):
     @classmethod
     def from_config(cls, conf: cfg.ConfigOpts) -> "NovaNotifier":
         return cls(keystone.load_adapter(conf, GROUP, "compute"))
+
+    def prepare(self, events: Sequence[MigrationEvent]) -> Sequence[MigrationEvent]:
+        if any(event.status for event in events):
+            with _as_delivery_error():
+                keystone.log_in(self._compute, "Nova")
+        return events
 
     def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered]:
         wanted = [(e, server) for e in events if e.status and (server := _server(e))]
@@ -71,12 +78,9 @@ class NovaNotifier(Notifier):
             }
             for event, server in wanted
         ]
-        try:
-            return keystone.call(
-                self._compute, "Nova", "POST", _ROUTE, json={"events": events}
-            )
-        except UnreachableError as error:
-            raise DeliveryError(str(error)) from None
+        with _as_delivery_error():
+            body = {"events": events}
+            return keystone.call(self._compute, "Nova", "POST", _ROUTE, json=body)
 
     def _explain(self, code: int, server: str, of_the_event: bool) -> str:
         if code == 403:
@@ -103,6 +107,14 @@ class NovaNotifier(Notifier):
         return sorted(role.lower() for role in token.role_names) if token else None
 
 
+@contextlib.contextmanager
+def _as_delivery_error() -> Iterator[None]:
+    try:
+        yield
+    except UnreachableError as error:
+        raise DeliveryError(str(error)) from None
+
+
 def _server(event: MigrationEvent) -> str | None:
     """The UUID of the port's server; None if its device is something else."""
     if event.device_owner is None or event.device_owner.startswith("compute:"):
@@ -122,5 +134,5 @@ def _event_codes(response: requests.Response) -> dict[tuple[str, str], int]:
             (entry["server_uuid"], entry["tag"]): int(entry["code"])
             for entry in response.json()["events"]
         }
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return {}

@@ -26,6 +26,7 @@ OPTIONS: list[cfg.Opt] = [
 ]
 
 _BLAMES_THE_BODY = (400, 413, 422)
+_SHORT = 4096  # bytes
 
 
 class WebhookNotifier(Notifier):
@@ -68,6 +69,8 @@ class WebhookNotifier(Notifier):
                 timeout=self._timeout,
                 verify=self._verify,
                 allow_redirects=False,  # It would turn into a GET with no events.
+                stream=True,
+                hooks={"response": _skip_body},
             ).status_code
         except requests.RequestException as error:
             raise DeliveryError(f"no answer ({type(error).__name__})") from None
@@ -78,6 +81,16 @@ class WebhookNotifier(Notifier):
 
     def close(self) -> None:
         self._session.close()
+
+
+def _skip_body(response: requests.Response, **_: object) -> None:
+    """Only the status counts. A short body is read, to keep the connection."""
+    if (
+        response.raw.length_remaining is not None
+        and response.raw.length_remaining < _SHORT
+    ):
+        response.raw.drain_conn()
+    response.close()
 
 
 def _check_url(url: str) -> None:

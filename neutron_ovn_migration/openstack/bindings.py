@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.core.errors import MigrationError, RefusedError
 from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi, Server
 
 # Both list what is known to be safe, so that a new state keeps the binding.
@@ -59,6 +59,17 @@ class Cleaner:
         """Judge every inactive binding. Raises if any question goes unanswered."""
         ports = map(self._named, dict.fromkeys(only)) if only else self._neutron.ports()
         return [found for port in ports for found in self._judge(port)]
+
+    def carry_out_all(self, plan: Sequence[Duplicate]) -> Iterator[Duplicate]:
+        gone: list[str] = []
+        for planned in plan:
+            try:
+                result = self.carry_out(planned)
+            except MigrationError as error:
+                raise type(error)(f"{error}; deleted before that: {gone}") from None
+            if result.action == "deleted":
+                gone.append(f"{result.port} on {result.host}")
+            yield result
 
     def carry_out(self, planned: Duplicate) -> Duplicate:
         """Judge it afresh, and delete it if it is still stale."""

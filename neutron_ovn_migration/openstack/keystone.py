@@ -1,7 +1,9 @@
 """A keystoneauth client for one OpenStack service, from that service's options."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import requests
@@ -10,8 +12,16 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.core.settings import check_seconds
+from neutron_ovn_migration.service.logs import get_logger
+
+# These libraries log on our threads too.
+get_logger("keystoneauth.session")
+get_logger("keystoneauth.identity.v3.base")
+get_logger("urllib3.connectionpool")
 
 _DEFAULT_TIMEOUT = 10
+#: Far above a page of ports. The rest of an answer is not read.
+_LONGEST_ANSWER = 8 << 20
 
 
 def options(service: str) -> list[cfg.Opt]:
@@ -80,12 +90,34 @@ def call(
     """The answer, whatever its status. Nothing is logged, since it may be secret."""
     # A session that is not ours may have no limit.
     timeout = client.session.timeout or _DEFAULT_TIMEOUT
+    arguments |= {"timeout": timeout, "hooks": {"response": _read_start}}
+    with _calling(service):
+        return client.request(url, method, raise_exc=False, log=False, **arguments)
+
+
+def log_in(client: adapter.Adapter, service: str) -> None:
+    """Get a token now if one is needed, so that the next call goes out at once."""
+    with _calling(service):
+        client.session.get_auth_headers(client.auth)
+
+
+@contextlib.contextmanager
+def _calling(service: str) -> Iterator[None]:
     try:
-        return client.request(
-            url, method, raise_exc=False, log=False, timeout=timeout, **arguments
-        )
+        yield
     except exceptions.ClientException as error:
         raise UnreachableError(f"cannot call {service}: {describe(error)}") from None
+
+
+def _read_start(response: requests.Response, **_: object) -> None:
+    """As a hook, it comes before requests and keystoneauth would read all of it."""
+    body = bytearray()
+    with response:
+        for chunk in response.iter_content(1 << 16):
+            body += chunk
+            if len(body) > _LONGEST_ANSWER:
+                break
+    response._content = bytes(body)  # noqa: SLF001 (requests has no setter)
 
 
 def describe(error: Exception) -> str:

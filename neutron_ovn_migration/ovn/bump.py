@@ -14,6 +14,7 @@ _TIMEOUT = 3
 
 def bump_operation(baseline: int) -> dict[str, Any]:
     """The server checks the condition, so replicas and retries share one bump."""
+    baseline = min(baseline, MAX_GENERATION)
     wrap = baseline == MAX_GENERATION  # Start again at 0, like ovn-nbctl.
     return {
         "op": "mutate",
@@ -32,7 +33,7 @@ class _BumpCommand(command.BaseCommand):
         txn.add_op(bump_operation(self.baseline))
 
 
-def bump_above(connection: Any, baseline: int) -> bool:
+def bump_above(connection: Any, baseline: int) -> None:
     if not is_connected(connection):
         raise UnreachableError("not connected to the Northbound database")
     # A transaction of our own never merges into one that the host has open.
@@ -46,4 +47,3 @@ def bump_above(connection: Any, baseline: int) -> bool:
         raise UnreachableError("the Northbound database did not answer") from None
     except RuntimeError as error:
         raise UnreachableError(f"the Northbound database said: {error}") from None
-    return True

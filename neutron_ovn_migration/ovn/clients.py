@@ -6,12 +6,15 @@ from collections.abc import Iterator
 
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
-from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.cluster import connect
 from neutron_ovn_migration.ovsdb.remotes import Databases
 
 
 @contextlib.contextmanager
-def connect_both(databases: Databases) -> Iterator[tuple[Client, Client]]:
+def connect_both(
+    databases: Databases, *, leader: bool = True
+) -> Iterator[tuple[Client, Client]]:
     """Connect to NB and SB. One being down does not hide a wrong other."""
     clients, failures = [], []
     deadline = time.monotonic() + databases.timeout
@@ -19,7 +22,9 @@ def connect_both(databases: Databases) -> Iterator[tuple[Client, Client]]:
         for remotes, schema in ((databases.nb, NORTHBOUND), (databases.sb, SOUTHBOUND)):
             remaining = max(deadline - time.monotonic(), 0.5)
             try:
-                client = connect(remotes, schema, remaining, databases.tls)
+                client = connect(
+                    remotes, schema, remaining, databases.tls, leader=leader
+                )
             except UnreachableError as error:
                 failures.append(str(error))
                 continue

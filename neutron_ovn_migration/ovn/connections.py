@@ -12,13 +12,24 @@ from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.clients import connect_both
 from neutron_ovn_migration.ovn.peers import QueriedPeers, ReplicatedPeers
-from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND, southbound_for
-from neutron_ovn_migration.ovsdb.idl import FilteredIdl, install_tls, running
+from neutron_ovn_migration.ovn.schema import (
+    NORTHBOUND,
+    PORTS,
+    SOUTHBOUND,
+    WITH_REQUESTS,
+    southbound_for,
+)
+from neutron_ovn_migration.ovsdb import compat
+from neutron_ovn_migration.ovsdb.idl import (
+    Connection,
+    FilteredIdl,
+)
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import (
     Databases,
 )
 from neutron_ovn_migration.ovsdb.schema import Schema
+from neutron_ovn_migration.service.supervisor import Supervisor
 
 _MIGRATING = [
     ["additional_chassis", "!=", ["set", []]],
@@ -45,16 +56,24 @@ class Connections:
     nb: Any
     sb: Any
     handler: Any
-    #: Asks for these chassis's Chassis_Private rows. Needs SB's lock.
-    follow: Callable[[Collection[str]], None]
     peers: QueriedPeers | ReplicatedPeers
+    #: Whether they are ours, and so have only the rows that are asked for.
+    filtered: bool
+
+    def follow(self, connection: Any, table: str, names: Collection[str]) -> None:
+        """Ask for the rows with these names. Needs that connection's lock."""
+        if self.filtered:
+            connection.idl.cond_change(
+                table, [["name", "==", n] for n in sorted(names)]
+            )
+            connection.wake()
 
 
 def borrow(host: HostConnections, settings: Settings) -> Connections:
     nb, sb = _checked(host.nb, NORTHBOUND), _checked(host.sb, southbound_for(settings))
     if not hasattr(host.handler, "watch_events"):
         raise ConfigError("the host's handler is not an ovsdbapp RowEventHandler")
-    return Connections(nb, sb, host.handler, lambda names: None, ReplicatedPeers(sb))
+    return Connections(nb, sb, host.handler, ReplicatedPeers(sb), filtered=False)
 
 
 def _checked(given: Any, schema: Schema) -> Any:
@@ -66,40 +85,43 @@ def _checked(given: Any, schema: Schema) -> Any:
         raise ConfigError(
             f"the host's {schema.title} connection does not monitor {missing}"
         )
+    compat.check(connection.idl)
     return connection
 
 
 @contextlib.contextmanager
 def open_own(
-    databases: Databases, settings: Settings, only_port: str | None
+    databases: Databases,
+    settings: Settings,
+    only_port: str | None,
+    supervisor: Supervisor,
+    wake: Callable[[], None],
 ) -> Iterator[Connections]:
     """Monitor just the needed columns, and just the ports that are migrating."""
-    with connect_both(databases) as (nb_client, sb_client):
-        nb_schema, sb_schema = nb_client.schema, sb_client.schema
-    install_tls(databases.tls, f"{databases.nb},{databases.sb}")
-    with contextlib.ExitStack() as stack:
-        handler = _Handler()
-        nb = FilteredIdl(databases.nb, NORTHBOUND, nb_schema, databases.probe_interval)
-        sb = FilteredIdl(
-            databases.sb, southbound_for(settings), sb_schema, databases.probe_interval
-        )
-        sb.notify = handler.notify
-        sb.cond_change("Chassis_Private", [])
-        sb.cond_change(
-            "Port_Binding",
-            _MIGRATING if only_port is None else [["logical_port", "==", only_port]],
-        )
-        client = ReconnectingClient(
-            databases.sb, SOUTHBOUND, databases.timeout, databases.tls
-        )
-        stack.callback(client.close)
-        yield Connections(
-            stack.enter_context(running(nb, NORTHBOUND, databases.timeout)),
-            stack.enter_context(running(sb, SOUTHBOUND, databases.timeout)),
-            handler,
-            sb.follow,
-            QueriedPeers(client),
-        )
+    with connect_both(databases, leader=False) as (nb_client, sb_client):
+        nb = FilteredIdl(databases.nb, WITH_REQUESTS, nb_client, databases)
+        sb = FilteredIdl(databases.sb, southbound_for(settings), sb_client, databases)
+    handler = _Handler()
+    nb.notify = lambda event, row, old=None: (
+        wake() if compat.table_of(row) == PORTS else None
+    )
+    nb.cond_change(PORTS, [])
+    sb.notify = handler.notify
+    sb.cond_change("Chassis_Private", [])
+    sb.cond_change(
+        "Port_Binding",
+        _MIGRATING if only_port is None else [["logical_port", "==", only_port]],
+    )
+    client = ReconnectingClient(
+        databases.sb, SOUTHBOUND, databases.timeout, databases.tls
+    )
+    with (
+        contextlib.closing(client),
+        Connection(nb, databases.timeout).running(supervisor) as northbound,
+        Connection(sb, databases.timeout).running(supervisor) as southbound,
+    ):
+        peers = QueriedPeers(client)
+        yield Connections(northbound, southbound, handler, peers, filtered=True)
 
 
 class _Handler(ovsdbapp_event.RowEventHandler):
@@ -107,6 +129,11 @@ class _Handler(ovsdbapp_event.RowEventHandler):
 
     def start(self) -> None:
         atexit.unregister(self.shutdown)
+
+    @staticmethod
+    def match(candidate: Any, event: str, row: Any, updates: Any) -> bool:
+        """The base class swallows errors, which would leave a gap in the journal."""
+        return bool(candidate.matches(event, row, updates))
 
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
         for match in self.matching_events(event, row, updates):

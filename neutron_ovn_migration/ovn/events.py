@@ -15,7 +15,7 @@ from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.relay import generation_in
 from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
 from neutron_ovn_migration.ovn.state import Binding
-from neutron_ovn_migration.ovsdb.compat import Row, members
+from neutron_ovn_migration.ovsdb.compat import Row, members, table_of
 
 _CREATE, _UPDATE, _DELETE = "create", "update", "delete"
 
@@ -35,7 +35,7 @@ class _WakingEvent(ovsdbapp_event.RowEvent):
     def matches(self, event: str, row: Row, old: Row = None) -> bool:
         # The base class formats each matched row for a log line, even unwanted.
         return (
-            row._table.name == self.table
+            table_of(row) == self.table
             and event in self.events
             and bool(self.match_fn(event, row, old))
         )

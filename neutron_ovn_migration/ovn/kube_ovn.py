@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator, Mapping
 from neutron_ovn_migration.ovn.placement import Placement
 from neutron_ovn_migration.ovn.ports import placement_of, write_placements
 from neutron_ovn_migration.ovn.rows import ACTIVATED
-from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
+from neutron_ovn_migration.ovn.schema import NORTHBOUND, PORTS, SOUTHBOUND
 from neutron_ovn_migration.ovsdb.compat import Row
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
+from neutron_ovn_migration.service.supervisor import Supervisor
 
 VENDOR = "kube-ovn"
 _OWNER = re.compile(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*")
 _OURS = [["external_ids", "includes", ["map", [["vendor", VENDOR]]]]]
-_PORTS = "Logical_Switch_Port"
 _NB = dataclasses.replace(
-    NORTHBOUND, columns={_PORTS: ("name", "type", "options", "external_ids")}
+    NORTHBOUND, columns={PORTS: ("name", "type", "options", "external_ids")}
 )
 _SB = dataclasses.replace(
     SOUTHBOUND,
@@ -62,9 +62,9 @@ class KubeOvnPorts:
         changed: Callable[[str], None],
         seen: Callable[[str, bool], None],
     ) -> None:
-        self._changed, self._seen = changed, seen
+        self._databases, self._changed, self._seen = databases, changed, seen
         self.northbound = Replica(
-            databases.nb, databases, _NB, self._see_port, {_PORTS: _OURS}
+            databases.nb, databases, _NB, self._see_port, {PORTS: _OURS}
         )
         self.southbound = Replica(
             databases.sb, databases, _SB, self._see_southbound, {"Port_Binding": _OURS}
@@ -75,25 +75,27 @@ class KubeOvnPorts:
         self._ports: dict[str, dict[str, VmPort]] = {}
         self._owners: dict[str, str] = {}
         self._takeovers: dict[str, list[float]] = {}
+
+    @contextlib.contextmanager
+    def watching(self, supervisor: Supervisor) -> Iterator[None]:
+        databases = self._databases
         self._writer = ReconnectingClient(
             databases.nb, NORTHBOUND, databases.timeout, databases.tls
         )
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        with self.northbound.running(), self.southbound.running():
-            try:
-                self.catch_up()
-                yield
-            finally:
-                self._writer.close()
+        with (
+            contextlib.closing(self._writer),
+            self.northbound.running(supervisor),
+            self.southbound.running(supervisor),
+        ):
+            self.catch_up()
+            yield
 
     def catch_up(self) -> bool:
         """Call it often. Returns whether every VM needs another look."""
         self._writer.close_if_idle()
         with self.northbound.lock:
             if reloaded := self.northbound.reloaded():
-                present = {row.name for row in self.northbound.rows(_PORTS)}
+                present = {row.name for row in self.northbound.rows(PORTS)}
                 for name in self._owners.keys() - present:
                     self._forget(name)
         before = self.fleet

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.ovn.relay import generation_in
 from neutron_ovn_migration.ovn.schema import VSWITCH
+from neutron_ovn_migration.ovn.switch import Switch
 from neutron_ovn_migration.ovsdb.compat import Row
-from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
 
 _NEEDS = dataclasses.replace(
@@ -41,25 +41,25 @@ class LocalSwitch:
 
     def __init__(
         self,
-        remote: str,
-        databases: Databases,
+        switch: Switch,
         wake: Callable[[], None],
         seen: Callable[[LocalInterface, bool], None],
     ) -> None:
-        self._wake, self._seen = wake, seen
-        self.replica = Replica(remote, databases, _NEEDS, self._changed)
+        self._switch, self._wake, self._seen = switch, wake, seen
+        self.replica = Replica(switch.remote, switch.databases, _NEEDS, self._changed)
 
     @property
     def chassis(self) -> str:
-        if name := self._settings().get("system-id"):
+        if name := self._switch.chassis(self._settings()):
             return name
-        raise ConfigError("this Open vSwitch has no external_ids:system-id")
+        raise ConfigError(
+            "this Open vSwitch has no external_ids:system-id; "
+            "set [ovn_migration_chassis] chassis_name"
+        )
 
     @property
     def bridge(self) -> str:
-        ids = self._settings()
-        own = ids.get(f"ovn-bridge-{ids.get('system-id')}")
-        return own or ids.get("ovn-bridge") or "br-int"
+        return self._switch.setting(self._settings(), "ovn-bridge") or "br-int"
 
     @property
     def generation(self) -> int:

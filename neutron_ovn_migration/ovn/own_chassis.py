@@ -14,6 +14,7 @@ from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
+from neutron_ovn_migration.service.supervisor import Supervisor
 
 _CLAIMS = ("logical_port", "type", "parent_port", "additional_chassis")
 _FOR_NETWORKS = ("datapath", "chassis", "requested_chassis", "mac", "external_ids")
@@ -50,10 +51,15 @@ class Networks:
 
 class OwnChassis:
     def __init__(
-        self, databases: Databases, name: str, wake: Callable[[], None], networks: bool
+        self,
+        databases: Databases,
+        name: str,
+        supervisor: Supervisor,
+        wake: Callable[[], None],
+        networks: bool,
     ) -> None:
         self._databases, self._name, self._wake = databases, name, wake
-        self._networks = networks
+        self._supervisor, self._networks = supervisor, networks
         self._client = ReconnectingClient(
             databases.sb, SOUTHBOUND, databases.timeout, databases.tls
         )
@@ -77,7 +83,8 @@ class OwnChassis:
             if uuids in ([], [self._uuid]):
                 return
             self.replaced_at = time.monotonic()
-        self.close()
+        self._replica = None
+        self._running.close()
         ours = ["name", "==", self._name]
         rows = self._client.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
         self._uuid = rows[0]["_uuid"][1] if rows else None
@@ -98,7 +105,7 @@ class OwnChassis:
                 "Port_Binding": self._ports(),
             },
         )
-        self._running.enter_context(replica.running())
+        self._running.enter_context(replica.running(self._supervisor))
         self._replica = replica
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Answers the barrier's questions about a port's peers.
+"""Answers the barrier's queries about a port's peers.
 
 Following every chassis and every port of a network would cost memory all the
 time. Usually nobody lags, and then one small query settles it.
@@ -6,7 +6,9 @@ time. Usually nobody lags, and then one small query settles it.
 
 from typing import Any
 
+from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.ovn.state import PeerQuery, PeerStatus
+from neutron_ovn_migration.ovsdb.idl import between_batches
 from neutron_ovn_migration.ovsdb.operations import atoms, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
@@ -47,7 +49,7 @@ class QueriedPeers:
         return PeerStatus(query, behind, known)
 
     def rest(self) -> None:
-        """No port lingers, so what we know of networks would go stale."""
+        """No port waits for its peers, so what we know of networks would go stale."""
         self._near = {}
         self._client.close_if_idle()
 
@@ -91,7 +93,9 @@ class ReplicatedPeers:
         self._near: _Near = {}
 
     def status(self, query: PeerQuery) -> PeerStatus:
-        with self._connection.lock:
+        with between_batches(self._connection) as readable:
+            if not readable:
+                raise UnreachableError("the host's Southbound connection is busy")
             tables = self._connection.idl.tables
             reports = {
                 r.name: r.nb_cfg for r in tables["Chassis_Private"].rows.values()

@@ -105,6 +105,23 @@ def plan_prepare(
     return Placement((origin, to), "" if has_moved else strategy)
 
 
+def destinations(state: PortState, to: str | None) -> tuple[str, ...]:
+    """Those requested, or just `to`. Refuses a migration that is somebody else's."""
+    requested = state.placement.chassis[1:]
+    if to is None or not requested:
+        return requested
+    if to in requested:  # Even if that chassis is gone.
+        return (to,)
+    wanted = resolve(to, state.fleet)
+    (chassis,) = (c for c in state.fleet if c.name == wanted)
+    if ours := tuple(n for n in requested if n in (chassis.name, chassis.hostname)):
+        return ours
+    raise RefusedError(
+        f"port {state.binding.port!r} is migrating to {','.join(requested)!r}, "
+        f"not to {to!r}"
+    )
+
+
 def plan_finish(state: PortState, to: str | None) -> Placement:
     candidates = state.placement.chassis[1:] or state.placement.chassis
     port = state.binding.port
@@ -122,7 +139,8 @@ def plan_finish(state: PortState, to: str | None) -> Placement:
     return _pin(state, candidates[0])
 
 
-def plan_rollback(state: PortState) -> Placement:
+def plan_rollback(state: PortState, to: str | None = None) -> Placement:
+    destinations(state, to)
     chassis = state.placement.chassis
     return _pin(state, chassis[0]) if chassis else state.placement
 

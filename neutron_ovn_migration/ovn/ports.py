@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.ovn.placement import Placement, PortState
 from neutron_ovn_migration.ovn.rows import ACTIVATED, split_list
+from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovn.state import Binding, Chassis
 from neutron_ovn_migration.ovsdb.client import Client, TransactionError
 from neutron_ovn_migration.ovsdb.operations import (
@@ -16,7 +17,6 @@ from neutron_ovn_migration.ovsdb.operations import (
     unchanged,
 )
 
-_TABLE = "Logical_Switch_Port"
 _REQUESTED, _STRATEGY = "requested-chassis", "activation-strategy"
 
 
@@ -30,7 +30,7 @@ class SwitchPort:
     def __init__(self, nb: Client, name: str) -> None:
         self._nb, self._name = nb, name
         rows = nb.rows(
-            _TABLE, ["_uuid", "type", "parent_name", "options"], ["name", "==", name]
+            PORTS, ["_uuid", "type", "parent_name", "options"], ["name", "==", name]
         )
         if not rows:
             raise RefusedError(f"no logical switch port is named {name!r}")
@@ -109,8 +109,8 @@ def write_placements(
             ["options", "insert", as_map({k: v for k, v in values.items() if v})],
         ]
         operations += [
-            unchanged(_TABLE, {"options": as_map(options)}, where),
-            mutate(_TABLE, mutations, where),
+            unchanged(PORTS, {"options": as_map(options)}, where),
+            mutate(PORTS, mutations, where),
         ]
     try:
         transact(*operations)

@@ -10,6 +10,11 @@ NORTHBOUND = Schema(
 )
 
 
+PORTS = "Logical_Switch_Port"
+WITH_REQUESTS = replace(
+    NORTHBOUND, columns={**NORTHBOUND.columns, PORTS: ("name", "options")}
+)
+
 SOUTHBOUND = Schema(
     "OVN_Southbound",
     "Southbound",

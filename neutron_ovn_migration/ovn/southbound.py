@@ -1,8 +1,7 @@
 """The engine's view of SB: a journal of observations, and the watchers."""
 
-import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.connections import Connections
@@ -20,14 +19,13 @@ from neutron_ovn_migration.ovsdb.compat import (
     current_session,
     mapping,
     members,
+    server_of,
     single,
 )
 
-_LOCK_TIMEOUT = 0.25
-
 
 class Southbound:
-    """Use it only inside `between_batches`, apart from `close`."""
+    """Use it only under the connection's lock, apart from `close`."""
 
     def __init__(
         self, connections: Connections, wake: Callable[[], None], settings: Settings
@@ -60,23 +58,14 @@ class Southbound:
             [*self._events, *self._watchers.values()]
         )
 
-    @contextlib.contextmanager
-    def between_batches(self) -> Iterator[bool]:
-        """Hold updates back. Yields False if the connection is too busy.
-
-        A host's commit can keep the lock for as long as its server is away.
-        """
-        lock = self._connections.sb.lock
-        held = lock.acquire(timeout=_LOCK_TIMEOUT)
-        try:
-            yield held
-        finally:
-            if held:
-                lock.release()
-
     @property
     def connected(self) -> bool:
         return current_session(self._idl) is not None
+
+    @property
+    def is_relay(self) -> bool:
+        server = server_of(self._idl)
+        return server is not None and bool(single(server, "model") == "relay")
 
     @property
     def migrating_ports(self) -> set[str]:
@@ -139,11 +128,13 @@ class Southbound:
             watcher = kind(*key, self._wake, record=self._record_ack, timeout=timeout)
             if key_name:
                 watcher.ack_key = key_name
-            self._watchers[key] = watcher
             handler.watch_event(watcher)
+            self._watchers[key] = watcher
         if self._followed != self._followers.keys():
             self._followed = set(self._followers)
-            self._connections.follow(self._followed)
+            self._connections.follow(
+                self._connections.sb, "Chassis_Private", self._followed
+            )
 
     def _rows(self, table: str) -> Iterable[Row]:
         rows: Iterable[Row] = self._idl.tables[table].rows.values()

@@ -24,7 +24,6 @@ from neutron_ovn_migration.ovsdb.operations import Json, select
 from neutron_ovn_migration.ovsdb.remotes import (
     Remote,
     Tls,
-    parse_remotes,
     tls_context,
 )
 from neutron_ovn_migration.ovsdb.schema import Schema
@@ -45,8 +44,12 @@ class TransactionError(MigrationError):
         return self.kind == "timed out"
 
 
-class _NoQuorumError(UnreachableError):
-    """A server answers, but is cut off from its cluster."""
+class NoAnswerError(UnreachableError):
+    """A server is silent, so it may merely be slow."""
+
+    @classmethod
+    def of(cls, remote: Remote) -> "NoAnswerError":
+        return cls(f"{remote}: no answer in time")
 
 
 class Client:
@@ -57,6 +60,8 @@ class Client:
     ) -> None:
         self.remote, self.database, self.timeout = remote, database, timeout
         self._framer = Framer()
+        if remote.scheme == "ssl" and not tls:
+            raise ConfigError(f"{remote} needs a private key and two certificates")
         try:
             self._socket = self._connect(tls)
         except OSError as error:
@@ -67,6 +72,10 @@ class Client:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._socket.fileno() < 0
 
     def close(self) -> None:
         self._socket.close()
@@ -116,8 +125,8 @@ class Client:
         return list(self.transact(select(table, columns, *where))[0]["rows"])
 
     def served(self) -> dict[str, Json]:
-        """The server's databases by name, each with `connected` and `leader`."""
-        query = select("Database", ["name", "connected", "leader"])
+        """The server's databases by name, each with `connected`, `leader` and `cid`."""
+        query = select("Database", ["name", "connected", "leader", "cid"])
         rows = self.transact(query, database="_Server")[0]["rows"]
         return {row["name"]: row for row in rows}
 
@@ -139,7 +148,7 @@ class Client:
                 tenacity.Retrying(
                     retry=tenacity.retry_if_exception_type(BlockingIOError),
                     stop=tenacity.stop_after_delay(self.timeout),
-                    wait=tenacity.wait_fixed(0.01),
+                    wait=tenacity.wait_exponential(0.01, max=0.25),
                     reraise=True,
                 )(sock.connect, remote.address)
             else:
@@ -174,81 +183,6 @@ class Client:
                 self._framer.feed(chunk)
 
     def _unreachable(self, error: OSError) -> UnreachableError:
-        silent = isinstance(error, TimeoutError)
-        cause = "no answer in time" if silent else error.strerror or error
-        return UnreachableError(f"{self.remote}: {cause}")
-
-
-def connect(
-    remotes: str,
-    schema: Schema,
-    timeout: float,
-    tls: Tls | None,
-    *,
-    leader: bool = True,
-) -> Client:
-    """Connect to the cluster's leader, or failing that to any healthy member.
-
-    Without `leader`, the first healthy member will do.
-    Waits up to `timeout` for an election, but not for servers that are down.
-    """
-    deadline = time.monotonic() + timeout
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(_NoQuorumError),
-        stop=tenacity.stop_after_delay(timeout),
-        wait=tenacity.wait_fixed(0.1),
-        reraise=True,
-    )
-    client = retrying(
-        _best_member, parse_remotes(remotes), schema, deadline, tls, leader
-    )
-    client.timeout = timeout
-    return client
-
-
-def _best_member(
-    remotes: list[Remote],
-    schema: Schema,
-    deadline: float,
-    tls: Tls | None,
-    leader: bool,
-) -> Client:
-    opened: list[Client] = []
-    best, failures, kind = None, [], UnreachableError
-    try:
-        for tried, remote in enumerate(remotes):
-            # A frozen member must leave time for the others.
-            share = max((deadline - time.monotonic()) / (len(remotes) - tried), 0.1)
-            try:
-                opened.append(Client(remote, schema.name, share, tls))
-                status = _status(opened[-1], schema)
-            except UnreachableError as error:
-                failures.append(str(error))
-                continue
-            if not status["connected"]:
-                failures.append(f"{remote}: not connected to its cluster")
-                kind = _NoQuorumError
-                continue
-            best = opened[-1]
-            if status["leader"] or not leader:
-                break
-        if best is None:
-            causes = "; ".join(failures)
-            raise kind(f"cannot reach the {schema.title} database: {causes}")
-        opened.remove(best)
-        return best
-    finally:
-        for client in opened:
-            client.close()
-
-
-def _status(client: Client, schema: Schema) -> Json:
-    served = client.served()
-    if schema.name in served:
-        return served[schema.name]
-    others = sorted(served.keys() - {"_Server"})
-    swapped = schema.counterpart in served
-    raise ConfigError(
-        f"the {schema.title} remote {client.remote} serves {others}, not "
-        f"{schema.name}" + ("; are NB and SB swapped?" if swapped else "")
-    )
+        if isinstance(error, TimeoutError):
+            return NoAnswerError.of(self.remote)
+        return UnreachableError(f"{self.remote}: {error.strerror or error}")

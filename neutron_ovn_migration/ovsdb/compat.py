@@ -1,13 +1,144 @@
-"""What we need of an IDL's session, which python-ovs keeps private."""
+"""Every private name of python-ovs and ovsdbapp that we use.
+
+Neutron's constraints pick their releases, so `check` looks for each name at the
+start. Where a name only saves time, the public API takes its place.
+"""
 
 import errno
+import operator
+import uuid
 from typing import Any
 
-from ovs import jsonrpc, util
+from ovs import json, jsonrpc, stream, util
+from ovs.db import idl as ovs_idl
+from ovsdbapp.backend.ovs_idl import connection as ovsdbapp_connection
 
+from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.ovsdb.framing import Framer
 
 Row = Any
+
+_TLS_FILES = {
+    role: f"_SSL_{role}_file" for role in ("private_key", "certificate", "ca_cert")
+}
+_OF_ANY_IDL = (
+    *("_session.get_seqno", "_session.is_connected", "_last_seqno", "_db.name"),
+    *("state", "IDL_S_MONITORING", "server_tables"),
+)
+_OF_OUR_IDL = (
+    *("_min_index", "last_id", "_session.remotes", "_session.next_remote"),
+    *("_session.pick_remote", "_session.wait", "_session.recv_wait"),
+    *("_session.reconnect.set_backoff", "_session.reconnect.set_name"),
+    *("IDL_S_SERVER_SCHEMA_REQUESTED", "IDL_S_SERVER_MONITOR_REQUESTED"),
+)
+_READS_QUICKLY = hasattr(ovs_idl.Row, "_uuid_to_row")
+
+
+def check(idl: Any) -> None:
+    """Raises ConfigError if this python-ovs lacks what we read of any IDL."""
+    _require(idl, *_OF_ANY_IDL)
+    table = next(iter(idl.tables.values()))
+    _require(ovs_idl.Row(idl, table, uuid.UUID(int=0), {}), "_table.name")
+
+
+def _require(subject: object, *names: str) -> None:
+    for name in names:
+        try:
+            operator.attrgetter(name)(subject)
+        except (AttributeError, KeyError):
+            raise ConfigError(
+                f"this release of python-ovs lacks {name!r}, which "
+                f"neutron-ovn-migration needs; install a newer release of the latter"
+            ) from None
+
+
+def tls_files() -> dict[str, str | None]:
+    """The process's, by role."""
+    _require(stream.Stream, *_TLS_FILES.values())
+    return {role: getattr(stream.Stream, name) for role, name in _TLS_FILES.items()}
+
+
+def table_of(row: Row) -> str:
+    return str(row._table.name)
+
+
+def server_of(idl: Any) -> Row | None:
+    """What `_Server` says of the database, as of the latest connection."""
+    table = (idl.server_tables or {}).get("Database")
+    rows = table.rows.values() if table else ()
+    return next((row for row in rows if row.name == idl._db.name), None)
+
+
+def close_queue(connection: Any) -> None:
+    if hasattr(connection.txns, "close"):
+        connection.txns.close()
+    elif pipe := getattr(connection.txns, "_wait_queue", None):
+        pipe.alertin.close()  # Older ovsdbapp leaves these to the GC.
+        pipe.alertout.close()
+
+
+class Idl(ovsdbapp_connection.OvsdbIdl):
+    """Gives a subclass a say in which server it uses."""
+
+    def __init__(self, remotes: list[str], helper: Any, **options: Any) -> None:
+        """The remotes are tried in the order given."""
+        _require(ovs_idl.Idl, "_Idl__check_server_db")
+        super().__init__(",".join(remotes), helper, **options)
+        check(self)
+        _require(self, *_OF_OUR_IDL)
+        self._session.remotes, self._session.next_remote = remotes, 0
+        self._session.pick_remote()
+        if json.PARSER != json.PARSER_C:
+            _parse_quickly(self._session)
+
+    def accepts(self, server: Row) -> bool:
+        """Called before python-ovs's own check of a server, and before any data."""
+        raise NotImplementedError
+
+    def _Idl__check_server_db(self) -> bool:
+        server = server_of(self)
+        accepted = server is None or self.accepts(server)
+        return accepted and bool(super()._Idl__check_server_db())
+
+    @property
+    def least_index(self) -> int:
+        """A clustered server below this RAFT index is refused as stale."""
+        return int(self._min_index)
+
+    @least_index.setter
+    def least_index(self, value: int) -> None:
+        self._min_index = value
+
+    @property
+    def backoff(self) -> Any:
+        """The session's Reconnect, which has the next remote's name and its timing."""
+        return self._session.reconnect
+
+    @property
+    def has_stream(self) -> bool:
+        return bool(self._session.is_connected())
+
+    @property
+    def awaits_greeting(self) -> bool:
+        asking = (
+            self.IDL_S_SERVER_SCHEMA_REQUESTED,
+            self.IDL_S_SERVER_MONITOR_REQUESTED,
+        )
+        return self.has_stream and self.state in asking
+
+    def reload(self) -> None:
+        """Connect again, and download every row."""
+        self.last_id = str(uuid.UUID(int=0))
+        self._last_seqno = None
+        self.force_reconnect()
+
+    def wait(self, poller: Any) -> None:
+        if current_session(self) is None:
+            # The base class spins while it has a condition that it cannot send.
+            self._session.wait(poller)
+            self._session.recv_wait(poller)
+        else:
+            super().wait(poller)
 
 
 def current_session(idl: Any) -> int | None:
@@ -29,17 +160,17 @@ def is_connected(connection: Any) -> bool:
     return current_session(connection.idl) is not None
 
 
-def parse_quickly(idl: Any) -> None:
-    """For an IDL of our own, before it connects.
+def _parse_quickly(session: Any) -> None:
+    """As installed from PyPI, python-ovs parses JSON a character at a time.
 
-    As installed from PyPI, python-ovs parses JSON a character at a time, which is
-    most of the cost of a burst.
+    That is most of the cost of a burst.
     """
-    session, receive = idl._session, idl._session.recv
+    receive, needed = session.recv, {"status", "stream", "received_bytes"}
 
     def recv() -> Any:
-        if session.rpc is not None and not isinstance(session.rpc, _QuickConnection):
-            session.rpc.__class__, session.rpc.framer = _QuickConnection, Framer()
+        rpc = getattr(session, "rpc", None)
+        if rpc and type(rpc) is jsonrpc.Connection and needed <= vars(rpc).keys():
+            rpc.__class__, rpc.framer = _QuickConnection, Framer()
         return receive()
 
     session.recv = recv
@@ -81,7 +212,7 @@ class _QuickConnection(jsonrpc.Connection):
 
 def members(row: Row, column: str) -> list[Any]:
     """A set, or a single value as a list of one. A dangling reference is left out."""
-    if not isinstance(data := getattr(row, "_data", None), dict):
+    if not (_READS_QUICKLY and isinstance(data := getattr(row, "_data", None), dict)):
         value = getattr(row, column)
         return value if isinstance(value, list) else [value]
     datum = data[column]

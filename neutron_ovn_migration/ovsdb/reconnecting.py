@@ -1,19 +1,19 @@
-"""A connection for now and then, which is dialled when it is needed."""
+"""A client for now and then, which connects when it is needed."""
 
 import contextlib
-import threading
+import functools
 import time
 from collections.abc import Callable
 
 from neutron_ovn_migration.core.errors import UnreachableError
-from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.cluster import connect
 from neutron_ovn_migration.ovsdb.operations import Json
-from neutron_ovn_migration.ovsdb.remotes import Tls, parse_remotes
+from neutron_ovn_migration.ovsdb.remotes import Tls
 from neutron_ovn_migration.ovsdb.schema import Schema
 
 #: A server probes after 5 s, and logs an error if nobody is reading.
 _IDLE = 3
-_QUICK_DIAL = 1
 
 
 class ReconnectingClient:
@@ -22,11 +22,13 @@ class ReconnectingClient:
     def __init__(
         self, remotes: str, schema: Schema, timeout: float, tls: Tls | None
     ) -> None:
-        self._remotes = [str(remote) for remote in parse_remotes(remotes)]
-        self._schema, self._timeout, self._tls = schema, timeout, tls
-        self._lock = threading.Lock()
-        self._client: Client | None = None
-        self._used = 0.0
+        self._connect = functools.partial(
+            connect, remotes, schema, timeout, tls, leader=False
+        )
+        # A thread takes a connection out while it uses it, so none waits for another.
+        self._idle: dict[Client, float] = {}  # Since when.
+        self._busy: set[Client] = set()
+        self._closed = False
 
     def transact(
         self, *operations: Json, check: Callable[[], None] | None = None
@@ -34,43 +36,35 @@ class ReconnectingClient:
         """`check` may raise. It is called last, once the server has shown signs of life."""
 
         def send(client: Client) -> list[Json]:
-            if check:
-                client.call("echo")
-                check()
-            return client.transact(*operations)
-
-        with self._lock:
+            self._busy.add(client)
             try:
-                if client := self._client:
-                    with contextlib.suppress(UnreachableError):
-                        return send(client)
-                    self._client = None
-                    self._remotes.sort(key=str(client.remote).__eq__)  # Now the last.
-                self._client = self._dial()
-                return send(self._client)
+                if check:
+                    client.call("echo")
+                    check()
+                return client.transact(*operations)
             finally:
-                self._used = time.monotonic()
+                self._busy.discard(client)
+                if self._closed:
+                    client.close()
+                elif not client.closed:
+                    self._idle[client] = time.monotonic()
 
-    def close_if_idle(self) -> None:
-        if time.monotonic() > self._used + _IDLE and self._lock.acquire(blocking=False):
-            self.close()
-            self._lock.release()
+        with contextlib.suppress(KeyError, UnreachableError):
+            return send(self._idle.popitem()[0])
+        if self._closed:
+            raise UnreachableError("the connection is closed")
+        return send(self._connect())
+
+    def close_if_idle(self, seconds: float = _IDLE) -> None:
+        for client, since in self._idle.copy().items():
+            if time.monotonic() >= since + seconds:
+                with contextlib.suppress(KeyError):  # A thread has just taken it.
+                    del self._idle[client]
+                    client.close()
 
     def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
+        """For good."""
+        self._closed = True
+        self.close_if_idle(0)
+        for client in self._busy.copy():
             client.interrupt()
-            client.close()
-
-    def _dial(self) -> Client:
-        """Any member will do. A silent one must not use up a wait's whole grace."""
-        remotes, schema, tls = ",".join(self._remotes), self._schema, self._tls
-        try:
-            client = connect(
-                remotes, schema, min(_QUICK_DIAL, self._timeout), tls, leader=False
-            )
-        except UnreachableError:
-            client = connect(remotes, schema, self._timeout, tls, leader=False)
-        client.timeout = self._timeout
-        self._remotes.sort(key=str(client.remote).__ne__)  # Now the first.
-        return client

@@ -4,7 +4,8 @@ import os
 import re
 import socket
 import ssl
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, replace
 
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.settings import check_seconds
@@ -19,6 +20,8 @@ class Remote:
     #: A path for `unix`, else a host.
     address: str
     port: int = 0
+    #: The cluster that it must belong to, if its list has a `cid:`.
+    cluster: str | None = None
 
     def __str__(self) -> str:
         if self.scheme == "unix":
@@ -39,9 +42,19 @@ class Remote:
 
 def parse_remotes(text: str) -> list[Remote]:
     entries = [entry.strip() for entry in text.split(",") if entry.strip()]
-    if not entries:
-        raise ConfigError(f"malformed remote {text!r}: it is empty")
-    return [_parse_remote(entry) for entry in entries]
+    clusters = {_parse_cluster(e) for e in entries if e.startswith("cid:")}
+    remotes = [_parse_remote(e) for e in entries if not e.startswith("cid:")]
+    if not remotes or len(clusters) > 1:
+        cause = "it names several clusters" if remotes else "it names no server"
+        raise ConfigError(f"malformed remote {text!r}: {cause}")
+    return [replace(remote, cluster=min(clusters, default=None)) for remote in remotes]
+
+
+def _parse_cluster(text: str) -> str:
+    try:
+        return str(uuid.UUID(text.removeprefix("cid:")))
+    except ValueError:
+        raise ConfigError(f"malformed remote {text!r}: expected cid:UUID") from None
 
 
 def _parse_remote(text: str) -> Remote:

@@ -4,12 +4,16 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from neutron_ovn_migration.ovsdb.client import connect
-from neutron_ovn_migration.ovsdb.compat import Row, current_session
-from neutron_ovn_migration.ovsdb.idl import FilteredIdl, install_tls, running
+from neutron_ovn_migration.ovsdb.cluster import connect
+from neutron_ovn_migration.ovsdb.compat import Row, current_session, table_of
+from neutron_ovn_migration.ovsdb.idl import (
+    Connection,
+    FilteredIdl,
+)
 from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.schema import Schema
+from neutron_ovn_migration.service.supervisor import Supervisor
 
 
 class Replica:
@@ -32,19 +36,18 @@ class Replica:
         self._session: int | None = None
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        databases, needs = self._databases, self._needs
-        with connect(self._remotes, needs, databases.timeout, databases.tls) as client:
+    def running(self, supervisor: Supervisor) -> Iterator[None]:
+        remotes, databases, needs = self._remotes, self._databases, self._needs
+        timeout = databases.timeout
+        with connect(remotes, needs, timeout, databases.tls, leader=False) as client:
             client.check_schema(needs)
-            schema = client.schema
-        install_tls(databases.tls, self._remotes)
-        idl = FilteredIdl(self._remotes, needs, schema, databases.probe_interval)
+            idl = FilteredIdl(remotes, needs, client, databases)
         idl.notify = lambda event, row, old=None: self._changed(
-            row._table.name, event, row, old
+            table_of(row), event, row, old
         )
         for table, alternatives in self._only.items():
             idl.cond_change(table, alternatives)
-        with running(idl, needs, databases.timeout) as self._connection:
+        with Connection(idl, timeout).running(supervisor) as self._connection:
             try:
                 yield
             finally:

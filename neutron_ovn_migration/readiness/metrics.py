@@ -5,10 +5,7 @@ from collections.abc import Callable, Iterable
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
-from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.core.text import printable
-from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.readiness.engine import AnyNotifier, Engine
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.timeline import Step
 from neutron_ovn_migration.service.http import PREFIX
@@ -16,9 +13,9 @@ from neutron_ovn_migration.service.http import PREFIX
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
-class _Metrics(Reporter):
+class Metrics(Reporter):
     def __init__(
-        self, registry: prometheus.CollectorRegistry, notifiers: Iterable[str]
+        self, registry: prometheus.CollectorRegistry, waiting: Callable[[], int]
     ) -> None:
         def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
             return prometheus.Counter(name, text, labels, PREFIX, registry=registry)
@@ -47,9 +44,13 @@ class _Metrics(Reporter):
             self._waits.labels(outcome.value)
         for result in ("committed", "failed"):
             self._bumps.labels(result)
-        for notifier in notifiers:
-            for final in ("true", "false"):
-                self._failures.labels(notifier, final)
+        prometheus.Gauge(
+            "waiting", "Ports that wait now.", namespace=PREFIX, registry=registry
+        ).set_function(waiting)
+
+    def expect(self, notifier: str) -> None:
+        for final in ("true", "false"):
+            self._failures.labels(notifier, final)
 
     def steps(self, steps: Iterable[Step]) -> None:
         super().steps(steps := list(steps))
@@ -58,6 +59,7 @@ class _Metrics(Reporter):
                 self._stages.labels(step.stage).observe(step.seconds)
 
     def outcome(self, event: MigrationEvent) -> None:
+        super().outcome(event)
         self._waits.labels(event.outcome.value).inc()
         if event.outcome is Outcome.TIMED_OUT:
             self._timeouts.labels(printable(event.chassis), event.laggard or "").inc()
@@ -67,26 +69,3 @@ class _Metrics(Reporter):
 
     def delivery_failed(self, notifier: str, final: bool) -> None:
         self._failures.labels(notifier, str(final).lower()).inc()
-
-
-class MeasuredEngine(Engine):
-    def __init__(
-        self,
-        databases: Databases,
-        notifiers: Iterable[AnyNotifier],
-        settings: Settings,
-        registry: prometheus.CollectorRegistry,
-    ) -> None:
-        super().__init__(databases, notifiers, settings)
-        self._reporter = _Metrics(registry, map(str, self._notifiers))
-        prometheus.Gauge(
-            "waiting", "Ports that wait now.", namespace=PREFIX, registry=registry
-        ).set_function(lambda: self._barrier.waiting if self._running else 0)
-        self.connections: dict[str, Callable[[], bool]] = {
-            "northbound": lambda: self._running and self._northbound_connected(),
-            "southbound": lambda: self.connected,
-        }
-
-    def alive(self) -> bool:
-        """Waiting for the databases at start-up is no illness either."""
-        return self.healthy or not self._running

@@ -1,5 +1,6 @@
 """One port's whole migration, for any manager: prepare, wait, finish or roll back."""
 
+import contextlib
 import dataclasses
 import queue
 import time
@@ -19,9 +20,10 @@ from neutron_ovn_migration.ovn.clients import connect_both
 from neutron_ovn_migration.ovn.placement import Placement, PortState
 from neutron_ovn_migration.ovn.ports import RowChangedError, SwitchPort
 from neutron_ovn_migration.ovn.schema import NORTHBOUND
-from neutron_ovn_migration.ovsdb.client import connect
+from neutron_ovn_migration.ovsdb.cluster import connect
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.readiness.engine import Engine
+from neutron_ovn_migration.readiness.delivery.receiver import Receiver
+from neutron_ovn_migration.readiness.runner import EngineRunner
 
 _TRIES = 20
 _POLL = 0.5
@@ -68,9 +70,11 @@ def finish_port(
     return _apply(databases, port, lambda state: plans.plan_finish(state, to))
 
 
-def rollback_port(databases: Databases, port: str) -> PortChange:
-    """Pin the port to its source."""
-    return _apply(databases, port, plans.plan_rollback)
+def rollback_port(
+    databases: Databases, port: str, *, to: str | None = None
+) -> PortChange:
+    """Pin the port to its source. With `to`, a migration to another chassis is refused."""
+    return _apply(databases, port, lambda state: plans.plan_rollback(state, to))
 
 
 def _apply(
@@ -102,11 +106,13 @@ def wait_for_port(
     *,
     timeout: float | None = None,
     settings: Settings | None = None,
+    to: str | None = None,
 ) -> MigrationEvent:
     """Wait for the destination's claim and then for its flows.
 
     `timeout` covers both, and defaults to `ready_timeout`. The guest may move
-    if the event's `status` is "completed".
+    if the event's `status` is "completed". With `to`, a migration to another
+    chassis is refused.
     """
     settings = settings or Settings()
     timeout = settings.ready_timeout if timeout is None else timeout
@@ -114,7 +120,7 @@ def wait_for_port(
     deadline = time.monotonic() + timeout
     with connect_both(databases) as (nb, sb):
         state = SwitchPort(nb, port).state(sb)
-    names = [plans.resolve(name, state.fleet) for name in state.placement.chassis[1:]]
+    names = [plans.resolve(name, state.fleet) for name in plans.destinations(state, to)]
     cancelled = MigrationEvent(
         port=port,
         chassis=names[-1] if names else "",
@@ -133,17 +139,27 @@ def wait_for_port(
         )
 
     settings = dataclasses.replace(settings, ready_timeout=timeout)
-    with _SinglePortEngine(databases, port, names, settings) as engine:
+    outcomes = queue.SimpleQueue[MigrationEvent]()
+
+    def collect(event: MigrationEvent) -> None:
+        if event.chassis in names:  # SB may still show an earlier migration.
+            outcomes.put(event)
+
+    engine = EngineRunner(databases, [Receiver.of(collect)], settings, only_port=port)
+    try:
         while (remaining := deadline - time.monotonic()) > 0:
-            if event := engine.outcome(min(remaining, _POLL)):
-                return event
+            with contextlib.suppress(queue.Empty):
+                return outcomes.get(timeout=min(remaining, _POLL))
             # With no claim yet, the engine has no wait that it could cancel.
             if _was_replaced(databases, port, state.placement):
                 return cancelled
-        if event := engine.give_up():
-            return event
+        engine.expire_all()
+        with contextlib.suppress(queue.Empty):
+            return outcomes.get(timeout=_POLL)
         if not engine.connected:
             raise UnreachableError("lost the Southbound database while waiting")
+    finally:
+        engine.stop()
     return dataclasses.replace(
         cancelled,
         outcome=Outcome.TIMED_OUT,
@@ -161,38 +177,3 @@ def _was_replaced(databases: Databases, port: str, placement: Placement) -> bool
         return False
     except RefusedError:
         return True  # The port is gone.
-
-
-class _SinglePortEngine(Engine):
-    def __init__(
-        self,
-        databases: Databases,
-        port: str,
-        destinations: list[str],
-        settings: Settings,
-    ) -> None:
-        self._only_port, self._destinations = port, destinations
-        self._outcomes: queue.SimpleQueue[MigrationEvent] = queue.SimpleQueue()
-        super().__init__(databases, [self._collect], settings)
-
-    def __enter__(self) -> "_SinglePortEngine":
-        self.start()
-        return self
-
-    def _collect(self, event: MigrationEvent) -> None:
-        # SB may still show an earlier migration, to another chassis.
-        if event.chassis in self._destinations:
-            self._outcomes.put(event)
-
-    def outcome(self, timeout: float) -> MigrationEvent | None:
-        try:
-            return self._outcomes.get(timeout=timeout)
-        except queue.Empty:
-            return None
-
-    def give_up(self) -> MigrationEvent | None:
-        """End the wait now, so that its outcome says who lagged."""
-        with self._lock:
-            self._barrier.expire_all(time.monotonic())
-        self._step()
-        return self.outcome(_POLL)

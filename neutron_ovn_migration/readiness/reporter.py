@@ -5,14 +5,17 @@ import logging
 import time
 from collections.abc import Iterable
 
-from neutron_ovn_migration.core.outcomes import MigrationEvent
+from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.readiness.rule.attempts import Attempt, State
 from neutron_ovn_migration.readiness.rule.timeline import Step
+from neutron_ovn_migration.service.logs import get_logger
 
-TIMELINE = logging.getLogger("neutron_ovn_migration.timeline")
+LOG = get_logger("neutron_ovn_migration.readiness.engine")
+TIMELINE = get_logger("neutron_ovn_migration.timeline")
 
 
 class Reporter:
-    """Called on the engine's threads. Only steps are logged; metrics use the rest."""
+    """Called on the engine's threads. A subclass adds the metrics."""
 
     def steps(self, steps: Iterable[Step]) -> None:
         for step in steps if TIMELINE.isEnabledFor(logging.INFO) else ():
@@ -21,8 +24,17 @@ class Reporter:
             at = {"at": round(time.time(), 4)}
             TIMELINE.info("timeline %s", json.dumps(line | at | detail))
 
+    def transitions(self, made: Iterable[tuple[Attempt, State, State]]) -> None:
+        for attempt, before, after in made if LOG.isEnabledFor(logging.DEBUG) else ():
+            port, chassis = attempt.binding.port, attempt.chassis.name
+            LOG.debug("Port %r on %r: %s to %s", port, chassis, before.name, after.name)
+
     def outcome(self, event: MigrationEvent) -> None:
-        pass
+        if event.outcome is Outcome.TIMED_OUT:
+            # Said here too, since a notifier may rightly pass nothing on.
+            LOG.error("Port %r is stuck, %s", event.port, event.reason)
+        elif event.lagging_peers:
+            LOG.warning("Port %r may lose traffic: %s", event.port, event.reason)
 
     def bump(self, committed: bool) -> None:
         pass

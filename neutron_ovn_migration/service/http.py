@@ -3,24 +3,31 @@
 import contextlib
 import socket
 import socketserver
-import threading
 from collections.abc import Callable, Iterator, Mapping
 
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 
 PREFIX = "ovn_migration"
 
 
 @contextlib.contextmanager
 def serving(
-    address: tuple[str, int],
+    listen: str | None,
     registry: prometheus.CollectorRegistry,
     healthy: Callable[[], bool],
     connections: Mapping[str, Callable[[], bool]],
 ) -> Iterator[None]:
-    """Serve /metrics, /healthz and /readyz."""
+    """Serve /metrics, /healthz and /readyz, if `listen` gives a [HOST:]PORT."""
+    if not listen:
+        yield
+        return
+    host, _, port = listen.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65536):
+        raise ConfigError(f"the metrics address must be [HOST:]PORT, not {listen!r}")
+    address = (host.strip("[]") or "127.0.0.1", int(port))
     gauge = prometheus.Gauge(
         "connected", "1 while connected.", ["peer"], PREFIX, registry=registry
     )
@@ -50,6 +57,7 @@ def serving(
     class Server(socketserver.ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         allow_reuse_address = daemon_threads = True
+        timeout = 0.25
 
         def handle_error(self, request: object, client_address: object) -> None:
             pass  # A client that hung up.
@@ -58,11 +66,10 @@ def serving(
         server = Server(address, Handler.factory(registry))
     except (OSError, ValueError, TypeError) as error:
         raise ConfigError(f"cannot serve metrics on {address}: {error}") from None
+    supervisor = Supervisor()
     with server:
-        threading.Thread(
-            target=server.serve_forever, args=(0.1,), name="metrics", daemon=True
-        ).start()
+        supervisor.start(Loop("serve HTTP", server.handle_request))
         try:
             yield
         finally:
-            server.shutdown()
+            supervisor.stop()

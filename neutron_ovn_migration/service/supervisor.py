@@ -1,68 +1,197 @@
-"""Threads that each repeat one job until stopped, and survive its failures."""
+"""Starts every thread, keeps it going, and says whether all of them work."""
 
-import logging
+import contextvars
+import math
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.service.logs import LogWriter, current_writer, get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
-_PAUSE_AFTER_FAILURE = 0.5
-_STUCK_AFTER = 120
+T = TypeVar("T")
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.05, 1.0
+#: Seconds without a failure that end a run of failures.
+_RECOVERED_AFTER = 2.0
 
 
-class Loops:
-    """A job does its own waiting, for a short while at a time."""
+class Loop:
+    """Repeats `step`, which returns the seconds until its next run, or None for no pause.
+
+    `job` completes "Cannot ..." in the log. A step that takes longer than `patience`
+    is stuck. One that raises is retried with back-off; a MigrationError is somebody
+    else's outage, and any other error makes the loop unhealthy.
+    """
+
+    def __init__(
+        self,
+        job: str,
+        step: Callable[[], float | None],
+        patience: float = 120,
+        on_stop: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.job, self.step, self.patience, self._on_stop = job, step, patience, on_stop
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self._thread: threading.Thread | None = None
+        self._threads: list[threading.Thread] = []
+        self._busy_since = self._reported_stall = math.inf
+        self._failures: dict[type[BaseException], str] = {}
+        self._failed_at = -math.inf
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    @property
+    def busy_for(self) -> float:
+        return time.monotonic() - self._busy_since
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller is this loop's thread, and has not been replaced."""
+        return self._thread is threading.current_thread()
+
+    @property
+    def abandoned(self) -> int:
+        """Threads that were replaced, and still hang."""
+        return sum(t.is_alive() for t in self._threads if t is not self._thread)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def beat(self) -> None:
+        """For a long step that makes progress."""
+        self._busy_since = time.monotonic()
+
+    def problem(self) -> str | None:
+        if self._thread and self._thread.ident and not self._thread.is_alive():
+            return f"no thread is left to {self.job}"
+        if self.busy_for > self.patience:
+            if self._reported_stall != self._busy_since:
+                self._reported_stall = self._busy_since
+                LOG.error("Cannot %s: stuck for over %g s", self.job, self.patience)
+            return f"cannot {self.job}: stuck"
+        for kind, cause in self._failures.copy().items():
+            if not issubclass(kind, MigrationError):
+                return f"cannot {self.job}: {cause}"
+        return None
+
+    def report(self, error: BaseException) -> None:
+        """Log a failure, once for each kind until the loop has recovered."""
+        self._failed_at = time.monotonic()
+        if type(error) in self._failures or self.stopping:
+            return
+        self._failures[type(error)] = repr(error)
+        if isinstance(error, MigrationError):
+            LOG.warning("Cannot %s, retrying: %s", self.job, error)
+        else:
+            LOG.error("Cannot %s, retrying: %r", self.job, error, exc_info=error)
+
+    def spawn(self, logs: LogWriter) -> None:
+        """Go on with a new thread. An old one ends after its step."""
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        self._busy_since = math.inf
+        name = f"ovn-migration: {self.job}"
+        self._thread = threading.Thread(None, self._run, name, (logs,), daemon=True)
+        self._thread.start()
+        self._threads.append(self._thread)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.wake()
+
+    def join(self, deadline: float) -> None:
+        if self._thread and not self.is_current:
+            self._thread.join(max(deadline - time.monotonic(), 0))
+
+    def _run(self, logs: LogWriter) -> None:
+        delay = _FIRST_DELAY
+        with logs.active():
+            while self.is_current:
+                self._woken.clear()
+                if self.stopping:
+                    try:
+                        self._on_stop()
+                    except Exception as error:
+                        LOG.warning("Cannot %s to the end: %r", self.job, error)
+                    return
+                self.beat()
+                try:
+                    pause = self.step()
+                except BaseException as error:  # Even SystemExit must not end it.
+                    self.report(error)
+                    self._rest(self._stopping, delay)
+                    delay = min(2 * delay, _LONGEST_DELAY)
+                else:
+                    delay = _FIRST_DELAY
+                    self._rest(self._woken, min(pause or 0, self._until_recovered()))
+
+    def _rest(self, until: threading.Event, seconds: float) -> None:
+        if self.is_current:
+            self._busy_since = math.inf
+            if seconds > 0:
+                until.wait(min(seconds, threading.TIMEOUT_MAX))
+
+    def _until_recovered(self) -> float:
+        if not self._failures:
+            return math.inf
+        if (left := self._failed_at + _RECOVERED_AFTER - time.monotonic()) <= 0:
+            LOG.info("Tries to %s have stopped failing", self.job)
+            self._failures = {}
+        return left
+
+
+class Supervisor:
+    """No thread runs before `start`. One made under another shares its log writer."""
 
     def __init__(self) -> None:
-        self.stopping = threading.Event()
-        self._threads: list[threading.Thread] = []
-        self._beats: dict[int, float] = {}
+        inherited = current_writer()
+        self.logs, self._owns_logs = inherited or LogWriter(), not inherited
+        self._lock, self.loops = threading.Lock(), list[Loop]()
 
     @property
     def healthy(self) -> bool:
-        now = time.monotonic()
-        return now - min(self._beats.copy().values(), default=now) < _STUCK_AFTER
+        return not self.problems()
 
-    def start(self, *jobs: Callable[[], object]) -> None:
-        for job in jobs:
-            thread = threading.Thread(
-                target=self._repeat, args=(job,), name="ovn-migration-loop", daemon=True
-            )
-            thread.start()
-            self._threads.append(thread)
+    def problems(self) -> list[str]:
+        with self.logs.active():
+            found = [loop.problem() for loop in self.loops if not loop.stopping]
+        return list(filter(None, found))
 
-    def stop(self, last_word: Callable[[], object]) -> None:
-        """Takes at most 2 s, even if a server is frozen."""
+    def start(self, *loops: Loop) -> None:
+        for loop in loops:
+            loop.spawn(self.logs)
+        with self._lock:
+            self.loops = [*(each for each in self.loops if not each.stopping), *loops]
 
-        def say() -> None:
-            try:
-                last_word()
-            except MigrationError as error:
-                LOG.warning("While stopping: %s", error)
-
-        self.stopping.set()
+    def stop(self) -> None:
+        """Takes at most 2 s. Python cannot end a hung thread, so that is left behind."""
+        for loop in self.loops:
+            loop.stop()
         deadline = time.monotonic() + 1
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        (thread := threading.Thread(target=say, daemon=True)).start()
-        thread.join(1)
+        for loop in self.loops:
+            loop.join(deadline)
+        if self._owns_logs:
+            self.logs.close()
 
-    def _repeat(self, job: Callable[[], object]) -> None:
-        complaint = ""
-        while not self.stopping.is_set():
-            self._beats[threading.get_ident()] = time.monotonic()
-            try:
-                job()
-            except Exception as error:
-                if (
-                    complaint != (complaint := repr(error))
-                    and not self.stopping.is_set()
-                ):
-                    expected = isinstance(error, MigrationError)
-                    LOG.warning("Trying again: %s", error, exc_info=not expected)
-                self.stopping.wait(_PAUSE_AFTER_FAILURE)
-            else:
-                complaint = ""
+
+def in_background(job: Callable[[], T]) -> Future[T]:
+    """Run a job with a timeout of its own. Unlike an executor's, it cannot delay exit."""
+    future = Future[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(
+        target=context.run, args=(run,), name="ovn-migration: ask", daemon=True
+    ).start()
+    return future

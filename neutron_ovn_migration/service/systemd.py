@@ -1,10 +1,11 @@
 """The service manager's notification protocol, sd_notify(3)."""
 
-import logging
 import os
 import socket
 
-LOG = logging.getLogger(__name__)
+from neutron_ovn_migration.service.logs import get_logger
+
+LOG = get_logger(__name__)
 
 
 def notify(*assignments: str) -> None:

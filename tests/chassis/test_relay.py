@@ -14,7 +14,8 @@ from neutron_ovn_migration import finish_port, prepare_port
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.demos import demo
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
-from neutron_ovn_migration.ovsdb.client import TransactionError, connect
+from neutron_ovn_migration.ovsdb.client import TransactionError
+from neutron_ovn_migration.ovsdb.cluster import connect
 from neutron_ovn_migration.ovsdb.operations import mutate
 from neutron_ovn_migration.readiness.rule import pacing
 from tests.support.command import remotes, run, the_one_error

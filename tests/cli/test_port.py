@@ -1,4 +1,7 @@
 import json
+import re
+import shlex
+import subprocess
 from concurrent import futures
 
 import pytest
@@ -12,7 +15,8 @@ from neutron_ovn_migration import (
 )
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ovn.ports import SwitchPort
-from tests.support.command import remotes, run, the_one_error
+from tests.support.command import COMMAND, environment, remotes, run, the_one_error
+from tests.support.manual import DOCS
 from tests.support.steps import await_generation, claim, claimed_but_stalled
 
 
@@ -175,3 +179,47 @@ def test_wait_needs_no_source(sim):
     claim(sim, "p")
     sim.nbctl("--wait=sb", "lsp-set-options", "p", "requested-chassis=gone,dst")
     assert step(sim, "wait", "p", "--timeout", "0.5", code=1)["chassis"] == "dst"
+
+
+@pytest.mark.parametrize("stops_at_prepare", [True, False])
+def test_the_manuals_recipe_leaves_another_operators_migration_alone(
+    sim, stops_at_prepare
+):
+    recipe = re.search(
+        r"```sh\n([^`]*port prepare[^`]*)```", (DOCS / "commands.md").read_text()
+    )[1]
+    recipe = recipe.replace("vm1", "p").replace("move_the_guest", "echo MOVED")
+    recipe = recipe.replace("neutron-ovn-migration", shlex.join(COMMAND))
+    if not stops_at_prepare:
+        recipe = recipe.replace("|| exit", "")
+
+    def migrate(to):
+        return subprocess.run(
+            ["sh", "-c", recipe.replace("hv2", to)],
+            env=environment(OVN_NB_DB=sim.nb.remote, OVN_SB_DB=sim.sb.remote),
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        second = migrate("other")
+        assert (second.returncode, "MOVED" in second.stdout) == (2, False)
+        assert options(sim)["requested-chassis"] == "src,dst"
+        assert "MOVED" in migrate("dst").stdout
+    assert options(sim)["requested-chassis"] == "dst"
+
+
+def test_to_takes_a_name_or_a_host_name(sim):
+    sim.simulated.add("id-9", hostname="hv9")
+    prepare_port(sim.databases, "p", to="hv9")
+    for step in (wait_for_port, rollback_port):
+        with pytest.raises(RefusedError, match="migrating to 'hv9', not to 'dst'"):
+            step(sim.databases, "p", to="dst")
+    sim.request(["p"], "src", "hv9")
+    sim.simulated.claim({"p": "id-9"})
+    with sim.simulated.acknowledging():
+        assert wait_for_port(sim.databases, "p", to="id-9").outcome == "ready"
+    assert rollback_port(sim.databases, "p", to="id-9").changed
+    assert not rollback_port(sim.databases, "p", to="id-9").changed

@@ -1,4 +1,5 @@
 import codecs
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -95,7 +96,9 @@ def test_a_near_miss_is_warned_of(config, section, key, ending):
 )
 def test_an_error_never_repeats_a_secret(config, text):
     with pytest.raises(ConfigError) as caught:
-        read_files([config(f"[ovn_migration]\nnotifiers=webhook\n{text}")]).notifiers()
+        read_files(
+            [config(f"[ovn_migration]\nnotifiers=webhook\n{text}")], ["notifiers"]
+        ).notifiers()
     assert "hunter2" not in str(caught.value)
     assert "url" in str(caught.value) or "line 4" in str(caught.value)
 
@@ -103,7 +106,8 @@ def test_an_error_never_repeats_a_secret(config, text):
 @pytest.mark.parametrize(
     "text",
     ["", "/run/nb.sock", "unix:", "tcp:h", "tcp:h:0", "tcp:h:70000", "tcp:a..b:1",
-     "ptcp:1", "tcp://h:1", "tcp:::1:1", "unix:/a,b", "unix:/" + "x" * 200],
+     "ptcp:1", "tcp://h:1", "tcp:::1:1", "unix:/a,b", "unix:/a,cid:1234",
+     f"cid:{0:032}", f"unix:/a,cid:{0:032},cid:{1:032}", "unix:/" + "x" * 200],
 )  # fmt: skip
 def test_malformed_remotes(text):
     with pytest.raises(ConfigError, match="malformed remote"):
@@ -133,3 +137,28 @@ def test_the_sample_is_current_and_loads(tmp_path):
 
     assert ours(sample) == ours(fresh), "run 'tox -e genconfig'"
     assert not read_files([str(sample)]).warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "uses"),
+    [
+        ("[ovs]\nbridge = br-int\n  ovsdb_timeout = 5", "ovs"),
+        ("[ovn_migration_kubevirt]\nmode = panic", "ovn_migration_kubevirt"),
+        ("[ovn_migration]\nnotifiers = nova\n[nova]\na = 1\n  b = 2", "notifiers"),
+    ],
+)
+def test_a_fault_in_a_group_that_is_not_used_is_only_a_warning(config, text, uses):
+    (warning,) = read_files([path := config(text)]).warnings
+    with pytest.raises(ConfigError) as caught:
+        read_files([path], [uses])
+    assert str(caught.value) == warning
+
+
+def test_a_value_stays_whole_in_an_ascii_locale(config):
+    code = (
+        "import sys; from neutron_ovn_migration.conf.configuration import read_files\n"
+        "print(ascii(read_files(sys.argv[1:]).conf.ovs.ovsdb_connection))"
+    )
+    argv = [sys.executable, "-c", code, config("[ovs]\novsdb_connection = café")]
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    assert subprocess.check_output(argv, env=env, text=True) == "'caf\\xe9'\n"

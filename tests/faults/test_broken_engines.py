@@ -19,7 +19,7 @@ BROKEN = {
         "lost",
         [faults.fail_nova, faults.restore],
         "from neutron_ovn_migration.readiness.delivery.retry_queue import RetryQueue\n"
-        "RetryQueue.retry = lambda bag, letter, now: bag.drop(letter)",
+        "RetryQueue.retry = lambda queue, delivery, now: queue.drop(delivery)",
     ),
     "it ignores rollbacks": (
         "stale",

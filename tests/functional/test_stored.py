@@ -1,8 +1,12 @@
 """What the first release left behind. It must read alike in every later one."""
 
+import gzip
+import json
 from pathlib import Path
 
-from neutron_ovn_migration import MigrationEvent, Notifier, Outcome
+import pytest
+
+from neutron_ovn_migration import MigrationEvent, Outcome
 from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import Flap
 from neutron_ovn_migration.diagnosis import timelines
@@ -30,13 +34,19 @@ def test_the_chassis_agents_flaps():
     assert flaps == [Flap(at=1798192800.5, installed=True, seconds=0.02)]
 
 
-def test_a_turn_that_an_older_worker_shares_during_an_upgrade():
-    class Quiet(Notifier):
-        def notify(self, events):
-            pass
-
+def test_a_lease_that_an_older_worker_shares_during_an_upgrade():
     event = MigrationEvent(port="p", chassis="hv2", outcome=Outcome.READY, reason="")
-    assert DeliveryLease("nova", Quiet(), None)._key(event) == "nova:p:hv2:ready"
+    assert DeliveryLease("nova", None)._key(event) == "nova:p:hv2:ready"
     text = "sent 1798192800.250 7-0a1b2c3d"
     assert _Lease.parse(text) == _Lease("sent", 1798192800.25, "7-0a1b2c3d")
     assert str(_Lease.parse(text)) == text
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_log_however_it_was_saved(config, encoding, newline, pack):
+    lines = (DATA / "timeline-v1.log").read_text().splitlines()
+    text = newline.join([json.dumps({"message": lines[0]}), *lines[1:]])
+    saved = config(pack(f"\ufeff{text}".encode(encoding)))
+    assert list(timelines.read_log(saved)) == list(timelines.read_lines(lines))

@@ -1,24 +1,28 @@
 """The public surface, a line for each thing that users may rely on.
 
-A line in data/surface.txt is a promise: add lines, and never remove or change one.
+A line in data/surface.txt is a promise: add lines at the end, and change no other.
 """
 
 import argparse
 import contextlib
 import dataclasses
 import enum
+import hashlib
 import inspect
 import json
 import typing
 from importlib import metadata
+from pathlib import Path
 
 import prometheus_client
+import pytest
 
 import neutron_ovn_migration
 from neutron_ovn_migration import MigrationEvent, Outcome, lab
 from neutron_ovn_migration.chassis import haproxy
 from neutron_ovn_migration.chassis.flaps import FlapWatch
 from neutron_ovn_migration.chassis.relay import Relay
+from neutron_ovn_migration.cli import main
 from neutron_ovn_migration.cli.main import build_parser
 from neutron_ovn_migration.conf.options import list_opts
 from neutron_ovn_migration.diagnosis import snapshot
@@ -32,12 +36,25 @@ from neutron_ovn_migration.lab.ovn.database import Database, Server
 from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.ovn.link import Link
 from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
+from neutron_ovn_migration.lab.sandbox import free_ports
+from neutron_ovn_migration.notifiers.log import LogNotifier
+from neutron_ovn_migration.notifiers.nova import NovaNotifier
 from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
 from neutron_ovn_migration.ovn import leases, relay
 from neutron_ovn_migration.ovn.state import Binding
+from neutron_ovn_migration.readiness import reporter
 from neutron_ovn_migration.service.http import serving
 from tests.support.command import remotes, run
 from tests.support.surface import PINNED, SEEN_ELSEWHERE, keys, lines_of
+
+DATA = Path(__file__).parent / "data"
+#: Each file's length and git blob at a release. A release adds rows, and changes none.
+RELEASED = [  # 649a159
+    ("surface.txt", 779, "20f6610a62559fe00611d3335001075f89c9a97d"),
+    ("flaps.json", 1, "6549b872beb232cd017a596ee5eedf4d3cb062b9"),
+    ("snapshot-v1.json", 1, "5d38e36829bb12c8a91b69d0776d731ae5819cf4"),
+    ("timeline-v1.log", 10, "6e8ee58c16b4e5166f4f51bb1e59cc78e493e425"),
+]
 
 
 def parameters(name, function):
@@ -140,6 +157,11 @@ def names():
         yield f"stored mark {relay.AGENT} {value}"
     yield f"stored mark prefix {leases.PREFIX}"
     yield f"stored namespace prefix {haproxy._PREFIX}"
+    yield f"logger {reporter.TIMELINE.name}"
+    for error, code in main._EXIT_CODES:
+        yield f"exit-code {error.__name__} {code}"
+    for notifier in (LogNotifier(), NovaNotifier(None), WebhookNotifier("http://h")):
+        yield f"notifier {notifier}"
     yield f"stored lease {lease.NAME}"
     yield f"stored format {snapshot.FORMAT} {snapshot.VERSION}"
 
@@ -149,7 +171,7 @@ def metrics(sim, tmp_path):
     registry = controller.registry
     Relay(None, True, None, registry)
     FlapWatch(str(tmp_path), registry)
-    with serving(("127.0.0.1", 0), registry, bool, {}):
+    with serving(str(free_ports(1)[0]), registry, bool, {}):
         for collector in registry._collector_to_names:
             if isinstance(collector, prometheus_client.metrics.MetricWrapperBase):
                 yield f"metric {collector._name}"
@@ -195,12 +217,20 @@ def test_nothing_changes_unseen(sim, ovn_lab_factory, recorder, tmp_path):
         found |= {*stored(snapshot._Snapshot), *answers(sim, tmp_path)}
         found |= {*delivered(recorder), *metrics(sim, tmp_path), *lab_objects()}
     found |= set(attributes(ovn_lab_factory(["dst"])))
-    for command in SEEN_ELSEWHERE:
-        found |= lines_of(command)
-    (tmp_path / "surface.txt").write_text(
-        "".join(f"{line}\n" for line in sorted(found))
-    )
-    assert PINNED - found == set(), "these promises are broken"
-    assert found - PINNED == set(), (
-        f"if these are meant to be public, pin {tmp_path}/surface.txt"
-    )
+    elsewhere = {line for command in SEEN_ELSEWHERE for line in lines_of(command)}
+    assert PINNED - elsewhere - found == set(), "these promises are broken"
+    assert found - PINNED == set(), "if these are meant to be public, append them"
+
+
+@pytest.mark.parametrize("command", SEEN_ELSEWHERE)
+def test_what_needs_more_than_ovn_is_observed_by_a_test_of_its_own(command):
+    test = Path(__file__).parents[1] / SEEN_ELSEWHERE[command]
+    assert lines_of(command)
+    assert f'pinned("{command}"' in test.read_text()
+
+
+@pytest.mark.parametrize(("name", "lines", "blob"), RELEASED)
+def test_what_a_release_pinned_is_still_there(name, lines, blob):
+    kept = b"".join((DATA / name).read_bytes().splitlines(keepends=True)[:lines])
+    digest = hashlib.sha1(b"blob %d\0%s" % (len(kept), kept)).hexdigest()
+    assert digest == blob, f"compare it with the output of 'git show {blob}'"

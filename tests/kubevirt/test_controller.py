@@ -6,7 +6,8 @@ import time
 import pytest
 import requests
 
-from neutron_ovn_migration.kubevirt import api, lease, reconciler
+from neutron_ovn_migration import Notifier
+from neutron_ovn_migration.kubevirt import api, events, lease, reconciler
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
 from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
@@ -14,6 +15,7 @@ from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
 from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.kubevirt.world import LEASE, account, apply, becomes, finish, install, stays
 from tests.support.command import remotes, run, the_one_error
+from tests.support.sabotage import FAULTS, broken
 
 
 def test_observe_is_the_default_and_writes_nothing(world, background):
@@ -300,3 +302,52 @@ def test_one_clean_of_many_nics_is_no_competitor(world):
     for port in vm.net.ports:
         vm.net._write(port, (), "")
         becomes(vm, "a,b+rarp")
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_thread_is_supervised(world, monkeypatch, fault):
+    monkeypatch.setattr(api, "WATCH_SECONDS", 1)
+    vm, controller = world.vm(), world.controller()
+    loops = {loop.job: loop for loop in controller.supervisor.loops}
+    assert len(loops) == 10
+    for loop in loops.values():
+        with broken(loop, fault):
+            wait_until(lambda: not controller.healthy())
+        wait_until(controller.healthy)
+    world.prepared(vm)
+    world.told("Prepared")
+
+
+@pytest.mark.parametrize("fault", ["rejected", "unexpected"])
+def test_an_event_that_fails_holds_up_no_other(world, monkeypatch, fault):
+    make = events._event
+
+    def spoiled(key, uid, digest, reason, note):
+        event = make(key, uid, digest, reason, note)
+        if reason is events.Reason.PREPARED:
+            event["type"] = "Odd" if fault == "rejected" else object()
+        return event
+
+    monkeypatch.setattr(events, "_event", spoiled)
+    vm, controller = world.vm(), world.controller()
+    finish(world.prepared(vm))
+    world.told("Settled")
+    assert controller.healthy() == (fault == "rejected")
+
+
+def test_each_term_has_notifiers_of_its_own(world):
+    made = []
+
+    class Closable(Notifier):
+        closed, notify = False, print
+
+        def close(self):
+            self.closed = True
+
+    controller = world.controller(
+        notifiers=lambda: made.append(Closable()) or made[-1:]
+    )
+    wait_until(lambda: controller._engine.runner)
+    taken = {"holderIdentity": "other", "leaseDurationSeconds": 2}
+    world.kube.call("PATCH", LEASE, {"spec": taken})
+    wait_until(lambda: [each.closed for each in made] == [True, False])

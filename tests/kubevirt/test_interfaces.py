@@ -141,3 +141,9 @@ def test_a_full_name_for_a_short_one_deletes_nothing(node):
         True,
         {"vm"},
     )
+
+
+def test_the_host_name_of_this_chassis_comes_first(node):
+    ids = {"system-id": "c1", "hostname": "other", "hostname-c1": "b"}
+    node.ovs.transact(update("Open_vSwitch", {"external_ids": as_map(ids)}))
+    assert json.loads(run(*node.flags).stdout)["node"] == "b"

@@ -10,6 +10,7 @@ from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ml2 import gate as gate_module
 from neutron_ovn_migration.ml2 import held_events
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+from neutron_ovn_migration.service.supervisor import Supervisor
 from tests.support.http import SERVER
 
 EVENTS = [{"name": "network-vif-plugged", "tag": tag} for tag in ("a", "b", "idle")]
@@ -39,7 +40,8 @@ class World:
         nova = session.Session(noauth.NoAuth(f"{recorder.url}/v2.1"))
         compute = adapter.Adapter(nova, service_type="compute")
         self.gate = gate_module.Gate(
-            SimpleNamespace(compute=compute, ports=self.read, send=self.sent.extend)
+            SimpleNamespace(compute=compute, ports=self.read, send=self.sent.extend),
+            Supervisor(),
         )
 
     def read(self, ids):
@@ -60,21 +62,21 @@ class World:
         assert self.gate.keep(EVENTS) == PASSING
 
     def sent_in_the_end(self):
-        wait_until(lambda: not self.gate._parked)
-        self.gate._loops.stop(lambda: None)
+        wait_until(lambda: not self.gate._held)
+        self.gate._supervisor.stop()
         return self.sent
 
-    def stays_parked(self):
+    def stays_held(self):
         reads = self.reads
-        wait_until(lambda: self.reads > reads + 3 or not self.gate._parked)
-        return len(self.gate._parked) == 2 and not self.sent
+        wait_until(lambda: self.reads > reads + 3 or not self.gate._held)
+        return len(self.gate._held) == 2 and not self.sent
 
 
 @pytest.fixture
 def world(recorder, monkeypatch):
     monkeypatch.setattr(gate_module, "PAUSE", 0.02)
     yield (world := World(recorder))
-    world.gate._loops.stopping.set()
+    world.gate._loop.stop()
 
 
 @pytest.mark.parametrize(
@@ -112,7 +114,7 @@ def test_events_are_put_off_until_the_mark_comes_or_the_binding_goes(
     world, ports, sent
 ):
     world.begin(UNMARKED, "migrating")
-    assert world.stays_parked()
+    assert world.stays_held()
     world.ports = ports
     assert world.sent_in_the_end() == sent
     assert world.questions == 1
@@ -122,7 +124,7 @@ def test_a_long_queue_does_not_carry_an_event_into_novas_wait(world, monkeypatch
     monkeypatch.setattr(held_events, "ASK_AGAIN", 0.02)
     world.begin(UNMARKED, "migrating")
     wait_until(lambda: world.questions > 3)
-    assert world.stays_parked()
+    assert world.stays_held()
     world.says = None
     assert world.sent_in_the_end() == STOPPED
 
@@ -130,7 +132,7 @@ def test_a_long_queue_does_not_carry_an_event_into_novas_wait(world, monkeypatch
 @pytest.mark.parametrize("ports", [MARKED, UNMARKED])
 def test_a_failing_nova_is_asked_again(world, ports):
     world.begin(ports, 503)
-    assert world.stays_parked()
+    assert world.stays_held()
     world.says = "rebooting"
     assert world.sent_in_the_end() == STOPPED
 
@@ -147,7 +149,7 @@ def test_without_nova_the_marks_decide(world, monkeypatch, caplog, ports, sent):
 def test_marks_that_go_before_nova_answers_change_nothing(world, says, sent):
     world.begin(MARKED, 503)
     world.ports = {}
-    assert world.stays_parked()
+    assert world.stays_held()
     world.says = says
     assert world.sent_in_the_end() == sent
 
@@ -155,7 +157,7 @@ def test_marks_that_go_before_nova_answers_change_nothing(world, says, sent):
 def test_a_database_that_fails_meanwhile_frees_nothing(world):
     world.begin(UNMARKED, "migrating")
     world.ports = None
-    assert world.stays_parked()
+    assert world.stays_held()
 
 
 def test_a_drain_costs_one_question_a_server_and_few_threads(world, recorder):
@@ -163,7 +165,7 @@ def test_a_drain_costs_one_question_a_server_and_few_threads(world, recorder):
     world.ports, world.says = {n: port(n, None, server=n) for n in names}, "migrating"
     recorder.pages |= {f"/v2.1/servers/{name}": world.answer for name in names}
     assert not world.gate.keep([EVENTS[0] | {"tag": name} for name in names * 2])
-    wait_until(lambda: all(each.put_off for each in world.gate._parked))
+    wait_until(lambda: all(each.live for each in world.gate._held))
     assert (world.questions, world.sent) == (100, [])
     ours = [t for t in set(threading.enumerate()) - threads if "ovn-migr" in t.name]
     assert len(ours) <= 5

@@ -1,4 +1,4 @@
-"""The driver changes nothing else, and stands aside where it does not fit."""
+"""The driver changes nothing else, and detaches where it does not fit."""
 
 import time
 
@@ -12,7 +12,7 @@ from tests.support.manual import install
 
 pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
 TAP = "[ovn]\novs_create_tap = true\n"
-ASIDE = "ovn-migration is NOT attached"
+DETACHED = "ovn-migration is NOT attached"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -104,10 +104,15 @@ def post_connect(self):
 monitor.OvnSbIdl.post_connect = post_connect
 """
 NO_ENGINE = """
-from neutron_ovn_migration import ConfigError, Engine
-def start(self):
+from neutron_ovn_migration import ConfigError
+from neutron_ovn_migration.readiness.runner import EngineRunner
+def start(*_):
     raise ConfigError("SB lacks a column")
-Engine.start = start
+EngineRunner.__init__ = start
+"""
+BROKEN_ENGINE = """
+from neutron_ovn_migration.readiness.runner import EngineRunner
+EngineRunner._decide = lambda runner: 1 / 0
 """
 NEWER = """
 from importlib import metadata
@@ -123,18 +128,19 @@ metadata.version = lambda name: "30.0.0" if name == "neutron" else version(name)
         ("", NEWER, "this is Neutron 30.0.0"),
         ("[ovn_migration]\non_timeout = panic\n", "", "[ovn_migration] on_timeout"),
         ("", NO_ENGINE, "SB lacks a column"),
+        ("", BROKEN_ENGINE, "a restart did not mend its engine"),
     ],
-    ids=["internals", "release", "option", "engine"],
+    ids=["internals", "release", "option", "engine", "every step"],
 )
-def test_a_misfit_is_loud_and_leaves_neutron_as_it_was(
+def test_an_incompatibility_is_loud_and_leaves_neutron_as_it_was(
     cloud, boot, extra, prelude, cause
 ):
     known = cloud.restart(TAP + extra, prelude)
 
     def complaints():
-        return [line for line in cloud.log[known:].splitlines() if ASIDE in line]
+        return [line for line in cloud.log[known:].splitlines() if DETACHED in line]
 
-    assert eventually(lambda: len(complaints()) == WORKERS)
+    assert eventually(lambda: len(complaints()) == WORKERS, 40)
     assert all(" CRITICAL " in line and cause in line for line in complaints())
     server = boot().begin()
     server.claim()
@@ -155,12 +161,34 @@ def test_a_gate_that_fails_lets_every_event_out(cloud, boot):
     assert "so none is held back" in cloud.log[known:]
 
 
+FIRST_ENGINE_BROKEN = """
+from neutron_ovn_migration.readiness.runner import EngineRunner
+decide, engines = EngineRunner._decide, []
+def unless_first(runner):
+    engines.append(runner)
+    return 1 / 0 if runner is engines[0] else decide(runner)
+EngineRunner._decide = unless_first
+"""
+
+
+def test_an_engine_that_keeps_failing_is_restarted(cloud, boot):
+    known = cloud.restart(TAP, FIRST_ENGINE_BROKEN)
+    server = boot(real=True).begin()
+    assert eventually(server.heard, 40) == server.ports
+    log = cloud.log[known:]
+    assert "Restarting the engine: cannot judge the migrations" in log
+    assert log.count("Cannot judge the migrations") == WORKERS
+    assert DETACHED not in log
+
+
 def test_other_notifiers_and_near_misses(cloud, boot, recorder):
     log = restart(
         cloud,
         f"{TAP}[ovn_migration]\nnotifiers = nova,webhook\nbump_intervall = 1\n"
-        f"[ovn_migration_webhook]\nurl = {recorder.url}\n",
+        f"[ovn_migration_webhook]\nurl = {recorder.url}\n"
+        "[ovs]\nbridge = br-int\n  ovsdb_timeout = 5\n",
     )
+    assert "the option below 'bridge' is indented" in log
     assert "did you mean [ovn_migration] bump_interval?" in log
     server = boot(real=True).begin()
     assert server.hears_all()

@@ -16,7 +16,7 @@ from neutron_ovn_migration import (
     WaitForChassisNbCfgEvent,
 )
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.readiness import engine as engine_module
+from neutron_ovn_migration.readiness import runner
 from tests.support.host import Host
 from tests.support.inbox import QUIET, Inbox
 from tests.support.steps import await_generation, claim
@@ -90,7 +90,7 @@ def test_attached_across_a_reconnect(sim, host):
 
 
 def test_it_runs_on_the_two_events_and_watches_before_it_bumps(sim, host, monkeypatch):
-    monkeypatch.setattr(engine_module, "TICK", 600)  # Only an event can wake it.
+    monkeypatch.setattr(runner, "TICK", 600)  # Only an event can wake it.
     watched = []
 
     class Handler(ovsdbapp_event.RowEventHandler):

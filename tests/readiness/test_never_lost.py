@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.readiness.rule import pacing
 from tests.support.steps import await_generation, claim, claimed_but_stalled
 
 
@@ -134,3 +135,14 @@ def test_a_schema_conversion_reloads_sb_with_no_reconnect(sim, watch):
     await_generation(sim, 12)
     sim.simulated.acknowledge("dst", 12)
     assert inbox.holds_only(("p", "ready"))
+
+
+def test_a_northd_that_does_not_pass_the_bump_on_gets_another(sim, watch, monkeypatch):
+    monkeypatch.setattr(pacing, "REPEAT_BUMP_AFTER", 1)
+    inbox = watch(sim)
+    sim.request(["p"], "src", "dst")
+    with sim.northd.frozen():
+        sim.simulated.claim({"p": "dst"})
+        wait_until(lambda: sim.generation >= 12, timeout=20)
+    with sim.simulated.acknowledging():
+        assert inbox.holds_only(("p", "ready"))

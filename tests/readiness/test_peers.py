@@ -9,7 +9,7 @@ from tests.support.steps import await_generation, claim
 
 
 @pytest.fixture
-def lingering(sim, watch):
+def peers_awaited(sim, watch):
     """The destination has acknowledged; "other" shares the network, and "far" does not."""
     sim.simulated.add("far")
     sim.add_ports("neighbour", on="other")
@@ -26,8 +26,10 @@ def lingering(sim, watch):
 
 
 @pytest.mark.parametrize("order", [("src", "other"), ("other", "src")])
-def test_the_source_and_the_network_are_waited_for_and_no_others(sim, lingering, order):
-    inbox = lingering()
+def test_the_source_and_the_network_are_waited_for_and_no_others(
+    sim, peers_awaited, order
+):
+    inbox = peers_awaited()
     for name in order:
         inbox.holds_only()
         sim.simulated.acknowledge(name, 11)
@@ -36,30 +38,30 @@ def test_the_source_and_the_network_are_waited_for_and_no_others(sim, lingering,
 
 
 @pytest.mark.parametrize("bound", [{"peer_grace": 1}, {"ready_timeout": 1.5}])
-def test_a_dead_peer_is_named_and_blocks_nothing(sim, lingering, bound):
-    inbox = lingering(**bound)
+def test_a_dead_peer_is_named_and_blocks_nothing(sim, peers_awaited, bound):
+    inbox = peers_awaited(**bound)
     sim.simulated.acknowledge("src", 11)
     event = inbox.wait()
     assert (event.outcome, event.lagging_peers) == ("ready", ("other",))
     assert "'other'" in event.reason
 
 
-def test_one_that_has_long_been_dead_is_not_waited_for(sim, lingering, monkeypatch):
+def test_one_that_has_long_been_dead_is_not_waited_for(sim, peers_awaited, monkeypatch):
     monkeypatch.setattr(peers, "DEAD_AFTER", 0.5)
-    event = lingering().wait()
+    event = peers_awaited().wait()
     assert (event.lagging_peers, event.waited < 20) == (("other", "src"), True)
 
 
-def test_a_rollback_meanwhile_cancels(sim, lingering):
-    inbox = lingering()
+def test_a_rollback_meanwhile_cancels(sim, peers_awaited):
+    inbox = peers_awaited()
     inbox.holds_only()
     sim.request(["p"], "src")
     inbox.holds_only(("p", "cancelled"))
 
 
-def test_a_reconnect_meanwhile_needs_a_new_acknowledgement(sim, lingering):
+def test_a_reconnect_meanwhile_needs_a_new_acknowledgement(sim, peers_awaited):
     link = sim.link(sim.sb.leader())
-    inbox = lingering(sb=link.remote, peer_grace=2)
+    inbox = peers_awaited(sb=link.remote, peer_grace=2)
     inbox.holds_only()
     link.cut()
     wait_until(lambda: not inbox.engine.connected)
@@ -93,9 +95,9 @@ def test_a_slow_peers_packets(as_root, ovn_lab, watch, grace):
         assert traffic.lost <= 1 if grace else traffic.lost > 30
 
 
-def test_a_peer_with_a_number_from_an_old_count_lags(sim, lingering):
+def test_a_peer_with_a_number_from_an_old_count_lags(sim, peers_awaited):
     sim.simulated.acknowledge("other", 500)
-    inbox = lingering(peer_grace=1)
+    inbox = peers_awaited(peer_grace=1)
     sim.simulated.acknowledge("src", 11)
     assert inbox.wait().lagging_peers == ("other",)
 

@@ -6,7 +6,8 @@ from neutron_ovn_migration import HostConnections
 
 
 class Host:
-    def __init__(self, nb, sb, handler=None, sb_tables=None):
+    def __init__(self, nb, sb, handler=None, sb_tables=None, **options):
+        self._options = options
         self.handler = handler or event.RowEventHandler()
         self.nb = self._connect(nb, "OVN_Northbound", None)
         self.sb = self._connect(sb, "OVN_Southbound", sb_tables)
@@ -15,7 +16,7 @@ class Host:
     def _connect(self, remote, database, tables):
         helper = idlutils.get_schema_helper(remote, database)
         idl = connection.OvsdbIdl.from_server(
-            remote, database, helper=helper, helper_tables=tables
+            remote, database, helper=helper, helper_tables=tables, **self._options
         )
         if database == "OVN_Southbound":
             idl.notify = self.handler.notify

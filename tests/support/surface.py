@@ -5,17 +5,17 @@ from pathlib import Path
 PINNED = set(
     (Path(__file__).parents[1] / "functional/data/surface.txt").read_text().splitlines()
 )
-#: The documents that need more than `test_surface` has, and are checked by `pinned`.
-SEEN_ELSEWHERE = (
-    "audit.repairs[]",
-    "bindings clean",
-    "chassis interfaces",
-    "demo",
-    "demo --kubevirt",
-    "demo --qemu",
-    "explain --vm",
-    "timeline",
-)
+#: The documents that need more than `test_surface` has, and the test that sees each.
+SEEN_ELSEWHERE = {
+    "audit.repairs[]": "diagnosis/test_commands.py",
+    "bindings clean": "ml2/test_bindings_clean.py",
+    "chassis interfaces": "kubevirt/test_interfaces.py",
+    "demo": "lab/test_lab.py",
+    "demo --kubevirt": "kubevirt/test_hotplug.py",
+    "demo --qemu": "qemu/test_demo.py",
+    "explain --vm": "kubevirt/test_findings.py",
+    "timeline": "service/test_observability.py",
+}
 
 
 def keys(document, path):

@@ -15,10 +15,9 @@ from neutron_ovn_migration.diagnosis.rules.evidence import (
     Hypervisor,
     Interface,
 )
-from neutron_ovn_migration.ovn.schema import VSWITCH
-from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovn.switch import Switch, external_ids_of
+from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.operations import Json, atoms
-from neutron_ovn_migration.ovsdb.remotes import Databases
 
 _TAIL_BYTES = 8 << 20
 _LINES_KEPT = 4
@@ -27,14 +26,12 @@ _SLOW = re.compile(r"Unreasonably long \d+ms|\|inc_proc_eng\|.* took \d+ms")
 _CLAIM = re.compile(r"\|(?:binding|if_status)\|.*?\b(?:lport|iface) (\S+?)\.?(?: |$)")
 
 
-def read_database(
-    remote: str, databases: Databases, watch: float, state_dir: str
-) -> Hypervisor:
+def read_database(switch: Switch, watch: float, state_dir: str) -> Hypervisor:
     """Every interface that has an `iface-id`, after a watch for flaps."""
-    with connect(remote, VSWITCH, databases.timeout, databases.tls) as ovs:
+    with switch.connect() as ovs:
         recorded = flap_file.load(state_dir, time.time())
         seen = _watch(ovs, watch) if watch else {}
-        roots = ovs.rows("Open_vSwitch", ["external_ids"])
+        chassis = switch.chassis(external_ids_of(ovs))
         columns = ["_uuid", "name", "type", "ofport", "error", "external_ids"]
         rows = ovs.rows("Interface", columns)
     interfaces = []
@@ -52,7 +49,6 @@ def read_database(
                     flaps=(*recorded.get(uuid, ()), *seen.get(uuid, ())),
                 )
             )
-    chassis = dict(roots[0]["external_ids"][1]).get("system-id", "") if roots else ""
     return Hypervisor(chassis=chassis, interfaces=tuple(interfaces))
 
 

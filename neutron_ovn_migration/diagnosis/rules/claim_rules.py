@@ -185,7 +185,7 @@ def activation(case: Case, port: Port) -> Iterator[Finding]:
             f"The port is open on {name!r} from an earlier attempt",
             [f"additional-chassis-activated names {name!r}, which has not claimed it"],
             "An interface plugged there would get traffic before the guest arrives. "
-            "Roll the migration back, which clears the mark, before you try again.",
+            "Roll the migration back, which clears that option, before you try again.",
             port.name,
         )
     if case.stage(port) == "claimed" and port.activation_strategy and port.binding:

@@ -46,21 +46,25 @@ def name(
 def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
     """With no destination, any chassis may become one."""
     enabled = case.evidence.acks_enabled
-    mark = relay.ack_key(case.settings, enabled)
-    part = relay.VERIFY if mark == relay.VERIFIED else relay.RELAY
+    key = relay.ack_key(case.settings, enabled)
+    part = relay.VERIFY if key == relay.VERIFIED else relay.RELAY
     hosts = [to] if to else case.evidence.hosts
     lacking = [host for host in hosts if part not in (host.agent or "").split(",")]
     in_use = not enabled and any(host.agent for host in case.evidence.hosts)
-    for host in lacking if mark or in_use else ():
+    for host in lacking if key or in_use else ():
         yield Finding(
             "no-chassis-agent",
-            "error" if mark and to else "warning",
+            "error" if key and to else "warning",
             f"No chassis agent on {host.name!r} will {part} the acknowledgement",
-            [f"its mark is {host.agent!r}" if host.agent else "its row has no mark"],
+            [
+                f"its {relay.AGENT} is {host.agent!r}"
+                if host.agent
+                else f"its row has no {relay.AGENT}"
+            ],
             "Run 'chassis agent' there, with the engine's chassis_relay and "
             "verify_switch. Until then, waits for it time out.",
         )
-    if not (enabled or mark):
+    if not (enabled or key):
         yield Finding(
             "acks-disabled",
             "warning",

@@ -22,10 +22,10 @@ def resting_host(case: Case, port: Port) -> str | None:
 def said(case: Case, port: Port) -> list[str]:
     facts = [f"NB has requested-chassis={','.join(port.requested_chassis)!r}"]
     if neutron := port.neutron:
-        mark = neutron.migrating_to
+        target = neutron.migrating_to
         facts.append(
             f"Neutron has it on {neutron.host!r}, "
-            + (f"with migrating_to={mark!r}" if mark else "with no migrating_to")
+            + (f"with migrating_to={target!r}" if target else "with no migrating_to")
         )
     if nova := port.nova:
         facts.append(nova.busy or f"Nova has the server at rest on {nova.host!r}")
@@ -47,14 +47,14 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
         # To Kube-OVN's OVN, X,X means "blocked until the guest speaks".
         no_migration = not (vm and vm.unfinished) and len(set(requested)) > 1
     if len(requested) > 1 and no_migration:
-        marked = neutron and neutron.migrating_to
+        migrating_to = neutron and neutron.migrating_to
         yield Finding(
             "left-multichassis",
             "error",
             "The port is requested on several chassis, but no migration runs",
             said(case, port),
             "Remove migrating_to from the port's binding:profile."
-            if marked
+            if migrating_to
             else "Run the KubeVirt controller in mode assist, or 'port rollback'."
             if port.owner and not resting_host(case, port)
             else "Run 'audit --repair'. Until then its traffic is tunnelled and copied.",

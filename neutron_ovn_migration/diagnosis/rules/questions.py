@@ -1,8 +1,9 @@
 """The questions that the commands ask, each a choice of rules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.diagnosis.rules import (
     claim_rules,
     fleet_rules,
@@ -70,6 +71,40 @@ def explain_vm(case: Case, vm: Vm, underlay_mtu: int | None = None) -> list[Find
     for port in case.ports_of(vm):
         findings += explain(case, port, underlay_mtu=underlay_mtu)
     return in_order(findings)
+
+
+def check_move(
+    case: Case,
+    named: Collection[str],
+    source: str | None,
+    to: str | None,
+    strategy: str,
+    underlay_mtu: int | None,
+) -> tuple[list[str], list[Finding]]:
+    """Which ports would move, given these and all of `source`'s; and the findings."""
+    ports = {name: case.port(name) for name in named}
+    for port in ports.values():
+        if port.parent:
+            raise RefusedError(
+                f"{port.name!r} is a subport; check its parent {port.parent!r}"
+            )
+    if host := case.host(source):
+        ports |= {port.name: port for port in ports_on(case, host)}
+    vms = [
+        vm
+        for vm in case.vms.values()
+        if (source and vm.node and case.same_host(vm.node, source))
+        or any(port.name in ports for port in case.ports_of(vm))
+    ]
+    if source is not None and case.evidence.vms is not None:
+        # A drain restarts ordinary pods, and migrates only VMs.
+        ports = {n: p for n, p in ports.items() if n in named or not p.owner}
+        ports |= {port.name: port for vm in vms for port in case.ports_of(vm)}
+    findings = check(case, list(ports.values()), to, strategy, underlay_mtu)
+    findings += [finding for vm in vms for finding in check_vm(case, vm)]
+    if source is not None:
+        findings += fleet_rules.name(case, source)
+    return sorted(ports), in_order(findings)
 
 
 def check_vm(case: Case, vm: Vm) -> list[Finding]:

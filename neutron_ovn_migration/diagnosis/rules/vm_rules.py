@@ -136,10 +136,10 @@ def placement(case: Case, vm: Vm) -> Iterator[Finding]:
                 continue
             host = case.host(node)
             if interface := host and case.interface(port, host):
-                mark = "has" if interface.ovn_installed else "lacks"
+                verb = "has" if interface.ovn_installed else "lacks"
                 facts = [
                     *facts,
-                    f"{interface.name!r} is plugged there, and {mark} ovn-installed",
+                    f"{interface.name!r} is plugged there, and {verb} ovn-installed",
                 ]
             stuck = moving.phase == "Pending" and _hotplugged(vm)
             yield finding(

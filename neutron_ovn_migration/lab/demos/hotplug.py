@@ -1,13 +1,19 @@
 """A whole KubeVirt migration, in which the stand-ins wait for each other for real."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from neutron_ovn_migration.kubevirt.api import Api
+from neutron_ovn_migration.kubevirt.controller import Controller
 from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
 from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
 from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
 from neutron_ovn_migration.lab.lab import Lab
 from neutron_ovn_migration.lab.sandbox import wait_until
+
+#: Twenty of the CNI's polls.
+_PATIENCE = 10
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,21 @@ class Ending:
     phase: str
     seconds: float
     requested_chassis: str
+
+
+def compare(
+    datapath: str, note: Callable[[str], None]
+) -> tuple[str, dict[str, Ending]]:
+    """Returns the datapath, and the endings with the controller "off" and "on"."""
+    with Kubernetes() as kube, Lab(("src", "dst"), datapath=datapath) as lab:
+        api = Api(kube.kubeconfig, lab.databases.timeout)
+        note("Started OVN and kube-apiserver. KubeVirt and Kube-OVN are stand-ins")
+        note(f"[1/2] Migrating a VM with a hotplug volume, for up to {_PATIENCE} s")
+        runs = {"off": migrate_with_hotplug(lab, kube, "default", "one", _PATIENCE)}
+        note("[2/2] The same, with the controller on")
+        with Controller(api, lab.databases, mode="assist"):
+            runs["on"] = migrate_with_hotplug(lab, kube, "default", "two", _PATIENCE)
+    return lab.datapath, runs
 
 
 def migrate_with_hotplug(

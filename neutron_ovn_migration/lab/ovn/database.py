@@ -7,7 +7,8 @@ from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.sandbox import TIMEOUT, Sandbox, free_ports, wait_until
-from neutron_ovn_migration.ovsdb.client import Client, connect
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.cluster import connect
 from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Remote, Tls
 from neutron_ovn_migration.ovsdb.schema import Schema

@@ -1,6 +1,9 @@
-"""Delivers to one notifier on its own thread, and retries."""
+"""Delivers to one notifier on its own thread, and retries.
 
-import logging
+A try has these stages: the lease, the notifier's preparation, the last check, and
+the call. Whatever may be slow comes before the check.
+"""
+
 import math
 import threading
 import time
@@ -10,195 +13,240 @@ from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
-    Deferred,
     DeliveryError,
-    Notifier,
+    PreparingNotifier,
     Undelivered,
 )
+from neutron_ovn_migration.readiness.delivery.lease import Deferred
+from neutron_ovn_migration.readiness.delivery.receiver import Receiver
 from neutron_ovn_migration.readiness.delivery.retry_queue import Delivery, RetryQueue
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 from neutron_ovn_migration.readiness.rule.timeline import Step
+from neutron_ovn_migration.service.logs import LogWriter, get_logger
+from neutron_ovn_migration.service.supervisor import Loop
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 #: Python cannot end a hung thread, so only this many are left behind.
 MAX_HUNG_CALLS = 8
+
+_Batch = dict[Delivery, MigrationEvent]
 
 
 class Dispatcher:
     def __init__(
         self,
-        notifier: Notifier,
+        receiver: Receiver,
         settings: Settings,
         refresh: Callable[[], bool],
         reporter: Reporter,
     ) -> None:
-        """`refresh` brings pending_events up to date, or returns False."""
-        self._notifier, self._settings, self._refresh = notifier, settings, refresh
-        self._reporter = reporter
-        self._name = str(notifier)
-        self._changed = threading.Condition()
-        self._bag = RetryQueue(settings.delivery_timeout)
-        self._stopping = self._holding = False
-        self._hung: list[threading.Thread] = []
-        self._in_hand: dict[Delivery, MigrationEvent] = {}
-        self._hung_at = math.inf
-        with self._changed:
-            self._hire()
-
-    @property
-    def healthy(self) -> bool:
-        return time.monotonic() < self._hung_at or len(self._hung) < MAX_HUNG_CALLS
+        """`refresh` brings pending events up to date, or returns False."""
+        self._notifier, self._lease = receiver.notifier, receiver.lease
+        self._timeout, self._refresh = settings.notifier_timeout, refresh
+        self._name, self._reporter = str(receiver.notifier), reporter
+        self._changed = threading.Condition()  # Guards all that follows.
+        self._queue = RetryQueue(settings.delivery_timeout, receiver.delay)
+        self._in_flight: _Batch = {}
+        self._holding = self._draining = False
+        self.loop = Loop(
+            f"deliver to {self._name}",
+            self._step,
+            self._timeout + 1,  # By then `replace_if_hung` has had its turn.
+            on_stop=self._notifier.close,
+        )
 
     def holds(self, pending: PendingEvent) -> bool:
         with self._changed:
-            return pending in self._bag
+            return pending in self._queue
 
-    def post(self, pending_events: Iterable[PendingEvent], now: float) -> None:
+    def post(self, outcomes: Iterable[PendingEvent], now: float) -> None:
+        """Wake the loop afterwards."""
         with self._changed:
-            for pending in pending_events:
-                self._bag.add(pending, now)
-            self._changed.notify_all()
+            for pending in outcomes:
+                self._queue.add(pending, now)
 
     def release(self, now: float) -> None:
         """SB is in view: try what was held back."""
         with self._changed:
             if self._holding:
                 self._holding = False
-                self._bag.wake_postponed(now)
-                self._changed.notify_all()
+                self._queue.release(now)
+                self.loop.wake()
 
-    def supervise(self, now: float) -> None:
+    def replace_if_hung(self, logs: LogWriter) -> None:
         """Leave a hung call behind, and go on with a new thread."""
         with self._changed:
-            if now < self._hung_at:
+            if self.loop.busy_for <= self._timeout or self.loop.stopping:
                 return
-            self._hung = [thread for thread in self._hung if thread.is_alive()]
-            if len(self._hung) >= MAX_HUNG_CALLS:
-                return
-            self._hung.append(self._worker)
-            why = f"no answer in notifier_timeout ({self._settings.notifier_timeout} s)"
-            for letter, event in self._in_hand.items():
-                self._fail(letter, Undelivered(event, why))
-            self._hire()
+            if self.loop.abandoned < MAX_HUNG_CALLS:
+                why = f"no answer in notifier_timeout ({self._timeout} s)"
+                self._settle(self._in_flight, _all(self._in_flight, why))
+                self.loop.spawn(logs)
 
-    def ask_to_stop(self) -> None:
+    def begin_to_stop(self) -> None:
         with self._changed:
-            self._stopping = True
-            self._changed.notify_all()
+            self._draining = True
+            self._queue.last_try(time.monotonic())
+        self.loop.wake()
 
-    def join(self, deadline: float) -> None:
-        if self._worker is not threading.current_thread():
-            self._worker.join(max(deadline - time.monotonic(), 0))
-
-    def _hire(self) -> None:
-        self._hung_at = math.inf
-        self._worker = threading.Thread(
-            target=self._run, name=f"ovn-migration-{self._name}", daemon=True
-        )
-        self._worker.start()
-
-    def _on_duty(self) -> bool:
-        return self._worker is threading.current_thread() and not self._stopping
-
-    def _run(self) -> None:
-        while batch := self._take():
-            self._deliver(batch)
-        if self._worker is threading.current_thread():
-            try:
-                self._notifier.close()
-            except Exception:
-                LOG.exception("%s failed to close", self._name)
-
-    def _take(self) -> list[Delivery]:
+    def stop(self, deadline: float) -> None:
+        """Wait for the last tries, and log what is left."""
+        own_call = self._in_flight if self.loop.is_current else {}
         with self._changed:
-            while self._on_duty():
-                now = time.monotonic()
-                if batch := self._bag.due(now, self._notifier.batch_size):
-                    return batch
-                self._changed.wait(min(self._bag.next_due() - now, 60))
-            return []
+            self._changed.wait_for(
+                lambda: own_call or self._queue.next_due() == math.inf,
+                deadline - time.monotonic(),
+            )
+            self.loop.stop()
+            for delivery in list(self._queue):
+                if delivery.pending.event and delivery not in own_call:
+                    self._queue.drop(delivery)
+                    self._log_loss(delivery, " before the stop, so it is dropped")
 
-    def _deliver(self, batch: list[Delivery]) -> None:
-        sending = self._still_true(batch)
-        if not sending:
+    def _step(self) -> float:
+        size, now = self._notifier.batch_size, time.monotonic()
+        with self._changed:
+            for delivery in self._queue.overdue(now):
+                self._queue.drop(delivery)
+                self._log_loss(delivery, " within delivery_timeout, giving up")
+            if not (due := self._queue.take(now, size)):
+                self._changed.notify_all()
+                return self._queue.next_due() - now
+        size = int(max(min(size, len(due)), 1))
+        for start in range(0, len(due), size):
+            self._try(due[start : start + size])
+        return 0
+
+    def _try(self, deliveries: list[Delivery]) -> None:
+        self.loop.beat()
+        with self._changed:
+            batch = self._in_flight = self._unchanged(deliveries, {})
+        if not batch:
             return
-        failed: Sequence[Undelivered]
-        events = list(sending.values())
         try:
-            failed = self._call(sending)
+            failed = self._pass_stages(batch)
         except BatchRejectedError as error:
-            if half := len(sending) // 2:
-                self._deliver(list(sending)[:half])
-                self._deliver(list(sending)[half:])
+            if half := len(batch) // 2:
+                self._try(list(batch)[:half])
+                self._try(list(batch)[half:])
                 return
-            failed = [Undelivered(events[0], str(error), retry=False)]
+            failed = _all(batch, str(error), retry=False)
         except DeliveryError as error:
-            failed = [Undelivered(event, str(error)) for event in events]
+            failed = _all(batch, str(error))
         except BaseException as error:  # Even SystemExit must not end delivery.
-            if not all(letter.reported for letter in sending):
+            if not all(delivery.failure for delivery in batch):
                 LOG.exception("%s raised", self._name)
-            failed = [Undelivered(event, type(error).__name__) for event in events]
-        self._settle(sending, {failure.event: failure for failure in failed})
-
-    def _still_true(self, batch: list[Delivery]) -> dict[Delivery, MigrationEvent]:
-        current = self._refresh()
-        sending = {}
+            failed = _all(batch, type(error).__name__)
         with self._changed:
-            for letter in batch if self._on_duty() else ():
-                event = letter.pending.event
-                if event is None:
-                    self._bag.drop(letter)
-                elif event.status and not current:
-                    # It would act on a guest, and we cannot see the claim.
-                    self._bag.postpone(letter, math.inf)
-                    self._holding = True
-                else:
-                    sending[letter] = event
-        return sending
+            # Of a call that was left behind, only a success is news.
+            if self.loop.is_current or not failed:
+                self._settle(batch, failed)
 
-    def _call(self, sending: dict[Delivery, MigrationEvent]) -> list[Undelivered]:
+    def _pass_stages(self, batch: _Batch) -> list[Undelivered]:
+        """Takes out of `batch` whatever the last check holds back."""
+        events: Sequence[MigrationEvent] = list(batch.values())
+        ours, failed = self._lease.acquire(events) if self._lease else (events, [])
+        wanted = ours
+        if ours and isinstance(self._notifier, PreparingNotifier):
+            wanted = self._notifier.prepare(ours)
+        current = not any(event.status for event in wanted) or self._refresh()
         with self._changed:
-            self._in_hand = sending
-            self._hung_at = time.monotonic() + self._settings.notifier_timeout
-        try:
-            failed = list(self._notifier.notify(list(sending.values())) or ())
-        finally:
-            with self._changed:
-                if self._worker is threading.current_thread():
-                    self._hung_at = math.inf
-        if not all(isinstance(failure, Undelivered) for failure in failed):
-            raise TypeError("notify() must return None or a list of Undelivered")
+            still = self._unchanged(list(batch), batch, current)
+            batch.clear()
+            batch |= still
+        true = set(still.values())
+        if wanted := [event for event in wanted if event in true]:
+            self.loop.beat()
+            failed += _checked(self._notifier.notify(wanted))
+        if self._lease:
+            true -= {failure.event for failure in failed if failure.retry}
+            self._lease.finish([event for event in ours if event in true])
         return failed
 
-    def _settle(
-        self,
-        sent: dict[Delivery, MigrationEvent],
-        failed: dict[MigrationEvent, Undelivered],
-    ) -> None:
-        with self._changed:
-            for letter, event in sent.items():
-                if event in failed:
-                    self._fail(letter, failed[event])
-                else:
-                    self._bag.delivered(letter)
-                    seconds = time.monotonic() - letter.posted
-                    self._reporter.steps(
-                        [Step(*letter.key, "notified", seconds, self._name)]
-                    )
+    def _unchanged(
+        self, deliveries: list[Delivery], before: _Batch, current: bool = True
+    ) -> _Batch:
+        """Those that may go now. A port's later events stay behind one that may not."""
+        batch, changed, held = {}, set(), set()
+        on_duty = self.loop.is_current and not self.loop.stopping
+        for delivery in filter(self._queue.has, deliveries if on_duty else ()):
+            event, port = delivery.pending.event, delivery.port
+            if event is None:
+                self._queue.drop(delivery)
+            elif port in changed or event is not before.get(delivery, event):
+                changed.add(port)  # It is due, and needs the stages again.
+            elif port in held or (event.status and not current):
+                held.add(port)  # It would act on a guest, and we cannot see the claim.
+                self._queue.hold(delivery)
+                self._holding = True
+            else:
+                batch[delivery] = event
+        return batch
 
-    def _fail(self, letter: Delivery, failure: Undelivered) -> None:
-        subject = f"{self._name} did not deliver for port {failure.event.port!r}"
-        why = failure.reason
-        final = not (failure.retry and self._bag.retry(letter, time.monotonic()))
-        if final or not isinstance(failure, Deferred):
-            self._reporter.delivery_failed(self._name, final)
+    def _settle(self, batch: _Batch, failures: list[Undelivered]) -> None:
+        failed, now = {failure.event: failure for failure in failures}, time.monotonic()
+        if batch and not self._draining:
+            real = (
+                e in failed and type(failed[e]) is not Deferred for e in batch.values()
+            )
+            self._queue.called(len(batch), all(real), now)
+        for delivery, event in batch.items():
+            if not self._queue.has(delivery):
+                continue
+            if event in failed:
+                self._fail(delivery, failed[event], now)
+                continue
+            for older in self._queue.delivered(delivery):
+                if older.failure:
+                    self._log_loss(older, " before a newer event, so it is dropped")
+            step = Step(
+                event.port, event.chassis, "notified", now - delivery.posted, self._name
+            )
+            self._reporter.steps([step])
+        if batch is self._in_flight:
+            self._in_flight = {}
+
+    def _fail(self, delivery: Delivery, failure: Undelivered, now: float) -> None:
+        first, deferred = not delivery.failure, isinstance(failure, Deferred)
+        if not deferred:
+            delivery.failure = str(failure.reason) or "no reason was given"
         if not failure.retry:
-            self._bag.drop(letter)
-            LOG.error("%s, and a retry cannot help: %s", subject, why)
-        elif final:
-            LOG.error("%s within delivery_timeout, giving up: %s", subject, why)
-        elif not letter.reported and not isinstance(failure, Deferred):
-            letter.reported = True
-            LOG.warning("%s, retrying: %s", subject, why)
+            self._queue.drop(delivery)
+            self._log_loss(delivery, ", and a retry cannot help")
+        elif not self._queue.retry(delivery, now):
+            when = "before the stop" if self._draining else "within delivery_timeout"
+            self._log_loss(delivery, f" {when}, giving up")
+        elif not deferred:
+            self._reporter.delivery_failed(self._name, final=False)
+            if first:
+                LOG.warning(
+                    "%s did not deliver for port %r, retrying: %s",
+                    *(self._name, delivery.port, failure.reason),
+                )
+
+    def _log_loss(self, delivery: Delivery, why: str) -> None:
+        if event := delivery.pending.event:
+            self._reporter.delivery_failed(self._name, final=True)
+            LOG.error(
+                "%s did not deliver for port %r%s: %s (the outcome was %s, on %r)",
+                *(self._name, event.port, why, delivery.failure or "it was not taken"),
+                *(event.outcome, event.chassis),
+            )
+
+
+def _all(batch: _Batch, reason: str, retry: bool = True) -> list[Undelivered]:
+    return [Undelivered(event, reason, retry) for event in batch.values()]
+
+
+def _checked(returned: Iterable[Undelivered] | None) -> list[Undelivered]:
+    failed = list(returned or ())
+    for each in failed:
+        if not (
+            isinstance(each, Undelivered) and isinstance(each.event, MigrationEvent)
+        ):
+            raise TypeError(
+                "notify() must return None, or an Undelivered for each event"
+            )
+    return failed

@@ -1,13 +1,12 @@
 """Lets one of many engines deliver each event, while the others stand by.
 
 Neutron runs an engine in every API worker, and all reach the same outcome at
-the same moment. The first to set a mark in NB delivers. The others wait until
-the mark says `sent`, or take over when it has gone stale. Marks only prevent
+the same moment. The first to set a lease in NB delivers. The others wait until
+the lease says `sent`, or take over when it has gone stale. Leases only prevent
 repeats: without NB, or in any doubt, an engine delivers.
 """
 
 import dataclasses
-import logging
 import os
 import secrets
 import time
@@ -15,17 +14,18 @@ from collections.abc import Mapping, Sequence
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
-from neutron_ovn_migration.notifiers.base import Deferred, Notifier, Undelivered
+from neutron_ovn_migration.notifiers.base import Undelivered
 from neutron_ovn_migration.ovn.leases import swap_leases
 from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.service.logs import get_logger
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 #: Seconds for which one try keeps the others waiting; above the longest back-off.
-TURN = 3.0
+DURATION = 3.0
 #: Seconds by which two workers may differ on when a wait began.
 SLACK = 2.0
-#: Seconds after which a mark is litter.
+#: Seconds after which a lease has expired.
 LIFETIME = 60.0
 
 
@@ -51,83 +51,80 @@ class _Lease:
 
 def expire_leases(databases: Databases) -> None:
     now = time.time()
-    litter = {
+    expired = {
         key: text
         for key, text in swap_leases(databases, {}, {}).items()
         if not abs(now - _Lease.parse(text).at) < LIFETIME
     }
-    if litter:
-        swap_leases(databases, litter, {})
+    if expired:
+        swap_leases(databases, expired, {})
 
 
-class DeliveryLease(Notifier):
-    def __init__(self, name: str, notifier: Notifier, databases: Databases) -> None:
-        self._name, self._notifier, self._databases = name, notifier, databases
-        self.batch_size = notifier.batch_size
+class Deferred(Undelivered):
+    """Not a failure: another process has the lease, and we stand by."""
+
+
+class DeliveryLease:
+    """`name` is the notifier's, and is the same in every worker."""
+
+    def __init__(self, name: str, databases: Databases) -> None:
+        self._name, self._databases = name, databases
         self._holder = f"{os.getpid()}-{secrets.token_hex(4)}"
-        # A mark that has served for one event cannot serve for the next attempt
+        # A lease that has served for one event cannot serve for the next attempt
         # too, whatever the servers' clocks say.
         self._used: dict[str, str] = {}
 
-    def __str__(self) -> str:
-        return str(self._notifier)
-
-    def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered] | None:
+    def acquire(
+        self, events: Sequence[MigrationEvent]
+    ) -> tuple[Sequence[MigrationEvent], list[Undelivered]]:
+        """Those for us to send, and those that another is sending. The rest are sent."""
         try:
-            turn, marks = self._take_turns(events)
+            sending, leases = self._swap(events)
         except MigrationError as error:
             LOG.warning("Delivering, though other workers may too: %s", error)
-            return self._notifier.notify(events)
-        ours, failed = [], list[Undelivered]()
+            return events, []
+        ours, deferred = [], list[Undelivered]()
         for event in events:
-            text = marks.get(key := self._key(event), turn)
-            if text == turn:
+            text = leases.get(key := self._key(event), sending)
+            if text == sending:
                 ours.append(event)
             elif _Lease.parse(text).state == "sent":
                 self._used[key] = text
             else:
-                failed.append(Deferred(event, "another worker has the turn"))
-        if ours:
-            failed += self._notifier.notify(ours) or ()
-            unfinished = {failure.event for failure in failed if failure.retry}
-            self._finish([e for e in ours if e not in unfinished])
-        return failed
-
-    def close(self) -> None:
-        self._notifier.close()
+                deferred.append(Deferred(event, "another worker has the lease"))
+        return ours, deferred
 
     def _key(self, event: MigrationEvent) -> str:
         return f"{self._name}:{event.port}:{event.chassis}:{event.outcome}"
 
-    def _take_turns(
-        self, events: Sequence[MigrationEvent]
-    ) -> tuple[str, Mapping[str, str]]:
-        turn = str(_Lease("sending", time.time(), self._holder))
+    def _swap(self, events: Sequence[MigrationEvent]) -> tuple[str, Mapping[str, str]]:
+        sending = str(_Lease("sending", time.time(), self._holder))
         wanted = {self._key(event): event for event in events}
-        marks = swap_leases(self._databases, {}, dict.fromkeys(wanted, turn))
-        self._used = {k: v for k, v in self._used.items() if marks.get(k) == v}
+        leases = swap_leases(self._databases, {}, dict.fromkeys(wanted, sending))
+        self._used = {k: v for k, v in self._used.items() if leases.get(k) == v}
         stale = {
             key: text
             for key, event in wanted.items()
-            if (text := marks.get(key, turn)) != turn and not self._binds(event, text)
+            if (text := leases.get(key, sending)) != sending
+            and not self._binds(event, text)
         }
         if stale:
-            marks = swap_leases(self._databases, stale, dict.fromkeys(stale, turn))
-        return turn, marks
+            leases = swap_leases(self._databases, stale, dict.fromkeys(stale, sending))
+        return sending, leases
 
     def _binds(self, event: MigrationEvent, text: str) -> bool:
-        """Whether this mark keeps us from delivering the event."""
-        mark = _Lease.parse(text)
-        age = time.time() - mark.at
-        if mark.state == "sending":
-            return mark.holder != self._holder and abs(age) < TURN
+        """Whether this lease keeps us from delivering the event."""
+        lease = _Lease.parse(text)
+        age = time.time() - lease.at
+        if lease.state == "sending":
+            return lease.holder != self._holder and abs(age) < DURATION
         return (
-            mark.state == "sent"
+            lease.state == "sent"
             and text != self._used.get(self._key(event))
-            and -SLACK < age < time.monotonic() - event._began + SLACK
+            and -SLACK < age < time.monotonic() - event._began + SLACK  # noqa: SLF001
         )
 
-    def _finish(self, events: Sequence[MigrationEvent]) -> None:
+    def finish(self, events: Sequence[MigrationEvent]) -> None:
         keys = [self._key(event) for event in events]
         if not keys:
             return

@@ -1,7 +1,13 @@
-"""One notifier's undelivered pending_events, and when each is next tried."""
+"""One notifier's undelivered events, and which of them to try next. Pure.
+
+A port's events travel together, so that they arrive in order. Events that have
+failed never share a batch with new ones. Any of them may be the cause, so their
+batches halve with each call that fails whole, and double with each that does not.
+"""
 
 import math
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
@@ -12,80 +18,129 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
 @dataclass(eq=False)
 class Delivery:
     pending: PendingEvent
-    #: The port and the chassis.
-    key: tuple[str, str]
+    port: str
+    chassis: str
     posted: float
-    give_up_at: float
+    #: Infinite while it is held for want of a view of SB.
     due: float
-    failures: int = 0
-    #: Whether a failure has been logged.
-    reported: bool = False
+    tries: int = 0
+    #: Why it last failed, if it has.
+    failure: str | None = None
+
+
+_Ports = OrderedDict[str, list[Delivery]]
 
 
 class RetryQueue:
-    """Letters about one port travel together, so that they arrive in order."""
+    def __init__(self, lifetime: float, first_delay: float = 0) -> None:
+        self._lifetime, self._first_delay = lifetime, first_delay
+        self._new, self._failed = _Ports(), _Ports()
+        self._retry_size, self._retry_at = math.inf, -math.inf
+        self._retries_first = False
 
-    def __init__(self, lifetime: float) -> None:
-        self._lifetime = lifetime
-        self._letters: OrderedDict[tuple[str, str], list[Delivery]] = OrderedDict()
+    def __bool__(self) -> bool:
+        return bool(self._new or self._failed)
+
+    def __iter__(self) -> Iterator[Delivery]:
+        for deliveries in (*self._new.values(), *self._failed.values()):
+            yield from deliveries
 
     def __contains__(self, pending: PendingEvent) -> bool:
-        event = pending.event
-        letters = self._letters.get((event.port, event.chassis), []) if event else []
-        return any(letter.pending is pending for letter in letters)
+        deliveries = self._of(pending.event.port) if pending.event else []
+        return any(delivery.pending is pending for delivery in deliveries)
+
+    def has(self, delivery: Delivery) -> bool:
+        return delivery in self._of(delivery.port)
 
     def add(self, pending: PendingEvent, now: float) -> None:
         if event := pending.event:
-            key = (event.port, event.chassis)
-            letter = Delivery(pending, key, now, now + self._lifetime, due=now)
-            self._letters.setdefault(key, []).append(letter)
+            due = now + self._first_delay
+            delivery = Delivery(pending, event.port, event.chassis, now, due)
+            self._home(event.port).setdefault(event.port, []).append(delivery)
 
-    def due(self, now: float, ports: int) -> list[Delivery]:
-        batch = []
-        for letters in self._letters.values():
-            if any(letter.due <= now for letter in letters):
-                batch += letters
-                if (ports := ports - 1) <= 0:
-                    break
-        return batch
+    def take(self, now: float, size: float) -> list[Delivery]:
+        """Up to `size` that are due, or more if they are all one port's."""
+        kinds = [(self._new, size)]
+        if now >= self._retry_at:
+            # By turns, so that neither kind can starve the other.
+            retries = (self._failed, min(size, self._retry_size))
+            kinds.insert(not self._retries_first, retries)
+        for ports, most in kinds:
+            batch: list[Delivery] = []
+            for deliveries in ports.values():
+                if any(delivery.due <= now for delivery in deliveries):
+                    if batch and len(batch) + len(deliveries) > most:
+                        break
+                    batch += deliveries
+            if batch:
+                self._retries_first = ports is self._new
+                return batch
+        return []
 
     def next_due(self) -> float:
-        return min(
-            (letter.due for letters in self._letters.values() for letter in letters),
-            default=math.inf,
+        new, failed = (
+            min(
+                (each.due for port in ports.values() for each in port), default=math.inf
+            )
+            for ports in (self._new, self._failed)
         )
+        return min(new, max(failed, self._retry_at))
 
-    def postpone(self, letter: Delivery, until: float) -> None:
-        letter.due = until
-        if letter.key in self._letters:
-            self._letters.move_to_end(letter.key)  # Others go first.
+    def called(self, size: int, failed_whole: bool, now: float) -> None:
+        if failed_whole:
+            # The pause spares a receiver that is down a request for each event.
+            self._retry_size, self._retry_at = size // 2, now + _FIRST_DELAY
+        else:
+            self._retry_size = 2.0 * max(self._retry_size, size)
 
-    def wake_postponed(self, now: float) -> None:
-        for letters in self._letters.values():
-            for letter in letters:
-                if letter.due == math.inf:
-                    letter.due = now
+    def hold(self, delivery: Delivery) -> None:
+        delivery.due = math.inf
 
-    def retry(self, letter: Delivery, now: float) -> bool:
-        """Schedule another try, or drop the letter if its time is up."""
-        if now >= letter.give_up_at:
-            self.drop(letter)
+    def release(self, now: float) -> None:
+        for delivery in self:
+            if delivery.due == math.inf:
+                delivery.due = now
+
+    def last_try(self, now: float) -> None:
+        """Make everything due, with no retry."""
+        self._lifetime = 0
+        self._retry_size, self._retry_at = math.inf, -math.inf
+        for delivery in self:
+            delivery.due = now
+
+    def retry(self, delivery: Delivery, now: float) -> bool:
+        """Schedule another try, or drop it if its time is up."""
+        if now >= (give_up_at := delivery.posted + self._lifetime):
+            self.drop(delivery)
             return False
-        delay = min(_FIRST_DELAY * 2 ** min(letter.failures, 10), _LONGEST_DELAY)
-        letter.failures += 1
-        self.postpone(letter, min(now + delay, letter.give_up_at))
+        delay = min(_FIRST_DELAY * 2 ** min(delivery.tries, 10), _LONGEST_DELAY)
+        delivery.tries, delivery.due = delivery.tries + 1, min(now + delay, give_up_at)
+        home = self._failed if delivery.failure else self._home(delivery.port)
+        home[delivery.port] = self._home(delivery.port).pop(delivery.port)  # The last.
         return True
 
-    def drop(self, letter: Delivery) -> None:
-        letters = self._letters.get(letter.key, [])
-        if letter in letters:
-            letters.remove(letter)
-            if not letters:
-                del self._letters[letter.key]
+    def overdue(self, now: float) -> list[Delivery]:
+        """Those whose time is up, and that a long queue keeps from their last try."""
+        oldest = now - self._lifetime - _LONGEST_DELAY
+        failed = (each for port in self._failed.values() for each in port)
+        return [d for d in failed if d.failure and d.posted < oldest and d.due < now]
 
-    def delivered(self, letter: Delivery) -> None:
-        """Drop it with any older one, which would now arrive out of order."""
-        letters = self._letters.get(letter.key, [])
-        if letter in letters:
-            for outdated in letters[: letters.index(letter) + 1]:
-                self.drop(outdated)
+    def drop(self, delivery: Delivery) -> None:
+        deliveries = self._of(delivery.port)
+        deliveries.remove(delivery)
+        if not deliveries:
+            del self._home(delivery.port)[delivery.port]
+
+    def delivered(self, delivery: Delivery) -> list[Delivery]:
+        """Also drops and returns the older ones, which would now be out of order."""
+        deliveries = self._of(delivery.port)
+        older = deliveries[: deliveries.index(delivery)]
+        for each in (*older, delivery):
+            self.drop(each)
+        return older
+
+    def _home(self, port: str) -> _Ports:
+        return self._failed if port in self._failed else self._new
+
+    def _of(self, port: str) -> list[Delivery]:
+        return self._home(port).get(port, [])

@@ -1,5 +1,6 @@
 """The barrier's records: each attempt, and those that wait for one chassis."""
 
+import enum
 import math
 from dataclasses import dataclass, field
 
@@ -8,14 +9,40 @@ from neutron_ovn_migration.readiness.rule.acks import Acknowledgement
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 
 
+class State(enum.Enum):
+    #: Its claim has just been seen to stand.
+    NEW = enum.auto()
+    #: For an acknowledgement above its baseline, or for another of the outcomes.
+    WAITING = enum.auto()
+    #: The destination has acknowledged. This lasts `peer_grace` at most.
+    WAITING_FOR_PEERS = enum.auto()
+    #: Its wait has had its one outcome.
+    ANNOUNCED = enum.auto()
+    #: Its claim no longer stands.
+    ENDED = enum.auto()
+
+
+#: The way back to WAITING is for an acknowledgement that can no longer be trusted:
+#: after a reconnect, a fall of the counter, or a request that a relay has yet to show.
+TRANSITIONS = {
+    State.NEW: {State.WAITING},
+    State.WAITING: {State.WAITING_FOR_PEERS, State.ANNOUNCED},
+    State.WAITING_FOR_PEERS: {State.WAITING, State.ANNOUNCED},
+    State.ANNOUNCED: {State.WAITING, State.ENDED},
+    State.ENDED: set(),
+}
+
+
 @dataclass(eq=False)
 class Attempt:
     binding: Binding
     chassis: Chassis
+    state: State = State.NEW
     started: float = 0.0
     baseline: int = 0
-    #: The generation that let it start to linger.
-    acknowledged: int = 0
+    #: The generation that ended its wait for the destination, if one has.
+    acknowledged: int | None = None
+    #: Its outcome, while it is ANNOUNCED.
     pending: PendingEvent | None = None
 
 

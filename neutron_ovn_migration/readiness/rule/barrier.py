@@ -8,23 +8,19 @@ than the claim proves that the flows are in.
 A claim *stands* while its chassis is in both `additional_chassis` and
 `requested_additional_chassis`. Each unbroken stretch in which we see it stand
 is one *attempt*. Its *baseline* is SB_Global.nb_cfg at the start: any greater
-value was committed after the claim, whoever asked for it. An attempt is
+value was committed after the claim, whoever asked for it. Its wait ends with the
+first of these that holds:
 
-    waiting     until one of these ends the wait, in this order:
-                  cancelled    the claim no longer stands;
-                  unverified   no acknowledgement can come, or none is wanted;
-                  ready        baseline < acknowledgement <= SB_Global.nb_cfg;
-                  timed_out    its deadline has passed.
-                It takes a new baseline when the counter falls, after a
-                reconnect, and when SB reaches a doubted acknowledgement.
+    cancelled    the claim no longer stands;
+    unverified   no acknowledgement can come, or none is wanted;
+    ready        baseline < acknowledgement <= SB_Global.nb_cfg, and its peers are
+                 above the baseline too, or have had their time;
+    timed_out    its deadline has passed.
 
-    lingering   between the acknowledgement and `ready`, until its peers are above
-                the baseline too, or `peer_grace` or its deadline has passed. It
-                can be cancelled, and waits again whenever it needs a new baseline.
-
-    announced   until the claim goes. After a reconnect it waits again, unless
-                the guest has arrived: a claim withdrawn and made again while
-                we were away looks unchanged.
+It takes a new baseline when the counter falls, after a reconnect, and when SB
+reaches a doubted acknowledgement. After a reconnect an announced attempt waits
+again, unless the guest has arrived: a claim withdrawn and made again while we
+were away looks unchanged. `attempts.py` has the states and their transitions.
 
 The caller passes in what it saw, in order (`observe`), and once per batch calls
 `decide`, installs `watches`, and only then makes the bump from `take_bump`. It
@@ -33,7 +29,7 @@ answers each `take_peer_query` through `peers_answered`.
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
@@ -45,31 +41,41 @@ from neutron_ovn_migration.ovn.state import (
     PeerQuery,
     PeerStatus,
 )
-from neutron_ovn_migration.readiness.rule.attempts import Attempt, Destination
+from neutron_ovn_migration.readiness.rule.attempts import (
+    TRANSITIONS,
+    Attempt,
+    Destination,
+    State,
+)
 from neutron_ovn_migration.readiness.rule.pacing import RateLimiter
 from neutron_ovn_migration.readiness.rule.peers import Peers
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 
 _Undelivered = Callable[[PendingEvent], bool]
 _NAMED = 10
+_OUT_OF_REACH = "the Southbound database is out of reach"
 
 
 class Barrier:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._limiter = RateLimiter(settings.bump_interval)
-        self._connected = False
+        self._connected, self._why_suspended = False, _OUT_OF_REACH
         self._generation = 0
         self._acks_enabled = True
         self._attempts: dict[str, dict[str, Attempt]] = {}  # by row and chassis
         self._destinations: dict[str, Destination] = {}
         # All waits are equally long, so oldest first is also deadline order.
         self._waiting: OrderedDict[Attempt, None] = OrderedDict()
-        self._lingering: OrderedDict[Attempt, float] = OrderedDict()  # until when
+        self._waiting_for_peers: OrderedDict[Attempt, float] = (
+            OrderedDict()
+        )  # until when
         self._peers = Peers()
         self._query: PeerQuery | None = None
         self._peers_have_news = False
+        self._floors: Mapping[str, int] | None = None
         self._outbox: list[PendingEvent] = []
+        self._transitions: list[tuple[Attempt, State, State]] = []
 
     # What the caller saw.
 
@@ -82,16 +88,16 @@ class Barrier:
             if destination := self._destinations.get(name):
                 destination.ack.see(value, seen.generation)
 
-    def suspend(self) -> None:
-        """SB is out of reach: free nothing until `resume`."""
-        self._connected = False
+    def suspend(self, why: str = _OUT_OF_REACH) -> None:
+        """Free nothing until `resume`."""
+        self._connected, self._why_suspended = False, why
 
     def resume(
         self, everything: Observation, undelivered: _Undelivered, now: float
     ) -> None:
         """Start again from a whole copy of SB, after start-up or a reconnect."""
-        self._connected = True
-        self._stop_lingering()
+        self._connected, self._why_suspended = True, _OUT_OF_REACH
+        self._stop_waiting_for_peers(now)
         self._see_generation(everything.generation, now)
         for destination in self._destinations.values():
             destination.ack.lose_sight()
@@ -104,6 +110,20 @@ class Barrier:
             for attempt in self._attempts.get(binding.row, {}).values():
                 self._reconsider(attempt, undelivered, now)
         self.observe(everything, now)
+
+    def see_floors(
+        self, floors: Mapping[str, int] | None, undelivered: _Undelivered, now: float
+    ) -> None:
+        """Behind a relay, what each port's acknowledgement must exceed; else None."""
+        if floors == self._floors:
+            return
+        self._floors = floors
+        for attempts in self._attempts.values():
+            for attempt in attempts.values():
+                value, pending = attempt.acknowledged, attempt.pending
+                outdated = value is not None and value <= self._floor(attempt)
+                if outdated and (pending is None or undelivered(pending)):
+                    self._set_state(attempt, State.WAITING, now)
 
     def bump_answered(self, baseline: int, committed: bool, now: float) -> None:
         self._limiter.answered(baseline, committed, now)
@@ -123,20 +143,20 @@ class Barrier:
         if self._connected:
             for destination in list(self._destinations.values()):
                 self._judge(destination, now)
-            self._judge_lingering(now)
+            self._judge_peers(now)
         return self.expire(now)
 
     def expire(self, now: float) -> list[PendingEvent]:
         """As `decide`, for when SB's latest news cannot be read: free nothing."""
-        while now >= self._next_deadline():
+        while now >= self.next_deadline():
             self._time_out(next(iter(self._waiting)), now)
-        pending_events, self._outbox = self._outbox, []
-        return pending_events
+        outcomes, self._outbox = self._outbox, []
+        return outcomes
 
     def expire_all(self, now: float) -> None:
         """Bring every deadline forward to now."""
         for attempt in list(self._waiting):
-            if self._connected and attempt in self._lingering:
+            if self._connected and attempt.state is State.WAITING_FOR_PEERS:
                 self._let_go(attempt, self._lagging_peers(attempt), now)
             else:
                 self._time_out(attempt, now)
@@ -158,31 +178,65 @@ class Barrier:
         """If a bump is due, the baseline that NB must now rise above."""
         if now < self._next_bump():
             return None
-        self._limiter.asked(self._generation, now)
-        return self._generation
+        return self._limiter.ask(self._generation, now)
 
     def take_peer_query(self, now: float) -> PeerQuery | None:
-        if now < self._next_question():
+        if now < self._next_query():
             return None
         self._peers.asked()
         self._query = PeerQuery(
-            max(attempt.baseline for attempt in self._lingering),
+            max(attempt.baseline for attempt in self._waiting_for_peers),
             self._generation,
-            frozenset(attempt.binding.port for attempt in self._lingering),
+            frozenset(attempt.binding.port for attempt in self._waiting_for_peers),
         )
         return self._query
 
+    def take_transitions(self) -> list[tuple[Attempt, State, State]]:
+        """For the log."""
+        transitions, self._transitions = self._transitions, []
+        return transitions
+
     def wake_at(self) -> float:
         """When to call again if nothing happens. May be infinite."""
-        graces = self._lingering.values() if self._connected else ()
+        graces = self._waiting_for_peers.values() if self._connected else ()
         return min(
-            self._next_deadline(),
+            self.next_deadline(),
             self._next_bump(),
-            self._next_question(),
+            self._next_query(),
             next(iter(graces), math.inf),
         )
 
     # Transitions.
+
+    def _set_state(self, attempt: Attempt, state: State, now: float) -> None:
+        """The one place that changes a state, and the indexes that follow from it."""
+        before, name = attempt.state, attempt.chassis.name
+        assert state in TRANSITIONS[before], f"{before.name} to {state.name}"
+        attempt.state = state
+        self._transitions.append((attempt, before, state))
+        if before is State.WAITING:
+            self._destinations[name].remove(attempt)
+            if not self._destinations[name].by_baseline:
+                del self._destinations[name]
+        elif before is State.WAITING_FOR_PEERS:
+            del self._waiting_for_peers[attempt]
+        elif state is State.WAITING:  # A new wait, with a deadline of its own.
+            if attempt.pending:
+                attempt.pending.supersede()
+            attempt.started, attempt.baseline = now, self._generation
+            self._waiting[attempt] = None
+
+        if state is State.WAITING:
+            attempt.acknowledged = attempt.pending = None
+            if name not in self._destinations:
+                self._destinations[name] = Destination(attempt.chassis)
+            self._destinations[name].add(attempt, attempt.baseline)
+        elif state is State.WAITING_FOR_PEERS:
+            self._waiting_for_peers[attempt] = now + self._settings.peer_grace
+            self._peers_have_news = True
+            self._peers.port_joined(now)
+        elif state is State.ANNOUNCED:
+            del self._waiting[attempt]
 
     def _see_generation(self, generation: int, now: float) -> None:
         previous, self._generation = self._generation, generation
@@ -194,7 +248,7 @@ class Barrier:
         )
         self._limiter.generation_changed(needed, now)
         if generation < previous:
-            self._stop_lingering()
+            self._stop_waiting_for_peers(now)
             for destination in self._destinations.values():
                 destination.ack.counter_fell(max(destination.by_baseline))
                 destination.rebase(generation)
@@ -205,7 +259,7 @@ class Barrier:
             attempt = before.pop(name, None)
             if attempt is None:
                 attempt = Attempt(binding, binding.requested[name])
-                self._begin_wait(attempt, now)
+                self._set_state(attempt, State.WAITING, now)
             attempt.binding = binding
             self._attempts.setdefault(binding.row, {})[name] = attempt
         for name, attempt in before.items():
@@ -214,6 +268,7 @@ class Barrier:
                 attempt.pending.withdraw(why)
             else:
                 self._end_wait(attempt, Outcome.CANCELLED, why, now)
+            self._set_state(attempt, State.ENDED, now)
 
     def _reconsider(
         self, attempt: Attempt, undelivered: _Undelivered, now: float
@@ -224,8 +279,7 @@ class Barrier:
         arrived = attempt.chassis.name in attempt.binding.activated
         if arrived and not (pending.event.status and undelivered(pending)):
             return
-        pending.supersede()
-        self._begin_wait(attempt, now)
+        self._set_state(attempt, State.WAITING, now)
 
     def _judge(self, destination: Destination, now: float) -> None:
         if why := self._why_unverifiable(destination.chassis):
@@ -239,20 +293,26 @@ class Barrier:
             destination.rebase(self._generation, below=value)
             return
         # With acknowledgements off, only a destination ever answers.
-        grace = self._settings.peer_grace if self._acks_enabled else 0
+        waits_for_peers = self._settings.peer_grace and self._acks_enabled
         for attempt in destination.below(value):
-            attempt.acknowledged = value
-            if not grace:
-                self._let_go(attempt, [], now)
-                continue
-            self._leave_destination(attempt)
-            self._lingering[attempt], self._peers_have_news = now + grace, True
-            if self._peers.ask_at < math.inf:
-                self._peers.ask_at = now
+            if value > (floor := self._floor(attempt)):
+                attempt.acknowledged = value
+                if waits_for_peers:
+                    self._set_state(attempt, State.WAITING_FOR_PEERS, now)
+                else:
+                    self._let_go(attempt, [], now)
+            elif floor < math.inf:
+                destination.remove(attempt)
+                destination.add(attempt, value)
 
-    def _judge_lingering(self, now: float) -> None:
+    def _floor(self, attempt: Attempt) -> float:
+        if self._floors is None:
+            return -math.inf
+        return self._floors.get(attempt.binding.port, math.inf)
+
+    def _judge_peers(self, now: float) -> None:
         news, self._peers_have_news = self._peers_have_news, False
-        for attempt, until in list(self._lingering.items()):
+        for attempt, until in list(self._waiting_for_peers.items()):
             overdue = now >= min(until, attempt.started + self._settings.ready_timeout)
             if not (news or overdue):
                 continue
@@ -280,13 +340,12 @@ class Barrier:
             why += f"; these peers lag: {', '.join(map(repr, lagging[:_NAMED]))}{more}"
         self._end_wait(attempt, Outcome.READY, why, now, peers=tuple(lagging or ()))
 
-    def _stop_lingering(self) -> None:
-        """Back to waiting. The caller gives them their new baselines."""
+    def _stop_waiting_for_peers(self, now: float) -> None:
+        """The caller gives them their new baselines."""
         self._peers.forget()
         self._query = None
-        while self._lingering:
-            attempt, _ = self._lingering.popitem(last=False)
-            self._destination(attempt).add(attempt, attempt.baseline)
+        for attempt in list(self._waiting_for_peers):
+            self._set_state(attempt, State.WAITING, now)
 
     def _why_unverifiable(self, chassis: Chassis) -> str | None:
         if not self._settings.ovs_create_tap:
@@ -304,15 +363,19 @@ class Barrier:
 
     def _timeout_cause(self, attempt: Attempt) -> tuple[str | None, str]:
         name = attempt.chassis.name
-        if not self._connected or attempt in self._lingering:
-            return "southbound", "the Southbound database is out of reach"
+        if not self._connected or attempt.state is State.WAITING_FOR_PEERS:
+            return "southbound", self._why_suspended
         value = self._destinations[name].ack.value
         if value is None:
             return "chassis", f"chassis {name!r} has no Chassis_Private row"
         if self._generation <= attempt.baseline:
-            return self._limiter.blame(attempt.baseline)
-        if mark := ack_key(self._settings, self._acks_enabled):
-            verb = "verified" if mark == VERIFIED else "relayed"
+            laggard, why = self._limiter.timeout_cause(attempt.baseline)
+            relay = laggard == "northd" and self._floors is not None
+            return laggard, why + "; or else SB's relay lags" * relay
+        if self._floor(attempt) > self._generation:
+            return "southbound", "SB's relay shows a request that NB does not confirm"
+        if key := ack_key(self._settings, self._acks_enabled):
+            verb = "verified" if key == VERIFIED else "relayed"
             return "chassis", (
                 f"chassis {name!r} did not answer: its chassis agent has {verb} "
                 f"generation {value}, while SB is at {self._generation}"
@@ -321,23 +384,6 @@ class Barrier:
             f"chassis {name!r} lags: its ovn-controller reports generation {value}, "
             f"while SB is at {self._generation}"
         )
-
-    def _begin_wait(self, attempt: Attempt, now: float) -> None:
-        attempt.started, attempt.pending = now, None
-        self._destination(attempt).add(attempt, self._generation)
-        self._waiting[attempt] = None
-
-    def _destination(self, attempt: Attempt) -> Destination:
-        name = attempt.chassis.name
-        if name not in self._destinations:
-            self._destinations[name] = Destination(attempt.chassis)
-        return self._destinations[name]
-
-    def _leave_destination(self, attempt: Attempt) -> None:
-        name = attempt.chassis.name
-        self._destinations[name].remove(attempt)
-        if not self._destinations[name].by_baseline:
-            del self._destinations[name]
 
     def _end_wait(
         self,
@@ -348,9 +394,7 @@ class Barrier:
         laggard: str | None = None,
         peers: tuple[str, ...] = (),
     ) -> None:
-        del self._waiting[attempt]
-        if self._lingering.pop(attempt, None) is None:
-            self._leave_destination(attempt)
+        self._set_state(attempt, State.ANNOUNCED, now)
         attempt.pending = PendingEvent(
             MigrationEvent(
                 port=attempt.binding.port,
@@ -375,12 +419,16 @@ class Barrier:
             return STATUS_ON_TIMEOUT[self._settings.on_timeout]
         return None if outcome is Outcome.CANCELLED else "completed"
 
-    def _next_deadline(self) -> float:
+    def next_deadline(self) -> float:
         oldest = next(iter(self._waiting), None)
         return oldest.started + self._settings.ready_timeout if oldest else math.inf
 
-    def _next_question(self) -> float:
-        return self._peers.ask_at if self._connected and self._lingering else math.inf
+    def _next_query(self) -> float:
+        return (
+            self._peers.ask_at
+            if self._connected and self._waiting_for_peers
+            else math.inf
+        )
 
     def _next_bump(self) -> float:
         # A bump before the destination's row is visible would be wasted: its

@@ -13,7 +13,8 @@ import math
 #: no pacing, only a pause.
 REPEAT_INTERVAL = 0.5
 #: If ovs-vswitchd restarts while a generation is on its way to it, ovn-controller
-#: never acknowledges that one. So this much silence earns a newer one.
+#: never acknowledges that one; and a northd that was paused can sleep on a bump.
+#: So this much silence earns a newer one.
 REPEAT_BUMP_AFTER = 15
 
 
@@ -22,6 +23,8 @@ class RateLimiter:
         self._interval = interval
         self._last_activity = self._changed_at = -math.inf
         self._asked_above: int | None = None
+        #: When NB took the latest bump for that baseline, and how many came before it.
+        self._taken_at, self._repeats = math.inf, 0
         self._in_northbound = self._awaits_answer = False
 
     def due(self, baseline: int) -> float:
@@ -33,16 +36,22 @@ class RateLimiter:
         """As `due`, for waits that already have the generation they need."""
         return max(self.due(generation), self._changed_at + REPEAT_BUMP_AFTER)
 
-    def asked(self, baseline: int, now: float) -> None:
+    def ask(self, baseline: int, now: float) -> int:
+        """Returns what NB must rise above. Only a real change can wake northd."""
         if baseline != self._asked_above:
-            self._in_northbound = False
+            self._in_northbound, self._taken_at, self._repeats = False, math.inf, 0
+        elif now >= self._taken_at + REPEAT_BUMP_AFTER:
+            self._taken_at, self._repeats = math.inf, self._repeats + 1
         self._asked_above, self._last_activity = baseline, now
         self._awaits_answer = True
+        return baseline + self._repeats
 
-    def answered(self, baseline: int, committed: bool, now: float) -> None:
-        if baseline == self._asked_above:
+    def answered(self, above: int, committed: bool, now: float) -> None:
+        if above - self._repeats == self._asked_above:
             self._in_northbound, self._last_activity = committed, now
             self._awaits_answer = False
+            if committed:
+                self._taken_at = min(self._taken_at, now)
 
     def generation_changed(self, needed: bool, now: float) -> None:
         ours = self._asked_above is not None and self._in_northbound
@@ -50,7 +59,7 @@ class RateLimiter:
         if needed and (self._awaits_answer or not ours):
             self._last_activity = now
 
-    def blame(self, baseline: int) -> tuple[str | None, str]:
+    def timeout_cause(self, baseline: int) -> tuple[str | None, str]:
         """Who is keeping SB at `baseline`, and a sentence that says so."""
         if baseline != self._asked_above:
             return None, f"bump_interval ({self._interval:g} s) allows no bump yet"

@@ -9,29 +9,35 @@ import math
 
 from neutron_ovn_migration.ovn.state import PeerStatus
 
-#: Seconds between questions, while some peer lags.
-ASK_EVERY = 0.02
+#: Seconds between queries, while some peer lags. Each pause is half as long again.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 #: A chassis that has stood still for this long is named, but not waited for.
 DEAD_AFTER = 60
 
 
 class Peers:
-    """Generations only rise, so an old status can delay a port but not free it early."""
+    """Generations only rise, so an old answer can delay a port but not free it early."""
 
     def __init__(self) -> None:
         self._status: PeerStatus | None = None
         self._stuck: dict[str, tuple[int, float]] = {}
-        self.ask_at = -math.inf
+        self.ask_at, self._pause = -math.inf, _FIRST_PAUSE
 
     def forget(self) -> None:
         """For when the counter has fallen, or may have."""
         self._status, self.ask_at = None, -math.inf
 
+    def port_joined(self, now: float) -> None:
+        self._pause = _FIRST_PAUSE
+        if self.ask_at < math.inf:
+            self.ask_at = now
+
     def asked(self) -> None:
         self.ask_at = math.inf
 
     def answered(self, status: PeerStatus | None, now: float) -> None:
-        self.ask_at = now + ASK_EVERY
+        self.ask_at = now + self._pause
+        self._pause = min(1.5 * self._pause, _LONGEST_PAUSE)
         if status is None:
             return
         self._status, before = status, self._stuck

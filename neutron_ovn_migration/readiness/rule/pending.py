@@ -10,8 +10,8 @@ class PendingEvent:
     """An event on its way to the notifiers, which the barrier keeps truthful.
 
     Nova's event names no host, so a stale one would free a later attempt. If
-    the claim goes, `event` turns into a cancellation; if a new wait takes over
-    after a reconnect, it turns into None.
+    the claim goes, `event` turns into a cancellation; if a new wait takes over,
+    it turns into None.
     """
 
     event: MigrationEvent | None

@@ -7,6 +7,7 @@ import pytest
 
 from neutron_ovn_migration import (
     BatchRejectedError,
+    DeliveryError,
     MigrationEvent,
     Notifier,
     Outcome,
@@ -18,8 +19,10 @@ from neutron_ovn_migration.readiness.delivery.dispatcher import (
     MAX_HUNG_CALLS,
     Dispatcher,
 )
+from neutron_ovn_migration.readiness.delivery.receiver import Receiver
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
+from neutron_ovn_migration.service.supervisor import Supervisor
 
 
 class Scripted(Notifier):
@@ -44,13 +47,20 @@ def pending(port, outcome=Outcome.READY):
 
 @pytest.fixture
 def deliver(cleanup):
-    def start(script, *pending_events, refresh=lambda: True, **settings):
-        notifier = Scripted(script)
-        notifier.courier = Dispatcher(
-            notifier, Settings(**settings), refresh, Reporter()
+    def start(script, *events, refresh=lambda: True, delay=0, **settings):
+        notifier, supervisor = Scripted(script), Supervisor()
+        dispatcher = notifier.dispatcher = Dispatcher(
+            Receiver(notifier, delay), Settings(**settings), refresh, Reporter()
         )
-        cleanup.callback(notifier.courier.ask_to_stop)
-        notifier.courier.post(pending_events, time.monotonic())
+
+        def post(*more):
+            dispatcher.post(more, time.monotonic())
+            dispatcher.loop.wake()
+
+        notifier.post, notifier.supervisor = post, supervisor
+        post(*events)
+        supervisor.start(dispatcher.loop)
+        cleanup.callback(supervisor.stop)
         return notifier
 
     return start
@@ -64,7 +74,7 @@ def test_a_rejected_batch_loses_only_its_bad_event(deliver, caplog):
     notifier = deliver(script, *(pending(str(n)) for n in range(40)))
     wait_until(lambda: len(notifier.taken) == 39)
     assert len(notifier.calls) <= 13
-    assert "port '13', and a retry cannot help" in caplog.text
+    wait_until(lambda: "port '13', and a retry cannot help" in caplog.text)
 
 
 def test_only_the_failed_event_is_repeated(deliver):
@@ -85,7 +95,7 @@ def test_giving_up_is_loud_and_delivery_goes_on(deliver, caplog, error):
     notifier = deliver(script, pending("p"), delivery_timeout=0.3)
     wait_until(lambda: "port 'p' within delivery_timeout, giving up" in caplog.text)
     assert len(notifier.calls) > 1
-    notifier.courier.post([pending("q")], time.monotonic())
+    notifier.post(pending("q"))
     assert wait_until(lambda: notifier.taken)[0].port == "q"
 
 
@@ -100,7 +110,7 @@ def test_one_ports_events_arrive_in_order(deliver):
     notifier = deliver(script, pending("p", Outcome.CANCELLED))
     wait_until(lambda: len(notifier.calls) >= 3)
     down.clear()
-    notifier.courier.post([pending("p")], time.monotonic())
+    notifier.post(pending("p"))
     wait_until(lambda: len(notifier.taken) == 2)
     assert [event.outcome for event in notifier.taken] == ["cancelled", "ready"]
 
@@ -115,7 +125,7 @@ def test_without_a_view_of_sb_only_what_frees_no_guest_goes_out(deliver):
     )
     assert [event.port for event in wait_until(lambda: notifier.taken)] == ["q"]
     current.set()
-    notifier.courier.release(time.monotonic())
+    notifier.dispatcher.release(time.monotonic())
     wait_until(lambda: len(notifier.taken) == 2)
 
 
@@ -129,9 +139,66 @@ def test_hung_calls_are_bounded_and_then_reported(deliver, cleanup):
     )
 
     def gave_up():
-        notifier.courier.post([pending("q")], time.monotonic())
-        notifier.courier.supervise(time.monotonic())
-        return not notifier.courier.healthy
+        notifier.post(pending("q"))
+        notifier.dispatcher.replace_if_hung(notifier.supervisor.logs)
+        return not notifier.supervisor.healthy
 
     wait_until(gave_up)
     assert len(notifier.calls) == MAX_HUNG_CALLS + 1
+
+
+@pytest.mark.parametrize("bad", [{"7"}, {"0", "19"}, set(map(str, range(0, 20, 2)))])
+def test_events_that_fail_every_batch_cost_no_other(deliver, bad):
+    def script(events):
+        if bad & {event.port for event in events}:
+            raise DeliveryError("500")
+
+    notifier = deliver(script, *(pending(str(n)) for n in range(20)))
+    wait_until(lambda: len(notifier.taken) == 20 - len(bad), timeout=40)
+    notifier.post(pending("new"))
+    wait_until(lambda: notifier.taken[-1].port == "new")
+    assert [len(c) for c in notifier.calls if c[-1].port == "new"] == [1]
+
+
+def test_a_receiver_that_is_down_is_spared_and_then_gets_whole_batches(deliver):
+    up = threading.Event()
+
+    def script(events):
+        if not up.is_set():
+            raise DeliveryError("503")
+
+    began = time.monotonic()
+    notifier = deliver(script, *(pending(str(n)) for n in range(1000)))
+    wait_until(lambda: len(notifier.calls) > 25)
+    refused = len(notifier.calls)
+    assert refused <= 10 + 1 + (time.monotonic() - began) * 10
+    up.set()
+    wait_until(lambda: len(notifier.taken) == 1000)
+    assert len(notifier.calls) - refused < 25
+
+
+def test_a_long_queue_gives_up_on_time(deliver, caplog):
+    def script(events):
+        raise DeliveryError("503")
+
+    notifier = deliver(
+        script, *(pending(str(n)) for n in range(900)), delivery_timeout=1
+    )
+    wait_until(lambda: caplog.text.count("giving up") == 900)
+    assert len(notifier.calls) < 100
+
+
+def test_an_event_that_a_newer_one_overtakes_is_logged(deliver, caplog):
+    def script(events):
+        return [Undelivered(e, "not that") for e in events if e.outcome == "cancelled"]
+
+    notifier = deliver(script, pending("p", Outcome.CANCELLED), pending("p"))
+    wait_until(lambda: "port 'p' before a newer event" in caplog.text)
+    assert [event.outcome for event in notifier.taken] == ["ready"]
+
+
+def test_a_first_delay_comes_before_the_last_check(deliver):
+    notifier = deliver(lambda events: None, event := pending("p"), delay=0.5)
+    time.sleep(0.1)
+    event.withdraw("rolled back")
+    assert [e.outcome for e in wait_until(lambda: notifier.taken)] == ["cancelled"]

@@ -4,11 +4,18 @@ import time
 
 import pytest
 
-from neutron_ovn_migration import DeliveryError, MigrationEvent, Outcome
-from neutron_ovn_migration.notifiers.base import CallableNotifier, Deferred
+from neutron_ovn_migration import (
+    MigrationEvent,
+    Outcome,
+    Settings,
+    UnreachableError,
+)
+from neutron_ovn_migration.notifiers.base import CallableNotifier
 from neutron_ovn_migration.ovn.leases import swap_leases
 from neutron_ovn_migration.readiness.delivery import lease
-from tests.support.inbox import Inbox
+from neutron_ovn_migration.readiness.delivery.receiver import Receiver
+from neutron_ovn_migration.readiness.runner import EngineRunner
+from tests.support.inbox import QUIET, Inbox
 from tests.support.steps import claim
 
 KEY = "x:p:dst:ready"
@@ -25,17 +32,28 @@ def event():
 
 
 @pytest.fixture
-def inbox():
-    return Inbox()
+def worker(sim):
+    return lambda: lease.DeliveryLease("x", sim.databases)
 
 
 @pytest.fixture
-def worker(sim, inbox):
-    return lambda: lease.DeliveryLease("x", CallableNotifier(inbox), sim.databases)
+def engine(sim, cleanup):
+    """One with a lease for `notifier`. Returns all that it announces."""
+
+    def start(notifier, its_lease):
+        own = Inbox()
+        leased = Receiver(CallableNotifier(notifier), lease=its_lease)
+        settings = Settings(bump_interval=0, peer_grace=0)
+        runner = EngineRunner(sim.databases, [leased, Receiver.of(own)], settings)
+        cleanup.callback(runner.stop)
+        return own
+
+    return start
 
 
-def test_of_five_engines_one_delivers_each_attempt(sim, watch, worker, inbox):
-    own_views = [watch(sim, worker(), bump_interval=0) for _ in range(5)]
+def test_of_five_engines_one_delivers_each_attempt(sim, engine, worker):
+    inbox = Inbox()
+    own_views = [engine(inbox, worker()) for _ in range(5)]
     with sim.simulated.acknowledging():
         for attempt in (1, 2):
             claim(sim, "p")
@@ -45,43 +63,58 @@ def test_of_five_engines_one_delivers_each_attempt(sim, watch, worker, inbox):
             sim.simulated.withdraw("p")
 
 
-def test_the_others_stand_by_and_then_take_over(worker, inbox, monkeypatch):
+@pytest.mark.parametrize("nb_answers", [True, False])
+def test_a_rollback_while_the_lease_is_taken_is_not_overtaken(
+    sim, engine, worker, monkeypatch, nb_answers
+):
+    inbox, slow = Inbox(), worker()
+    swap = slow._swap
+
+    def after_a_rollback(events):
+        if events[0].outcome == "ready":
+            sim.simulated.withdraw("p")
+            time.sleep(QUIET)
+        if not nb_answers:
+            raise UnreachableError("no NB")
+        return swap(events)
+
+    monkeypatch.setattr(slow, "_swap", after_a_rollback)
+    engine(inbox, slow)
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        assert inbox.holds_only(("p", "cancelled"))
+
+
+def test_the_others_stand_by_and_then_take_over(worker, monkeypatch):
     first, second, now = worker(), worker(), event()
-
-    def dies(events):
-        raise DeliveryError
-
-    monkeypatch.setattr(first._notifier, "notify", dies)
-    with pytest.raises(DeliveryError):
-        first.notify([now])
-    assert [type(failure) for failure in second.notify([now])] == [Deferred]
-    monkeypatch.setattr(lease, "TURN", 0)
-    assert not second.notify([now])
-    assert not first.notify([now])
-    assert inbox.events == [now]
+    assert first.acquire([now]) == ([now], [])
+    ours, (deferred,) = second.acquire([now])
+    assert (ours, type(deferred)) == ([], lease.Deferred)
+    monkeypatch.setattr(lease, "DURATION", 0)
+    assert second.acquire([now]) == ([now], [])
+    second.finish([now])
+    assert first.acquire([now]) == ([], [])
 
 
 @pytest.mark.parametrize(
-    "mark",
+    "value",
     ["sent {past} w", "sent {future} w", "sending {future} w", "sent nan w", "?", ""],
 )
-def test_an_old_or_odd_mark_loses_nothing(sim, worker, inbox, mark):
-    text = mark.format(past=time.time() - 10, future=time.time() + 10)
+def test_an_old_or_odd_lease_loses_nothing(sim, worker, value):
+    text = value.format(past=time.time() - 10, future=time.time() + 10)
     swap_leases(sim.databases, {}, {KEY: text})
-    assert not worker().notify([event()])
-    assert len(inbox.events) == 1
+    assert worker().acquire([now := event()]) == ([now], [])
 
 
-def test_without_nb_it_delivers(sim, worker, inbox):
+def test_without_nb_it_delivers(sim, worker):
     sim.nb.leader().kill()
-    assert not worker().notify([event()])
-    assert len(inbox.events) == 1
+    assert worker().acquire([now := event()]) == ([now], [])
 
 
-def test_tidying_takes_only_our_own_old_marks(sim, worker):
+def test_only_our_own_old_leases_expire(sim, worker):
     sim.nbctl("set", "NB_Global", ".", "external_ids:theirs=1")
     swap_leases(sim.databases, {}, {"old": "sent 1 w"})
-    worker().notify([event()])
+    worker().acquire([event()])
     lease.expire_leases(sim.databases)
     (row,) = sim.nb.rows("NB_Global", ["external_ids"])
     assert set(dict(row["external_ids"][1])) == {"theirs", f"ovn-migration:{KEY}"}

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from neutron_ovn_migration import Settings
-from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation
+from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation, PeerStatus
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
 
 
@@ -221,3 +221,58 @@ def test_the_interval_runs_from_nbs_answer_or_else_from_sbs_news(ours, due):
     d.see(now=0.4, generation=11)
     d.port("q")
     assert d.barrier.wake_at() == pytest.approx(due)
+
+
+def test_a_northd_that_sleeps_on_the_bump_gets_a_real_change_now_and_then():
+    d = Driver()
+    d.port()
+    asked = []
+    for now in (0, 14, 15, 16, 29, 30, 100):
+        d.see(now=now)
+        d.barrier.bump_answered(above := d.bump(), True, now)
+        asked.append(above)
+    assert asked == [10, 10, 11, 11, 11, 12, 13]
+    assert d.see(generation=14, ack=14) == [("p", "ready")]
+
+
+def test_queries_about_a_lagging_peer_back_off_until_another_port_joins():
+    d = Driver()
+    d.barrier = Barrier(Settings(peer_grace=60))
+    d.reconnect()
+
+    def pauses(port, count):
+        d.port(port)
+        d.see(generation=d.generation + 1)
+        d.see(ack=d.generation)
+        for _ in range(count):
+            query = d.barrier.take_peer_query(d.now)
+            near = dict.fromkeys(query.ports, frozenset(["slow"]))
+            d.barrier.peers_answered(query, PeerStatus(query, {"slow": 0}, near), d.now)
+            yield d.barrier.wake_at() - d.now
+            d.see(now=d.barrier.wake_at())
+
+    first = list(pauses("p", 10))
+    assert (first[0], first[-1]) == pytest.approx((0.02, 0.25))
+    assert list(pauses("q", 10)) == pytest.approx(first)
+
+
+@pytest.mark.parametrize("undelivered", [True, False])
+def test_behind_a_relay_only_a_generation_above_nbs_floor_counts(undelivered):
+    d = Driver(bump_interval=0)
+
+    def floors(**by_port):
+        d.barrier.see_floors(by_port, lambda _: undelivered, d.now)
+        return d.see()
+
+    floors()
+    d.port()
+    assert d.see(generation=11, ack=11) == []
+    assert floors(p=12) == []
+    assert d.see(generation=12, ack=12) == []
+    assert d.bump() == 12
+    assert d.see(generation=13, ack=13) == [("p", "ready")]
+    assert floors(p=13) == []  # NB has seen a rollback and a retry.
+    assert (d.announced[0].event is None, d.barrier.waiting) == (
+        undelivered,
+        undelivered,
+    )

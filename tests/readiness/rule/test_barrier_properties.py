@@ -5,15 +5,23 @@ from dataclasses import dataclass, field
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from neutron_ovn_migration import Outcome, Settings
 from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation, PeerStatus
+from neutron_ovn_migration.readiness.rule.attempts import TRANSITIONS, State
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
 
 PORTS = {"p": "a", "q": "a", "r": "b"}
 CHASSIS = ("a", "b")
 TIMEOUT = 50
+#: The transitions that the runs have made.
+TAKEN = set()
 ports, chassis = st.sampled_from(sorted(PORTS)), st.sampled_from(CHASSIS)
 
 
@@ -63,7 +71,7 @@ class Migrations(RuleBasedStateMachine):
         self.connected = False
         self.waits = {}  # Each port's open wait, by its deadline.
         self.owed_cancellations = []
-        self.announced = []
+        self.announced, self.states = [], {}
         self.reconnect()
 
     def commit(self, port=None, chassis=None):
@@ -154,6 +162,11 @@ class Migrations(RuleBasedStateMachine):
         self.barrier.resume(self.sb.seen(CHASSIS, visible), lambda _: False, self.now)
         self.decide()
 
+    @rule()
+    def lose_the_connection_briefly(self):
+        self.disconnect()
+        self.reconnect()
+
     @rule(size=st.integers(1, 20), seconds=st.sampled_from([0, 0.6, 0.6, 0.6, 20]))
     def batch(self, size, seconds):
         self.now += seconds
@@ -215,6 +228,26 @@ class Migrations(RuleBasedStateMachine):
         self.query = self.barrier.take_peer_query(self.now) or self.query
 
     @invariant()
+    def each_attempt_takes_legal_steps_and_is_indexed_by_its_state(self):
+        barrier = self.barrier
+        for attempt, before, after in barrier.take_transitions():
+            assert self.states.get(attempt, State.NEW) is before
+            assert after in TRANSITIONS[before]
+            self.states[attempt] = after
+            TAKEN.add((before, after))
+
+        def those(*states):
+            return {each for each in self.states if each.state in states}
+
+        assert all(each.state is state for each, state in self.states.items())
+        waiting = {a for d in barrier._destinations.values() for a in d.below()}
+        assert waiting == those(State.WAITING)
+        assert barrier._waiting_for_peers.keys() == those(State.WAITING_FOR_PEERS)
+        assert barrier._waiting.keys() == those(State.WAITING, State.WAITING_FOR_PEERS)
+        standing = {a for row in barrier._attempts.values() for a in row.values()}
+        assert standing == self.states.keys() - those(State.ENDED)
+
+    @invariant()
     def no_announcement_outlives_its_attempt(self):
         for pending, claimed_at in self.announced:
             if pending.event and pending.event.status:
@@ -239,6 +272,13 @@ class Migrations(RuleBasedStateMachine):
 class WithPeers(Migrations):
     grace = 2
 
+    @rule(port=ports)
+    def reach_the_peers(self, port):
+        """Several steps at once again."""
+        self.start_migration(port)
+        for _ in range(2):
+            self.round_trip(PORTS[port])
+
     @rule(fails=st.booleans())
     def sb_answers(self, fails):
         if query := self.query:
@@ -249,8 +289,7 @@ class WithPeers(Migrations):
             self.decide()
 
 
-TestMigrations, TestWithPeers = Migrations.TestCase, WithPeers.TestCase
-TestMigrations.settings = TestWithPeers.settings = settings(
+SETTINGS = settings(
     derandomize=True,
     database=None,
     deadline=None,
@@ -258,3 +297,13 @@ TestMigrations.settings = TestWithPeers.settings = settings(
     stateful_step_count=40,
     suppress_health_check=list(HealthCheck),
 )
+
+
+def test_without_peers():
+    run_state_machine_as_test(Migrations, settings=SETTINGS)
+
+
+def test_with_peers_every_legal_transition_is_taken():
+    TAKEN.clear()
+    run_state_machine_as_test(WithPeers, settings=SETTINGS)
+    assert {(a, b) for a, legal in TRANSITIONS.items() for b in legal} == TAKEN

@@ -1,35 +1,79 @@
 """What every long-running command does: log, wait for OVN, and report to systemd."""
 
-import contextlib
+import atexit
 import logging
+import os
+import sys
 import time
-from collections.abc import Callable, Mapping
-from typing import NoReturn
+from collections.abc import Callable
+from typing import NoReturn, Protocol
 
 import prometheus_client as prometheus
 import tenacity
 from oslo_config import cfg
 from oslo_log import log as oslo_log
 
-from neutron_ovn_migration.cli.common import PROGRAM, Terminated
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.core.text import printable
 from neutron_ovn_migration.service import systemd
 from neutron_ovn_migration.service.http import serving
+from neutron_ovn_migration.service.logs import LogWriter, defer, get_logger
+from neutron_ovn_migration.service.signals import Terminated
 
-LOG = logging.getLogger(__name__)
+LOG = get_logger(__name__)
 
 _REMIND_EVERY = 30  # tries
 
 
-def set_up_logging(conf: cfg.ConfigOpts) -> None:
+class Service(Protocol):
+    registry: prometheus.CollectorRegistry
+    connections: dict[str, Callable[[], bool]]
+
+    def start(self) -> None:
+        """Raises UnreachableError if a peer is down; calling again is safe."""
+
+    def stop(self) -> None: ...
+
+    def healthy(self) -> bool: ...
+
+    def status(self) -> str: ...
+
+
+def serve(
+    build: Callable[[], Service], conf: cfg.ConfigOpts, listen: str | None
+) -> None:
+    """Until a signal raises Terminated. `listen` is for the metrics and health."""
+    logs = LogWriter()
+    try:
+        with logs.active():
+            service = build()
+            _set_up_logging(conf)
+            with serving(
+                listen, service.registry, service.healthy, service.connections
+            ):
+                try:
+                    _start_when_reachable(service.start)
+                    _watch(service)
+                except Terminated:
+                    LOG.info("Stopping")
+                    systemd.notify("STOPPING=1")
+                    raise
+                finally:
+                    service.stop()
+    finally:
+        if not logs.close() and sys.exc_info()[0] is Terminated:
+            # At exit, Python would wait for the handler that is blocked.
+            atexit.register(os._exit, 0)
+
+
+def _set_up_logging(conf: cfg.ConfigOpts) -> None:
     # oslo.log falls back to standard output, which belongs to --json.
     if not (conf.log_file or conf.log_dir or conf.use_journal):
         conf.set_override("use_stderr", True)
     conf.set_override("publish_errors", False)  # We have no message bus.
     try:
         try:
-            oslo_log.setup(conf, PROGRAM)
+            oslo_log.setup(conf, "neutron-ovn-migration")
         except (OSError, RuntimeError, oslo_log.LogConfigError) as error:
             # Neutron's files name Neutron's log folder, which may not be ours, or
             # the journal, whose bindings may not be installed.
@@ -37,10 +81,11 @@ def set_up_logging(conf: cfg.ConfigOpts) -> None:
                 conf.set_override(option, None)
             conf.set_override("use_journal", False)
             conf.set_override("use_stderr", True)
-            oslo_log.setup(conf, PROGRAM)
+            oslo_log.setup(conf, "neutron-ovn-migration")
             LOG.warning("Logging to standard error instead: %s", error)
         # Else a bad format would show only as a traceback in place of each line.
         for handler in logging.getLogger().handlers:
+            defer(handler)  # For plug-ins' and libraries' records too.
             for level in {logging.WARNING, logging.getLogger().level}:
                 handler.format(LOG.makeRecord(LOG.name, level, "", 0, "", (), None))
     except KeyError as error:
@@ -50,40 +95,6 @@ def set_up_logging(conf: cfg.ConfigOpts) -> None:
     # Its debug lines hold whole URLs, and a webhook's may be a secret.
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
-
-
-def metrics(
-    listen: str | None,
-    registry: prometheus.CollectorRegistry,
-    healthy: Callable[[], bool],
-    connections: Mapping[str, Callable[[], bool]],
-) -> contextlib.AbstractContextManager[object]:
-    """Serve the metrics and the health routes, if `listen` says where."""
-    if not listen:
-        return contextlib.nullcontext()
-    host, _, port = listen.rpartition(":")
-    if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65536):
-        raise ConfigError(f"the metrics address must be [HOST:]PORT, not {listen!r}")
-    address = (host.strip("[]") or "127.0.0.1", int(port))
-    return serving(address, registry, healthy, connections)
-
-
-def run(
-    start: Callable[[], None],
-    stop: Callable[[], None],
-    healthy: Callable[[], bool],
-    status: Callable[[], str],
-) -> None:
-    """Start, and serve until a signal comes."""
-    try:
-        _start_when_reachable(start)
-        _serve(healthy, status)
-    except Terminated:
-        LOG.info("Stopping")
-        systemd.notify("STOPPING=1")
-        raise
-    finally:
-        stop()
 
 
 def _start_when_reachable(start: Callable[[], None]) -> None:
@@ -100,13 +111,13 @@ def _start_when_reachable(start: Callable[[], None]) -> None:
     )(start)
 
 
-def _serve(healthy: Callable[[], bool], status: Callable[[], str]) -> NoReturn:
+def _watch(service: Service) -> NoReturn:
     """Tell systemd that we are ready, and feed its watchdog until a signal comes."""
     interval = systemd.watchdog_interval()
-    systemd.notify("READY=1", f"STATUS={(shown := status())}")
+    systemd.notify("READY=1", f"STATUS={(shown := service.status())}")
     while True:
-        if interval and healthy():
+        if service.healthy() and interval:
             systemd.notify("WATCHDOG=1")
-        if (current := status()) != shown:
+        if (current := service.status()) != shown:
             systemd.notify(f"STATUS={(shown := current)}")
         time.sleep(min(interval or 1, 1))

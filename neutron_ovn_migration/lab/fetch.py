@@ -1,0 +1,48 @@
+"""Get the programs that the lab lacks, into its cache."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.lab import debian, programs
+
+
+def fetch(
+    note: Callable[[str], None], suite: str | None, qemu: bool, kubernetes: bool
+) -> None:
+    try:
+        if programs.missing() or suite:
+            note(f"Unpacking OVN into {programs.cache()}")
+            wanted = (*programs.PROGRAMS, *programs.HELPERS)
+            debian.fetch(programs.cache(), debian.OVN, wanted, suite)
+        if qemu and not (folder := programs.cache("qemu")).exists():
+            note(f"Unpacking QEMU and a guest's kernel into {folder}")
+            debian.fetch(folder, debian.QEMU, ["qemu-system-x86_64"])
+    except OSError as error:
+        raise ConfigError(f"cannot unpack: {error}") from None
+    if kubernetes and programs.missing(programs.KUBERNETES):
+        note(f"Installing Kubernetes into {programs.cache('kubernetes')}")
+        _fetch_kubernetes(programs.cache("kubernetes"))
+
+
+def _fetch_kubernetes(folder: Path) -> None:
+    """Debian has no kube-apiserver."""
+    tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    if not tool:
+        raise ConfigError(
+            "Kubernetes comes from conda-forge: install micromamba, or put etcd and "
+            "kube-apiserver on PATH"
+        )
+    shutil.rmtree(folder, ignore_errors=True)  # An earlier try's remains.
+    channel = ("--override-channels", "--channel", "conda-forge")
+    debian.run_installer(
+        tool,
+        "create",
+        "--yes",
+        "--prefix",
+        str(folder),
+        *channel,
+        "etcd",
+        "kubernetes-server",
+    )

@@ -1,0 +1,60 @@
+"""An engine with metrics, as a service."""
+
+from collections.abc import Callable, Iterable
+
+import prometheus_client as prometheus
+
+from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.readiness.delivery.receiver import AnyNotifier, Receiver
+from neutron_ovn_migration.readiness.metrics import Metrics
+from neutron_ovn_migration.readiness.runner import EngineRunner
+
+
+class Agent:
+    """A stop closes the notifiers, so `notifiers` makes new ones for the next start."""
+
+    def __init__(
+        self,
+        databases: Databases,
+        notifiers: Callable[[], Iterable[AnyNotifier]],
+        settings: Settings,
+    ) -> None:
+        self.registry = prometheus.CollectorRegistry()
+        self._databases, self._notifiers, self._settings = (
+            databases,
+            notifiers,
+            settings,
+        )
+        self.runner: EngineRunner | None = None
+        self._metrics = Metrics(
+            self.registry, lambda: r.waiting if (r := self.runner) else 0
+        )
+        self._receivers = list(map(Receiver.of, notifiers()))
+        for receiver in self._receivers:
+            self._metrics.expect(str(receiver.notifier))
+        self.connections: dict[str, Callable[[], bool]] = {
+            "northbound": lambda: bool((r := self.runner) and r.northbound_connected),
+            "southbound": lambda: bool((r := self.runner) and r.connected),
+        }
+
+    def healthy(self) -> bool:
+        """Waiting for the databases is no illness."""
+        return not (runner := self.runner) or runner.supervisor.healthy
+
+    def status(self) -> str:
+        return (
+            "Watching OVN" if self.connections["southbound"]() else "Reconnecting to SB"
+        )
+
+    def start(self) -> None:
+        self._receivers = self._receivers or list(map(Receiver.of, self._notifiers()))
+        self.runner = EngineRunner(
+            self._databases, self._receivers, self._settings, reporter=self._metrics
+        )
+        self._receivers = []
+
+    def stop(self) -> None:
+        runner, self.runner = self.runner, None
+        if runner:
+            runner.stop()

@@ -1,0 +1,35 @@
+"""A notifier, and how the engine delivers to it."""
+
+import inspect
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.outcomes import MigrationEvent
+from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
+from neutron_ovn_migration.readiness.delivery.lease import DeliveryLease
+
+AnyNotifier = Notifier | Callable[[MigrationEvent], object]
+
+
+@dataclass(frozen=True)
+class Receiver:
+    notifier: Notifier
+    #: Seconds before the first try.
+    delay: float = 0
+    lease: DeliveryLease | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(size := self.notifier.batch_size, numbers.Real):
+            raise ConfigError(f"{self.notifier}'s batch_size is {size!r}, not a number")
+
+    @classmethod
+    def of(cls, given: AnyNotifier) -> "Receiver":
+        if inspect.iscoroutinefunction(getattr(given, "notify", given)):
+            raise ConfigError(f"{given!r} is asynchronous, and nothing would await it")
+        if isinstance(given, Notifier):
+            return cls(given)
+        if callable(given) and not isinstance(given, type):
+            return cls(CallableNotifier(given))
+        raise ConfigError(f"{given!r} is neither a Notifier nor a function")
