@@ -1,9 +1,12 @@
 """The manual's examples run as printed."""
 
+import re
 import threading
+from pathlib import Path
 
 import neutron_ovn_migration
 from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.readiness.rule.attempts import TRANSITIONS
 from tests.support.host import Host
 from tests.support.inbox import Inbox
 from tests.support.manual import DOCS, install, source
@@ -52,3 +55,29 @@ def test_a_plug_in_notifier_is_loaded_by_name(lab, agent, tmp_path):
 
 def test_the_fixture_example(ovn_lab):
     examples("lab.md")["test_a_stalled_destination_is_waited_for"](ovn_lab)
+
+
+def test_the_architecture_has_the_folders_and_the_transitions():
+    text = (DOCS / "architecture.md").read_text()
+    package = Path(neutron_ovn_migration.__file__).parent
+    folders = {path.parent.name for path in package.glob("*/__init__.py")}
+    assert set(re.findall(r"^\| `(\w+)` \|", text, re.M)) == folders
+    legal = {(a.name, b.name) for a, after in TRANSITIONS.items() for b in after}
+    assert set(re.findall(r"([A-Z_]{3,}) --> ([A-Z_]{3,})\n", text)) == legal
+
+
+def test_links_and_source_files_that_the_pages_name_exist():
+    root = DOCS.parent
+    sources = [str(path) for path in root.glob("[bnt]*/**/*.py")]
+    for page in [*DOCS.glob("*.md"), *root.glob("*.md")]:
+        text = page.read_text()
+        for name in re.findall(r"`([\w/]+\.py)`", text):
+            assert any(path.endswith(f"/{name}") for path in sources), (page, name)
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+            slugs = [
+                re.sub(r"[^\w -]", "", t).replace(" ", "-").lower() for t in titles
+            ]
+            assert not anchor or anchor in slugs, (page, anchor)
