@@ -64,6 +64,7 @@ class Controller:
             strategy=strategy,
             in_charge=lambda: self.in_charge,
         )
+        self._workers = [Loop("reconcile VMs", self._work) for _ in range(_WORKERS)]
         self._retries: dict[str, float] = {}
         self.supervisor, self._stopping = Supervisor(), False
         self._cleanup = contextlib.ExitStack()
@@ -101,12 +102,12 @@ class Controller:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._ovn.watching(self.supervisor))
             loops = [self._events.loop, *self._cluster.loops]
-            loops += [Loop("reconcile VMs", self._work) for _ in range(_WORKERS)]
+            loops += self._workers
             loops += [Loop("resynchronize", self._resync)]
             if self._lease_namespace is not None:
                 self._lease.renew()
                 loops += [
-                    Loop("renew the Lease", self._renew, on_stop=self._lease.release),
+                    Loop("renew the Lease", self._renew, on_stop=self._release),
                     Loop("run the engine", self._run_engine, on_stop=self._engine.stop),
                 ]
             stack.callback(self.supervisor.stop)
@@ -123,6 +124,12 @@ class Controller:
     def _renew(self) -> float:
         self._lease.renew()
         return lease.RENEW_EVERY if self._lease.held else 2 * _TICK
+
+    def _release(self) -> None:
+        deadline = time.monotonic() + 2 * _TICK
+        for worker in self._workers:  # The next holder must not write beside them.
+            worker.join(deadline)
+        self._lease.release()
 
     def _run_engine(self) -> float:
         """Only with the Lease, since it bumps."""

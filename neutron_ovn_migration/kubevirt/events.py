@@ -59,7 +59,7 @@ class Events:
         self._api, self._lock = api, threading.Lock()
         self._recorded: OrderedDict[str, None] = OrderedDict()
         self._outbox: queue.SimpleQueue[tuple[Json, float]] = queue.SimpleQueue()
-        self.loop = Loop("post Events", self._post)
+        self.loop = Loop("post Events", self._post, on_stop=self._log_dropped)
         self._counter = prometheus.Counter(
             "kubevirt_events",
             "What happened to VMs.",
@@ -89,6 +89,10 @@ class Events:
             self._outbox.put((event, time.monotonic() + _RETRY_FOR))
             self.loop.wake()
 
+    def _log_dropped(self) -> None:
+        if count := self._outbox.qsize():
+            LOG.warning("%d Events are dropped at the stop", count)
+
     def _post(self) -> float:
         if self._outbox.empty():
             return math.inf
@@ -102,7 +106,7 @@ class Events:
         except Exception as error:
             final = isinstance(error, RejectedError | ConfigError)
             if not final and time.monotonic() < deadline:
-                self._outbox.put(entry)  # At the end, so that it holds up no other.
+                self._outbox.put(entry)  # At the end, so that the others go first.
                 raise
             LOG.warning("An Event is dropped: %s", error)
         return 0

@@ -80,7 +80,13 @@ class NovaNotifier(PreparingNotifier):
         ]
         with _as_delivery_error():
             body = {"events": events}
-            return keystone.call(self._compute, "Nova", "POST", _ROUTE, json=body)
+            # keystoneauth would log in again and resend, behind the last check.
+            response = keystone.call(
+                self._compute, "Nova", "POST", _ROUTE, json=body, allow_reauth=False
+            )
+            if response.status_code == 401:
+                self._compute.invalidate()
+            return response
 
     def _explain(self, code: int, server: str, of_the_event: bool) -> str:
         if code == 403:

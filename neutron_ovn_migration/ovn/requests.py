@@ -6,11 +6,11 @@ with it, so an acknowledgement counts only if it is above the port's *floor*:
 NB's counter when we first saw the request that NB has now.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from neutron_ovn_migration.ovn.connections import Connections
 from neutron_ovn_migration.ovn.schema import PORTS, WITH_REQUESTS
-from neutron_ovn_migration.ovsdb.compat import current_session, mapping, single
+from neutron_ovn_migration.ovsdb.compat import Row, current_session, mapping, single
 from neutron_ovn_migration.ovsdb.idl import between_batches
 
 _LOCK_TIMEOUT = 0.02  # The caller has SB's.
@@ -21,10 +21,13 @@ class Requests:
         self._connections, self._idl = connections, connections.nb.idl
         self._ports: frozenset[str] = frozenset()
         self._version: object = None
+        self._rows: dict[str, Row] = {}
         self._floors: dict[tuple[str, object], int] = {}
 
     def floors(self, ports: Collection[str]) -> dict[str, int] | None:
         """Of those that NB has migrating. None if its connection is too busy."""
+        if not (ports or self._ports):
+            return {}
         nb = self._connections.nb
         with between_batches(nb, _LOCK_TIMEOUT) as readable:
             if not readable:
@@ -52,9 +55,18 @@ class Requests:
             # went and came back between two of our looks. The key keeps it alive.
             requests = [
                 (name, (session, text, id(text)))
-                for row in tables[PORTS].rows.values()
-                if (name := single(row, "name")) in self._ports
-                and ","
-                in (text := mapping(row, "options").get("requested-chassis", ""))
+                for name, row in self._find(tables[PORTS].rows).items()
+                if "," in (text := mapping(row, "options").get("requested-chassis", ""))
             ]
         return {key: min(self._floors.get(key, counter), counter) for key in requests}
+
+    def _find(self, table: Mapping[object, Row]) -> dict[str, Row]:
+        """A host has every port, so they are searched only for one that is new."""
+        rows = self._rows.items()
+        self._rows = {
+            n: r for n, r in rows if n in self._ports and table.get(r.uuid) is r
+        }
+        if self._ports - self._rows.keys():
+            named = ((single(row, "name"), row) for row in table.values())
+            self._rows = {name: row for name, row in named if name in self._ports}
+        return self._rows

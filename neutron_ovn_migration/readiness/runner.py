@@ -68,7 +68,7 @@ class EngineRunner:
         self._engine = Loop("judge the migrations", self._run, _STUCK_AFTER)
         self._bumper = Loop("bump nb_cfg", self._bump, _STUCK_AFTER)
         self._asker = Loop("ask SB about peers", self._ask_peers, _STUCK_AFTER + slow)
-        deadlines = Loop("keep the deadlines", self._keep_deadlines, _STUCK_AFTER)
+        self._deadlines = Loop("keep the deadlines", self._keep_deadlines, _STUCK_AFTER)
         self._dispatchers = [
             Dispatcher(receiver, settings, self._refresh, self._reporter)
             for receiver in receivers
@@ -84,10 +84,14 @@ class EngineRunner:
                 )
             self._southbound = Southbound(self._connections, wake, settings)
             stack.callback(self._southbound.close)
+            # Before ovsdbapp 3.1, a full queue holds a commit for this long.
+            self._bumper.patience += self._connections.nb.timeout or 0
             self._requests = Requests(self._connections)
             stack.callback(self._stop_deciding)
             self._refresh()
-            self.supervisor.start(self._engine, self._bumper, self._asker, deadlines)
+            self.supervisor.start(
+                self._engine, self._bumper, self._asker, self._deadlines
+            )
             self.supervisor.start(*(each.loop for each in self._dispatchers))
             self._cleanup = stack.pop_all()
 
@@ -119,12 +123,14 @@ class EngineRunner:
         for dispatcher in self._dispatchers:
             dispatcher.begin_to_stop()
         for dispatcher in self._dispatchers:
-            dispatcher.stop(deadline)
-        for loop in (self._engine, self._bumper, self._asker):
+            dispatcher.await_last_tries(deadline)
+        for loop in (self._engine, self._bumper, self._asker, self._deadlines):
             loop.stop()
-        # A step that is under way could yet add a watcher to the host's handler.
-        with between_batches(self._connections.sb):
+        # A step that is under way could yet post, or add a watcher to the host's handler.
+        with between_batches(self._connections.sb), self._lock:
             self.connected = False
+        for dispatcher in self._dispatchers:
+            dispatcher.stop()
 
     # The loops.
 

@@ -9,6 +9,7 @@ import pytest
 
 from neutron_ovn_migration import ConfigError, Engine, prepare_port
 from neutron_ovn_migration.lab import programs, wait_until
+from neutron_ovn_migration.ovsdb.idl import between_batches
 from tests.support.inbox import Inbox
 from tests.support.steps import claim
 
@@ -161,6 +162,15 @@ def test_a_slow_look_up_holds_up_no_decision(sim, watch, monkeypatch, cleanup):
     server, release = sim.sb.leader(), threading.Event()
     cleanup.callback(release.set)
     inbox = watch(sim, sb=server.listen("tcp").replace("127.0.0.1", "localhost"))
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: release.wait(60) and [])
+    asked = threading.Event()
+
+    def look_up(*_, **__):
+        asked.set()
+        release.wait(60)
+        return []
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
     server.kill()
-    wait_until(lambda: not inbox.engine.connected, timeout=20)
+    wait_until(asked.is_set)
+    with between_batches(inbox.engine._runner._connections.sb, 10) as readable:
+        assert readable

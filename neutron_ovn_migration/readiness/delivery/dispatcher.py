@@ -91,17 +91,20 @@ class Dispatcher:
             self._queue.last_try(time.monotonic())
         self.loop.wake()
 
-    def stop(self, deadline: float) -> None:
-        """Wait for the last tries, and log what is left."""
-        own_call = self._in_flight if self.loop.is_current else {}
+    def await_last_tries(self, deadline: float) -> None:
         with self._changed:
             self._changed.wait_for(
-                lambda: own_call or self._queue.next_due() == math.inf,
+                lambda: self.loop.is_current or self._queue.next_due() == math.inf,
                 deadline - time.monotonic(),
             )
+
+    def stop(self) -> None:
+        """Log what is left. A notifier may be stopping its own engine."""
+        with self._changed:
             self.loop.stop()
+            own_call = self._in_flight if self.loop.is_current else {}
             for delivery in list(self._queue):
-                if delivery.pending.event and delivery not in own_call:
+                if delivery not in own_call:
                     self._queue.drop(delivery)
                     self._log_loss(delivery, " before the stop, so it is dropped")
 
@@ -120,6 +123,8 @@ class Dispatcher:
         return 0
 
     def _try(self, deliveries: list[Delivery]) -> None:
+        if not self.loop.is_current:
+            return
         self.loop.beat()
         with self._changed:
             batch = self._in_flight = self._unchanged(deliveries, {})
@@ -169,7 +174,7 @@ class Dispatcher:
         self, deliveries: list[Delivery], before: _Batch, current: bool = True
     ) -> _Batch:
         """Those that may go now. A port's later events stay behind one that may not."""
-        batch, changed, held = {}, set(), set()
+        batch, changed = {}, set()
         on_duty = self.loop.is_current and not self.loop.stopping
         for delivery in filter(self._queue.has, deliveries if on_duty else ()):
             event, port = delivery.pending.event, delivery.port
@@ -177,8 +182,8 @@ class Dispatcher:
                 self._queue.drop(delivery)
             elif port in changed or event is not before.get(delivery, event):
                 changed.add(port)  # It is due, and needs the stages again.
-            elif port in held or (event.status and not current):
-                held.add(port)  # It would act on a guest, and we cannot see the claim.
+            elif (event.status and not current) or self._queue.follows_held(delivery):
+                # It would act on a guest, and we cannot see the claim.
                 self._queue.hold(delivery)
                 self._holding = True
             else:
@@ -191,7 +196,7 @@ class Dispatcher:
             real = (
                 e in failed and type(failed[e]) is not Deferred for e in batch.values()
             )
-            self._queue.called(len(batch), all(real), now)
+            self._queue.called(batch, all(real), now)
         for delivery, event in batch.items():
             if not self._queue.has(delivery):
                 continue
@@ -199,7 +204,7 @@ class Dispatcher:
                 self._fail(delivery, failed[event], now)
                 continue
             for older in self._queue.delivered(delivery):
-                if older.failure:
+                if older.failure or not older.tries:  # Else another worker has it.
                     self._log_loss(older, " before a newer event, so it is dropped")
             step = Step(
                 event.port, event.chassis, "notified", now - delivery.posted, self._name

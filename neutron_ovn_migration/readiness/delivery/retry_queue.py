@@ -2,12 +2,12 @@
 
 A port's events travel together, so that they arrive in order. Events that have
 failed never share a batch with new ones. Any of them may be the cause, so their
-batches halve with each call that fails whole, and double with each that does not.
+batches halve with each call that fails whole, and double with each retry that does not.
 """
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
@@ -86,15 +86,23 @@ class RetryQueue:
         )
         return min(new, max(failed, self._retry_at))
 
-    def called(self, size: int, failed_whole: bool, now: float) -> None:
+    def called(
+        self, batch: Collection[Delivery], failed_whole: bool, now: float
+    ) -> None:
+        """Call it before any of them is retried or dropped."""
         if failed_whole:
-            # The pause spares a receiver that is down a request for each event.
-            self._retry_size, self._retry_at = size // 2, now + _FIRST_DELAY
-        else:
-            self._retry_size = 2.0 * max(self._retry_size, size)
+            self._retry_size = min(self._retry_size, len(batch) // 2)
+            # This spares a receiver that is down a request for each event.
+            self._retry_at = now + _FIRST_DELAY
+        elif any(delivery.failure for delivery in batch):
+            self._retry_size = 2.0 * max(self._retry_size, len(batch))
 
     def hold(self, delivery: Delivery) -> None:
         delivery.due = math.inf
+
+    def follows_held(self, delivery: Delivery) -> bool:
+        deliveries = self._of(delivery.port)
+        return any(d.due == math.inf for d in deliveries[: deliveries.index(delivery)])
 
     def release(self, now: float) -> None:
         for delivery in self:
@@ -121,6 +129,8 @@ class RetryQueue:
 
     def overdue(self, now: float) -> list[Delivery]:
         """Those whose time is up, and that a long queue keeps from their last try."""
+        if not self._lifetime:
+            return []
         oldest = now - self._lifetime - _LONGEST_DELAY
         failed = (each for port in self._failed.values() for each in port)
         return [d for d in failed if d.failure and d.posted < oldest and d.due < now]

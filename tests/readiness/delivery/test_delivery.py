@@ -52,7 +52,7 @@ def test_what_is_queued_at_a_stop_is_delivered_or_logged(sim, watch, caplog, rec
     claim(sim, "p")
     await_generation(sim, 11)
     sim.simulated.withdraw("p")
-    wait_until(lambda: flaky.tries == 5)
+    wait_until(lambda: flaky.tries == 6)
     flaky.works = recovers
     inbox.engine.stop()
     losses = [r.message for r in caplog.records if r.levelname == "ERROR"]
@@ -73,6 +73,25 @@ def test_a_call_that_hangs_at_a_stop_is_logged(sim, watch, caplog, cleanup):
     assert "port 'p' before the stop, so it is dropped" in caplog.text
 
 
+def test_an_outcome_that_comes_during_the_stop_is_delivered_or_logged(
+    sim, caplog, cleanup
+):
+    called, release = threading.Event(), threading.Event()
+    cleanup.callback(release.set)
+    sim.add_ports("q", on="src")
+    notifiers = [inbox := Inbox(), lambda event: called.set() or release.wait(60)]
+    engine = cleanup.enter_context(Engine(sim.databases, notifiers))
+    claim(sim, "p", "q")
+    await_generation(sim, 11)
+    sim.simulated.withdraw("p")
+    wait_until(called.is_set)
+    (later := threading.Timer(0.2, sim.simulated.withdraw, ["q"])).start()
+    engine.stop()
+    later.join()
+    # Each notifier accounts for q, unless the engine had stopped before it came.
+    assert caplog.text.count("port 'q' before the stop") + len(inbox.events) in (1, 3)
+
+
 def test_a_notifier_may_stop_its_own_engine(sim, caplog):
     stopped = threading.Event()
     engine = Engine(sim.databases, [lambda event: engine.stop() or stopped.set()])
@@ -82,12 +101,16 @@ def test_a_notifier_may_stop_its_own_engine(sim, caplog):
     assert caplog.messages == []
 
 
-def test_a_rollback_during_the_login_is_not_overtaken(sim, agent, recorder):
+@pytest.mark.parametrize("login", [1, 2])
+def test_a_rollback_during_a_login_is_not_overtaken(sim, agent, recorder, login):
+    """The second follows a 401."""
+
     def answer(request):
         if "tokens" not in request.path:
-            return recorder.accept(request)
-        sim.simulated.withdraw("p")
-        Inbox().holds_only()
+            return recorder.accept(request) if recorder.requests[1:] else 401
+        if login == 1 or recorder.requests:
+            sim.simulated.withdraw("p")
+            Inbox().holds_only()
         return 201, keystone_token(["admin"], recorder.url)
 
     recorder.answer = answer
@@ -99,7 +122,9 @@ def test_a_rollback_during_the_login_is_not_overtaken(sim, agent, recorder):
     with sim.simulated.acknowledging():
         claim(sim, "p")
         running.wait_for_log('"stage": "notified"')
-    assert [request.path for request in recorder.requests] == ["/v3/auth/tokens"]
+    assert [request.status for request in recorder.requests] == [201, 401, 201][
+        : 2 * login - 1
+    ]
 
 
 def test_a_notifier_that_returns_nonsense_is_tried_again(sim, watch):

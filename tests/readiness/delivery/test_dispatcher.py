@@ -202,3 +202,28 @@ def test_a_first_delay_comes_before_the_last_check(deliver):
     time.sleep(0.1)
     event.withdraw("rolled back")
     assert [e.outcome for e in wait_until(lambda: notifier.taken)] == ["cancelled"]
+
+
+def test_new_events_that_get_through_do_not_keep_a_failing_batch_together(deliver):
+    def script(events):
+        if any(event.port == "7" for event in events):
+            raise DeliveryError("500")
+
+    notifier = deliver(script, *(pending(str(n)) for n in range(20)))
+
+    def the_others_arrived():
+        notifier.post(pending("new"))
+        return sum(event.port != "new" for event in notifier.taken) == 19
+
+    wait_until(the_others_arrived, timeout=30)
+
+
+def test_a_later_event_does_not_overtake_one_that_is_held(deliver, monkeypatch):
+    monkeypatch.setattr(Scripted, "batch_size", 1)
+    current, events = threading.Event(), [pending("p"), pending("p", Outcome.TIMED_OUT)]
+    notifier = deliver(lambda events: None, *events, refresh=current.is_set)
+    time.sleep(0.3)
+    current.set()
+    notifier.dispatcher.release(time.monotonic())
+    wait_until(lambda: len(notifier.taken) == 2, timeout=10)
+    assert [event.outcome for event in notifier.taken] == ["ready", "timed_out"]
