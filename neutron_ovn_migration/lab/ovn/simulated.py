@@ -103,9 +103,8 @@ class SimulatedChassis:
             self._sb.transact(*behind)
 
     def _acknowledgement(self, chassis: str, generation: int) -> Json:
-        return update(
-            "Chassis_Private", {"nb_cfg": generation}, ["name", "==", chassis]
-        )
+        row = {"nb_cfg": generation, "nb_cfg_timestamp": int(time.time() * 1000)}
+        return update("Chassis_Private", row, ["name", "==", chassis])
 
     def _write(self, rows: Iterable[tuple[str, Json]]) -> None:
         self._sb.transact(
