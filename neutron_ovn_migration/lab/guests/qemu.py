@@ -3,6 +3,7 @@
 import json
 import lzma
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 from neutron_ovn_migration.core.errors import ConfigError
@@ -13,7 +14,7 @@ from neutron_ovn_migration.lab.sandbox import TIMEOUT, LabError, Sandbox, wait_u
 from neutron_ovn_migration.ovsdb.operations import Json
 
 # In the order of their dependencies. Some are built into newer kernels.
-_MODULES = (
+VIRTIO = (
     *("virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev"),
     *("virtio_pci", "failover", "net_failover", "virtio_net"),
 )
@@ -39,7 +40,12 @@ class QemuGuest(Guest):
             raise LabError("QEMU needs the netdev datapath")
         self._host = host.namespace
         self._host.ip("tuntap add tap0 mode tap", "link set tap0 up")
-        (folder / "initrd").write_bytes(_initrd(root, port))
+        script = (
+            f"/busybox ip address add {port.ip}/8 dev eth0\n"
+            "/busybox ip link set eth0 mtu 1442 up\n"
+            "exec /busybox sleep 86400\n"
+        )
+        (folder / "initrd").write_bytes(initrd(root, VIRTIO, script))
         self._channel = f"unix:{folder}/migration"
         argv = [
             str(root.parent / "bin" / "qemu-system-x86_64"),
@@ -94,20 +100,16 @@ class QemuGuest(Guest):
         raise LabError("QEMU has gone")
 
 
-def _initrd(root: Path, port: Port) -> bytes:
+def initrd(root: Path, modules: Sequence[str], script: str) -> bytes:
+    """It loads those modules, and then runs the script. `/busybox` is all it has."""
     files = {"busybox": next(root.glob("**/bin/busybox")).read_bytes()}
-    script = ["#!/busybox sh"]
-    for name in _MODULES:
+    lines = ["#!/busybox sh"]
+    for name in modules:
         for path in root.glob(f"**/kernel/**/{name}.ko*"):
             data = path.read_bytes()
             files[name] = lzma.decompress(data) if path.suffix == ".xz" else data
-            script.append(f"/busybox insmod /{name}")
-    script += [
-        f"/busybox ip address add {port.ip}/8 dev eth0",
-        "/busybox ip link set eth0 mtu 1442 up",
-        "exec /busybox sleep 86400\n",
-    ]
-    files |= {"init": "\n".join(script).encode(), "TRAILER!!!": b""}
+            lines.append(f"/busybox insmod /{name}")
+    files |= {"init": "\n".join([*lines, script]).encode(), "TRAILER!!!": b""}
     archive = bytearray()
     for inode, (name, data) in enumerate(files.items(), 1):
         # cpio's "newc" header, in which all that is zero here may be.

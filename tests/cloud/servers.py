@@ -1,0 +1,114 @@
+"""Servers through Nova's API, and what their guests answer."""
+
+import contextlib
+import itertools
+import re
+import signal
+import subprocess
+import tempfile
+import time
+
+from neutron_ovn_migration.lab import wait_until
+
+
+def slowly(probe, what, timeout=400):
+    return wait_until(lambda: probe() or time.sleep(1), what, timeout)
+
+
+class Server:
+    def __init__(self, api, host, networks):
+        """Each network is a name, or a port."""
+        self._api, self.nova = api, api.compute
+        self.id = self.nova.create_server(
+            name="guest",
+            flavor_id=self.nova.find_flavor("tiny").id,
+            image_id=api.image.find_image("guest").id,
+            availability_zone=f"nova:{host}",
+            networks=[
+                {"uuid": api.network.find_network(n).id}
+                if isinstance(n, str)
+                else {"port": n.id}
+                for n in networks
+            ],
+        ).id
+
+    @property
+    def now(self):
+        return self.nova.get_server(self.id)
+
+    @property
+    def ports(self):
+        return list(self._api.network.ports(device_id=self.id))
+
+    @property
+    def addresses(self):
+        return [port.fixed_ips[0]["ip_address"] for port in self.ports]
+
+    @property
+    def migration(self):
+        """The latest."""
+        return max(self.nova.migrations(server_id=self.id), key=lambda m: int(m.id))
+
+    def at_rest(self, status="ACTIVE"):
+        """Returns its host."""
+
+        def settled():
+            now = self.now
+            assert now.status != "ERROR", now.fault
+            return now.status == status and not now.task_state and now
+
+        return slowly(settled, f"the server to be {status}").compute_host
+
+    def answers(self, *more):
+        for address in (*self.addresses, *more):
+            ping = ["ping", "-c1", "-W1", address]
+            slowly(
+                lambda ping=ping: (
+                    not subprocess.run(ping, capture_output=True).returncode
+                ),
+                f"an answer from {address}",
+                150,
+            )
+        return True
+
+    def migrate(self, host):
+        self.nova.live_migrate_server(self.id, host=host, block_migration="auto")
+
+    def result(self):
+        """How Nova says that the migration ended, and where the server is."""
+        host = self.at_rest()
+        ended = ("completed", "error", "failed", "cancelled")
+        return slowly(
+            lambda: (s := self.migration.status) in ended and s, "an end"
+        ), host
+
+
+@contextlib.contextmanager
+def pinging(addresses):
+    """Afterwards the dictionary has each address's longest silence, in seconds."""
+    silences, argv = {}, ["ping", "-nD", "-i", "0.1", "-w", "1000"]
+    with contextlib.ExitStack() as stack:
+        logs = {
+            each: stack.enter_context(tempfile.TemporaryFile("w+"))
+            for each in addresses
+        }
+        began = time.time()
+        pings = [
+            subprocess.Popen([*argv, each], stdout=log) for each, log in logs.items()
+        ]
+        try:
+            yield silences
+            time.sleep(3)  # Nova's activation reaches OVN after it has finished.
+        finally:
+            ended = time.time()
+            for ping in pings:
+                ping.send_signal(signal.SIGINT)
+                ping.wait(10)
+        for address, log in logs.items():
+            log.seek(0)
+            replies = map(
+                float, re.findall(r"^\[([\d.]+)\] \d+ bytes", log.read(), re.M)
+            )
+            pairs = itertools.pairwise([began, *replies, ended])
+            silences[address] = round(max(b - a for a, b in pairs), 2)
+    print("The longest silences:", silences)
