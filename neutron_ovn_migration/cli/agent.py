@@ -28,4 +28,8 @@ def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Se
         configuration.databases(arguments.nb, arguments.sb),
         lambda: configuration.notifiers().values(),
         configuration.settings,
+        # An agent that tells Nova runs beside Neutron.
+        configuration.agent_down_time
+        if "nova" in configuration.conf.ovn_migration.notifiers
+        else None,
     )

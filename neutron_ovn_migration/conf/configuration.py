@@ -36,7 +36,7 @@ def read_files(paths: Sequence[str], uses: Collection[str] = ()) -> "Configurati
     # makes oslo.config print its own usage and exit.
     for _, log_options in oslo_log_options.list_opts():
         conf.register_opts(log_options)
-    conf.register_opts(options.REFERRED_TO)
+    conf.register_opts(options.NEUTRONS)
     configuration = Configuration(conf, entries, uses)
     groups = dict(options.list_opts())
     check_values(conf, [name for name in conf if name not in groups])
@@ -78,7 +78,8 @@ class Configuration:
         self._registered = set(conf)
         ours = self.conf.ovn_migration
         self.settings = Settings(
-            ovs_create_tap=self.conf.ovn.ovs_create_tap,
+            # Neutron announces that it will drop the option, and then always make the TAP.
+            ovs_create_tap="ovs_create_tap" not in conf.ovn or conf.ovn.ovs_create_tap,
             **{
                 field.name: ours[field.name]
                 for field in dataclasses.fields(Settings)
@@ -88,6 +89,11 @@ class Configuration:
         self.activation_strategy = activation_strategy(
             self.conf.ovn.live_migration_activation_strategy
         )
+
+    @property
+    def agent_down_time(self) -> float:
+        """Neutron calls a chassis dead that is two bumps behind, and this long silent."""
+        return float(self.conf.agent_down_time or 0)
 
     def databases(self, nb: str | None = None, sb: str | None = None) -> Databases:
         """A remote comes from the argument, else the files, else the environment."""

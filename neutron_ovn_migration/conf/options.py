@@ -183,8 +183,9 @@ KUBEVIRT: list[cfg.Opt] = [
 ]
 
 
-#: Neutron's options that its files use in others' values, as in `$state_path/ca.pem`.
-REFERRED_TO: list[cfg.Opt] = [
+#: Neutron's own. Its files use the last two in others' values: `$state_path/ca.pem`.
+NEUTRONS: list[cfg.Opt] = [
+    cfg.IntOpt("agent_down_time", default=75),
     cfg.StrOpt("state_path", default="/var/lib/neutron"),
     cfg.StrOpt("host", default=socket.gethostname()),
 ]

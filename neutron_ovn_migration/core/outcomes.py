@@ -45,8 +45,6 @@ class MigrationEvent:
     device_owner: str | None = None
     #: Seconds from the start of the wait.
     waited: float = 0.0
-    # When the wait began, on this process's monotonic clock.
-    _began: float = dataclasses.field(default=0.0, repr=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         """The event as JSON data."""
@@ -55,3 +53,9 @@ class MigrationEvent:
             "outcome": self.outcome.value,
             "lagging_peers": [*self.lagging_peers],
         }
+
+
+NO_TAP = (
+    "no TAP is made beforehand, so the claim comes only with the guest "
+    "(ovs_create_tap is off, or the port is vhost-user)"
+)

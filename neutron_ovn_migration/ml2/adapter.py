@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from types import SimpleNamespace
 from typing import Any
 
 from keystoneauth1 import adapter
@@ -21,8 +22,11 @@ from neutron_lib.db import api as db_api
 from neutron_lib.plugins import directory
 from oslo_config import cfg
 
-from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+from neutron_ovn_migration.ovn.rows import ACTIVATED
+from neutron_ovn_migration.ovsdb.compat import single
+from neutron_ovn_migration.ovsdb.idl import between_batches
 from neutron_ovn_migration.service.logs import get_logger
 
 LOG = get_logger(__name__)
@@ -69,10 +73,16 @@ def is_api_worker(trigger: object) -> bool:
 
 def check_release() -> None:
     version = metadata.version("neutron")
-    if version.partition(".")[0] not in map(str, RELEASES):
-        supported = " and ".join(map(str, RELEASES))
+    release = int(version.partition(".")[0])
+    if release < min(RELEASES):
         raise IncompatibleNeutronError(
-            f"this is Neutron {version}; the driver knows {supported}"
+            f"this is Neutron {version}; the driver needs {min(RELEASES)} or later"
+        )
+    if release > max(RELEASES):
+        LOG.warning(
+            "ovn-migration was tested up to Neutron %d, and this is %s. It attaches if "
+            "Neutron's internals are as it expects",
+            *(max(RELEASES), version),
         )
 
 
@@ -104,12 +114,18 @@ class NeutronAdapter:
                 _MONITOR
             ).PortBindingChassisUpdateEvent
             port = importlib.import_module("neutron.db.models_v2").Port
-            binding = importlib.import_module("neutron.plugins.ml2.models").PortBinding
-            self._port_model, self._joined = port, (binding, binding.port_id == port.id)
+            models = importlib.import_module("neutron.plugins.ml2.models")
+            binding, level = models.PortBinding, models.PortBindingLevel
+            self._port_model, self._binding_model = port, binding
+            self._joined = (binding, binding.port_id == port.id)
+            self._levels = (
+                level,
+                (level.port_id == port.id) & (level.host == binding.host),
+            )
             self._columns = (
                 *(port.id, port.status, port.device_id, port.device_owner),
                 *(binding.status, binding.host, binding.vif_type, binding.vnic_type),
-                *(binding.vif_details, binding.profile),
+                *(binding.vif_details, binding.profile, level.driver),
             )
             self.compute = adapter.Adapter(
                 notifier.session,
@@ -143,8 +159,8 @@ class NeutronAdapter:
         self._undo.callback(setattr, self._batcher, "callback", self._send)
         self._undo.callback(setattr, self._batcher, "queue_event", self._queue)
 
-    def take_over_claims(self) -> None:
-        """Leave Neutron's RowEvent only its other job: plain changes of chassis.
+    def filter_claims(self, take: Callable[[str, list[str]], bool]) -> None:
+        """Neutron handles a destination's claim of a port only if `take` says no.
 
         Call it in an API worker, once the OVN driver has connected.
         """
@@ -157,19 +173,36 @@ class NeutronAdapter:
                     f"{len(stock)} {self._stock.__name__}s are watched"
                 )
             self.ovn_port("any")
-        event, matches = stock[0], stock[0].match_fn
+            self.is_requested("any")
+        event, self._handle_claim = stock[0], stock[0].run
 
-        def moved(kind: str, row: Any, old: Any = None) -> bool:
-            before = getattr(old, "chassis", None)
-            changed = before and row.chassis and before != row.chassis
-            return bool(changed and matches(kind, row, old))
+        def run(kind: str, row: Any, old: Any = None) -> None:
+            is_claim = row.additional_chassis and hasattr(old, "additional_chassis")
+            hosts = [chassis.hostname for chassis in row.additional_chassis]
+            if not (is_claim and take(row.logical_port, hosts)):
+                self._handle_claim(kind, row, old)
 
-        event.run = lambda kind, row, old=None: self._ovn.set_port_status_up(
-            row.logical_port
-        )
-        event.match_fn = moved
-        for name in ("run", "match_fn"):
-            self._undo.callback(delattr, event, name)
+        event.run = run
+        self._undo.callback(delattr, event, "run")
+        # Neutron's waits for one chassis are equal, so it keeps just one of them. That
+        # would lose the claims which are handed back to it together.
+        if wait := getattr(
+            importlib.import_module(_MONITOR), "WaitForChassisNbCfgEvent", None
+        ):
+            self._undo.callback(setattr, wait, "key", wait.key)
+            wait.key = property(id)
+
+    def replay_claim(self, port: str) -> None:
+        """Have Neutron handle a claim that stands, as if it had just come."""
+        sb = self._ovn.sb_ovn
+        with sb.ovsdb_connection.lock:
+            row = sb.lookup("Port_Binding", port, default=None)
+            if not (row and row.additional_chassis) or ACTIVATED in row.options:
+                return
+            row = SimpleNamespace(
+                logical_port=port, additional_chassis=row.additional_chassis
+            )
+        self._handle_claim("update", row, SimpleNamespace(additional_chassis=[]))
 
     def detach(self) -> None:
         self._undo.close()
@@ -182,6 +215,16 @@ class NeutronAdapter:
 
     def ports_of(self, server: str) -> dict[str, NeutronPort]:
         return self._query(self._port_model.device_id == server)
+
+    def migrating_ports(self) -> dict[str, NeutronPort]:
+        """Whether or not OVN has heard of it. This scans the bindings."""
+        binding, admin = self._binding_model, context.get_admin_context()
+        with db_api.CONTEXT_READER.using(admin):
+            query = admin.session.query(binding.port_id).filter(
+                binding.status != "ACTIVE"
+            )
+            ids = {port for (port,) in query}
+        return self.ports(ids) if ids else {}
 
     def subports(self, port: str) -> list[str]:
         trunk = self._get_port(port).get("trunk_details") or {}
@@ -206,6 +249,22 @@ class NeutronAdapter:
             row = sb.lookup("Port_Binding", port, default=None)
             held_by = [(c.name, c.hostname) for c in (row.chassis if row else ())]
         return OvnPort(requested, up, held_by[0] if held_by else ())
+
+    def is_requested(self, port: str) -> bool:
+        """Whether SB asks for a second chassis."""
+        sb = self._ovn.sb_ovn
+        with sb.ovsdb_connection.lock:
+            row = sb.lookup("Port_Binding", port, default=None)
+            return bool(row and row.requested_additional_chassis)
+
+    def generations(self) -> dict[str, int]:
+        """What each chassis has acknowledged."""
+        sb = self._ovn.sb_ovn
+        with between_batches(sb.ovsdb_connection, 1) as readable:
+            if not readable:
+                raise UnreachableError("Neutron's Southbound connection is busy")
+            rows = sb.tables["Chassis_Private"].rows.values()
+            return {single(row, "name"): single(row, "nb_cfg") for row in rows}
 
     def chassis_on(self, host: str) -> str | None:
         sb = self._ovn.sb_ovn
@@ -261,27 +320,44 @@ class NeutronAdapter:
         admin = context.get_admin_context()
         with db_api.CONTEXT_READER.using(admin):
             query = admin.session.query(*self._columns).select_from(self._port_model)
-            rows = query.join(*self._joined).filter(condition).all()
+            query = query.join(*self._joined).outerjoin(*self._levels)
+            rows = query.filter(condition).all()
+        drivers: dict[tuple[Any, ...], list[str]] = {}  # There is a row for each level.
+        for *row, driver in rows:
+            drivers.setdefault(tuple(row), []).extend(filter(None, [driver]))
+        bindings = {row: _binding(levels, *row[5:]) for row, levels in drivers.items()}
         inactive: dict[str, list[HostBinding]] = {}
-        for row in rows:
+        for row, binding in bindings.items():
             if row[4] != "ACTIVE":
-                inactive.setdefault(row[0], []).append(_binding(*row[5:]))
+                inactive.setdefault(row[0], []).append(binding)
         return {
             port: NeutronPort(
                 id=port,
                 status=status,
                 device_id=device_id,
                 device_owner=device_owner,
-                active=_binding(*binding),
+                active=binding,
                 inactive=tuple(inactive.get(port, ())),
             )
-            for port, status, device_id, device_owner, state, *binding in rows
+            for (
+                port,
+                status,
+                device_id,
+                device_owner,
+                state,
+                *_,
+            ), binding in bindings.items()
             if state == "ACTIVE"
         }
 
 
 def _binding(
-    host: str, vif_type: str, vnic_type: str, details: str, profile: str
+    drivers: list[str],
+    host: str,
+    vif_type: str,
+    vnic_type: str,
+    details: str,
+    profile: str,
 ) -> HostBinding:
     return HostBinding(
         host=host,
@@ -289,6 +365,7 @@ def _binding(
         vnic_type=vnic_type,
         create_tap=json.loads(details or "{}").get("ovs_create_tap") is True,
         migrating_to=json.loads(profile or "{}").get("migrating_to"),
+        drivers=tuple(drivers),
     )
 
 

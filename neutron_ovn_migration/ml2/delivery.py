@@ -1,11 +1,13 @@
 """What the driver does with an outcome: tell Nova, and bring the port up."""
 
 import dataclasses
+import math
+import time
 from collections.abc import Sequence
 
-from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import NO_TAP, MigrationEvent, Outcome
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
-from neutron_ovn_migration.ml2.policy import Verdict, verdict
+from neutron_ovn_migration.ml2.policy import NeutronPort, Verdict, verdict
 from neutron_ovn_migration.notifiers.base import (
     Notifier,
     PreparingNotifier,
@@ -13,8 +15,12 @@ from neutron_ovn_migration.notifiers.base import (
 )
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
 from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.supervisor import Loop
 
 LOG = get_logger(__name__)
+
+
+_BRING_UP_WITHIN = 60
 
 
 class NovaEventSender(PreparingNotifier):
@@ -63,10 +69,11 @@ class NovaEventSender(PreparingNotifier):
             for event in events
             if event.port in ports
             and ports[event.port].migrating_to in (event.hostname, event.chassis)
-            # Such a port was let go long ago, and its claim came with the guest.
-            and not (
-                verdict(ports[event.port]) is Verdict.LEGACY
-                and event.outcome is not Outcome.UNVERIFIED
+            and not ports[event.port].is_foreign
+            # Such a port was let go at the request, and its claim came with the guest.
+            and (
+                event.reason == NO_TAP
+                or verdict(ports[event.port]) is not Verdict.LEGACY
             )
         ]
 
@@ -83,12 +90,16 @@ class NovaEventSender(PreparingNotifier):
 
 
 class PortStatusUpdater(Notifier):
-    """Makes the port ACTIVE when its guest may move, as Neutron would."""
+    """Makes the port ACTIVE when its guest may move, as Neutron would.
 
-    batch_size = 5  # Each takes several SQL transactions, and a lease is short.
+    That can take a slow Neutron longer than `notifier_timeout`, and a repeat would
+    only add to its load. So one loop does it, a port at a time.
+    """
 
     def __init__(self, neutron: NeutronAdapter) -> None:
         self._neutron = neutron
+        self._due: dict[str, float] = {}  # Until when it is tried.
+        self.loop = Loop("bring ports up", self._step, patience=math.inf)
 
     def __str__(self) -> str:
         return "BringUp"  # Timelines have it.
@@ -96,4 +107,44 @@ class PortStatusUpdater(Notifier):
     def notify(self, events: Sequence[MigrationEvent]) -> None:
         for event in events:
             if event.status == "completed":
-                self._neutron.bring_up(event.port)
+                self._due[event.port] = time.monotonic() + _BRING_UP_WITHIN
+        self.loop.wake()
+
+    def _step(self) -> float:
+        for name in list(self._due):
+            until = self._due.pop(name)
+            try:
+                port = self._neutron.ports([name]).get(name)
+                if not port or port.status == "ACTIVE" or port.is_foreign:
+                    continue
+                # Setting `migrating_to` unbinds it for a moment, and Neutron would spin.
+                if port.active.bound:
+                    self._neutron.bring_up(name)
+                    continue
+            except Exception as error:
+                self.loop.report(error)
+            if time.monotonic() < until:
+                self._due[name] = until
+        return 0.5 if self._due else math.inf
+
+
+def event_for(
+    neutron: NeutronAdapter,
+    port: NeutronPort,
+    outcome: Outcome,
+    reason: str,
+    status: str | None,
+) -> MigrationEvent:
+    """For a port with no claim, of which the engine knows nothing."""
+    host = port.migrating_to or ""
+    return MigrationEvent(
+        port=port.id,
+        chassis=neutron.chassis_on(host) or host,
+        hostname=host,
+        outcome=outcome,
+        reason=reason,
+        status=status,
+        source=neutron.chassis_on(port.active.host),
+        device_id=port.device_id,
+        device_owner=port.device_owner,
+    )

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,10 +15,11 @@ from neutron_ovn_migration.conf import files
 from neutron_ovn_migration.conf.configuration import NOTIFIER_GROUPS, Configuration
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.ml2 import adapter
+from neutron_ovn_migration.ml2.fallback import Fallback
 from neutron_ovn_migration.ml2.gate import Gate
 from neutron_ovn_migration.ml2.worker import Worker
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.service.logs import get_logger
+from neutron_ovn_migration.service.logs import get_logger, log_under
 from neutron_ovn_migration.service.supervisor import Supervisor
 
 LOG = get_logger(__name__)
@@ -30,6 +32,8 @@ class MigrationMechanismDriver(api.MechanismDriver):
 
     def initialize(self) -> None:
         """Runs before the fork, so it starts nothing."""
+        # Some deployments give a handler to Neutron's loggers alone.
+        log_under("neutron.ovn_migration")
         with self._guarded():
             adapter.check_release()
             # The OVN driver replays every port's status as it connects, so the
@@ -53,6 +57,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
             for warning in configuration.warnings:
                 LOG.warning("%s", warning)
             self._settings = configuration.settings
+            self._agent_down_time = configuration.agent_down_time
             # Neutron's times are minutes, for connections that download everything.
             self._databases = dataclasses.replace(
                 configuration.databases(),
@@ -64,7 +69,9 @@ class MigrationMechanismDriver(api.MechanismDriver):
                 [configuration.notifiers()], iter(configuration.notifiers, None)
             )
             self._supervisor = Supervisor()
-            self._neutron.filter_events(Gate(self._neutron, self._supervisor).keep)
+            self._fallback = Fallback(self._neutron)
+            self._gate = Gate(self._neutron, self._fallback, self._supervisor)
+            self._neutron.filter_events(self._gate.keep)
 
     def _start(
         self, resource: str, event: str, trigger: object, payload: object = None
@@ -72,15 +79,30 @@ class MigrationMechanismDriver(api.MechanismDriver):
         if self._worker or not self._neutron or not adapter.is_api_worker(trigger):
             return
         with self._guarded():
-            self._neutron.take_over_claims()
-            self._worker = Worker(
+            worker = Worker(
                 self._neutron,
                 self._databases,
                 self._settings,
                 self._notifiers,
+                self._agent_down_time,
+                self._fallback,
                 self._supervisor,
-                self._detach,
             )
+            self._neutron.filter_claims(self._fallback.take_claim)
+            self._gate.no_tap = worker.no_tap
+            worker.start()
+            self._worker = worker
+            if self._settings.ovs_create_tap:
+                LOG.info(
+                    "ovn-migration is attached: live migrations wait for its barrier "
+                    "(ready_timeout=%g, on_timeout=%s)",
+                    *(self._settings.ready_timeout, self._settings.on_timeout),
+                )
+            else:
+                LOG.warning(
+                    "ovn-migration is attached, but there is no barrier: ovs_create_tap "
+                    "is off, so Nova is told before any claim"
+                )
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -100,18 +122,27 @@ class MigrationMechanismDriver(api.MechanismDriver):
             exc_info=None if isinstance(error, MigrationError) else error,
         )
 
+    def update_port_precommit(self, context: Any) -> None:
+        now, before = context.current, context.original
+        if (
+            self._worker
+            and before
+            and _destination(now) not in (None, _destination(before))
+        ):
+            self._worker.no_tap.request_began(now["id"])
+
     def update_port_postcommit(self, context: Any) -> None:
         now, before = context.current, context.original
         if not (self._neutron and self._worker and before):
             return
         if not (_destination(now) or _destination(before)):
             return
-        self._worker.migration_changed(now["id"])
+        self._worker.sync.changed_here(now["id"], time.monotonic())
         if not _destination(now):
             return
         if _destination(now) != _destination(before):
-            self._worker.migration_began(now["id"])
-        elif _skipped_by_ovn(now, before):
+            self._worker.no_tap.request_committed(now["id"])
+        elif self._settings.ovs_create_tap and _skipped_by_ovn(context):
             self._neutron.write_update(context)
 
     # Neutron asks every driver, so these leave the answer to the others.
@@ -130,11 +161,12 @@ def _destination(port: dict[str, Any]) -> object:
     return (port.get("binding:profile") or {}).get("migrating_to")
 
 
-def _skipped_by_ovn(now: dict[str, Any], before: dict[str, Any]) -> bool:
+def _skipped_by_ovn(context: Any) -> bool:
     """The OVN driver drops a user's changes to a port that waits for its claim."""
-    return bool(cfg.CONF.ovn.ovs_create_tap) and all(
+    levels = context.binding_levels or ()
+    return any(level[api.BOUND_DRIVER] == "ovn" for level in levels) and all(
         port["status"] == "DOWN" and port["binding:vif_type"] == "ovs"
-        for port in (now, before)
+        for port in (context.current, context.original)
     )
 
 

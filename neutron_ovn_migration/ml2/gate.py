@@ -11,6 +11,7 @@ import time
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.ml2.adapter import PLUGGED, NeutronAdapter, NovaEvent
+from neutron_ovn_migration.ml2.fallback import Fallback
 from neutron_ovn_migration.ml2.held_events import (
     Answer,
     Decision,
@@ -18,6 +19,7 @@ from neutron_ovn_migration.ml2.held_events import (
     decide,
     is_stopped,
 )
+from neutron_ovn_migration.ml2.no_tap import NoTapRelease
 from neutron_ovn_migration.ml2.policy import NeutronPort
 from neutron_ovn_migration.openstack.apis import NovaApi
 from neutron_ovn_migration.service.logs import get_logger
@@ -33,24 +35,33 @@ _AT_ONCE = 4
 class Gate:
     """Decides from Neutron's database, so that every worker decides alike."""
 
-    def __init__(self, neutron: NeutronAdapter, supervisor: Supervisor) -> None:
+    def __init__(
+        self, neutron: NeutronAdapter, fallback: Fallback, supervisor: Supervisor
+    ) -> None:
         self._neutron, self._nova = neutron, NovaApi(neutron.compute)
         self._lock = threading.Lock()
         self._held: list[HeldEvent] = []
         # Neutron has one thread for all of its events, so Nova is asked on ours.
         self._loop = Loop("decide on held events", self._look)
         self._supervisor, self._started = supervisor, False
+        self._fallback = fallback
+        #: Set in an API worker.
+        self.no_tap: NoTapRelease | None = None
 
     def keep(self, batch: list[NovaEvent]) -> list[NovaEvent]:
         """The events that may go now. Others may follow."""
         ids = {event["tag"] for event in batch if _frees_a_guest(event)}
         ports = self._neutron.ports(ids) if ids else {}
+        is_open = self._fallback.is_open()
         kept, held = [], []
         for event in batch:
             port = ports.get(event["tag"]) if _frees_a_guest(event) else None
-            if port and is_stopped(port):
+            if port and self.no_tap and self.no_tap.replaces(port):
+                continue
+            if port and is_stopped(port) and not is_open:
                 held.append(HeldEvent(event, port.device_id, time.monotonic()))
                 _decide(held[-1], port, {})
+                self._fallback.remember(port.id)
             else:
                 kept.append(event)
         if held:

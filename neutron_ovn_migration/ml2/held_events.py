@@ -13,7 +13,7 @@ PATIENCE = 60.0
 #: Seconds for which Nova's word stands. A drain can queue hundreds of servers.
 ASK_AGAIN = 300.0
 #: Nova's task state for a live migration, and for nothing else.
-_LIVE = "migrating"
+LIVE = "migrating"
 
 #: The server's task, if it has one; or why Nova did not say.
 Answer = str | Exception | None
@@ -63,8 +63,8 @@ def decide(
         return Decision.DROP if held.migrating_to else Decision.SEND
     if held.migrating_to:
         # A failed rollback can leave the port like this, and a reboot must still work.
-        return Decision.DROP if task in (None, _LIVE) else Decision.SEND
-    if task != _LIVE:
+        return Decision.DROP if task in (None, LIVE) else Decision.SEND
+    if task != LIVE:
         return Decision.SEND
     # Nova waits before it sets `migrating_to`, and would obey the event.
     held.live, held.failing_since, held.ask_at = True, math.inf, now + ASK_AGAIN

@@ -18,6 +18,8 @@ class HostBinding:
     #: `ovs_create_tap` of its vif_details, which is what Nova obeys.
     create_tap: bool = False
     migrating_to: str | None = None
+    #: The mechanism drivers that bound it, one for each level.
+    drivers: tuple[str, ...] = ("ovn",)
 
     @property
     def bound(self) -> bool:
@@ -42,6 +44,12 @@ class NeutronPort:
     @property
     def destination(self) -> HostBinding | None:
         return next((b for b in self.inactive if b.host == self.migrating_to), None)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether another mechanism driver has it. One that is unbound has none."""
+        drivers = (self.destination or self.active).drivers
+        return bool(drivers) and "ovn" not in drivers
 
 
 class Verdict(enum.Enum):
@@ -81,6 +89,6 @@ def verdict(port: NeutronPort) -> Verdict:
 
 
 def _moving_to(destination: HostBinding) -> Verdict:
-    if destination.vnic_type != "normal":
+    if destination.vnic_type != "normal" or "ovn" not in destination.drivers:
         return Verdict.CONTINUE
     return _TABLE.get((destination.vif_type, destination.create_tap), Verdict.CONTINUE)

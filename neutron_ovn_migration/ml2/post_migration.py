@@ -71,7 +71,11 @@ class PostMigrationSync:
         ports = self._neutron.ports(due) if due else {}
         for port, ending in due.items():
             found = ports.get(port)
-            if found and found.active.bound and not found.migrating_to:
+            if (
+                found
+                and found.active.bound
+                and not (found.migrating_to or found.is_foreign)
+            ):
                 try:
                     self._settle(found, ending)
                 except Exception:

@@ -1,24 +1,23 @@
-"""What runs in each of Neutron's API workers, all on threads of our own."""
+"""What runs in each of Neutron's API workers. One of them, in the cloud, has the engine."""
 
-import collections
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
-from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
-from neutron_ovn_migration.ml2.delivery import (
-    NovaEventSender,
-    PortStatusUpdater,
-)
-from neutron_ovn_migration.ml2.policy import Verdict, verdict
+from neutron_ovn_migration.ml2.delivery import NovaEventSender, PortStatusUpdater
+from neutron_ovn_migration.ml2.fallback import FAIL_OPEN_AFTER, Fallback
+from neutron_ovn_migration.ml2.no_tap import NoTapRelease
 from neutron_ovn_migration.ml2.post_migration import PostMigrationSync
+from neutron_ovn_migration.ml2.unclaimed import Unclaimed
 from neutron_ovn_migration.notifiers.base import Notifier
+from neutron_ovn_migration.ovn import leases
+from neutron_ovn_migration.ovn.schema import NORTHBOUND
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.readiness.delivery.lease import DeliveryLease, expire_leases
 from neutron_ovn_migration.readiness.delivery.receiver import Receiver
+from neutron_ovn_migration.readiness.election import Election
 from neutron_ovn_migration.readiness.runner import EngineRunner
 from neutron_ovn_migration.service.logs import get_logger
 from neutron_ovn_migration.service.supervisor import Loop, Supervisor
@@ -26,11 +25,13 @@ from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 LOG = get_logger(__name__)
 
 _TICK = 0.25
-_EXPIRE_EVERY = _COMPLAIN_EVERY = 60
+_DELETE_LEASES_EVERY = 30
 #: Only Nova's event keeps a guest waiting, so the others leave it the CPU this long.
 _HEAD_START = 0.1
-#: Seconds of illness before the engine is restarted, and of health before it may be again.
-RESTART_AFTER, _FORGIVEN_AFTER = 5, 300
+#: Seconds for which an engine may be ill or cut off before another worker gets a try.
+_RESIGN_AFTER = 4
+#: Seconds after a timeout for which an acknowledgement still goes to Nova.
+_LATE_FOR = 600
 
 
 class Worker:
@@ -40,113 +41,130 @@ class Worker:
         databases: Databases,
         settings: Settings,
         others: Iterator[dict[str, Notifier]],
+        agent_down_time: float,
+        fallback: Fallback,
         supervisor: Supervisor,
-        give_up: Callable[[Exception], None],
     ) -> None:
-        """`others` gives new notifiers for each engine. `give_up` detaches the driver."""
+        """`others` gives new notifiers each time, since a stop closes them."""
         self._neutron, self._databases, self._settings = neutron, databases, settings
-        self._others, self._give_up = others, give_up
-        self._receivers = self._new_receivers()
+        self._others, self._repeat_after = others, agent_down_time
+        self._supervisor = supervisor
         self._engine: EngineRunner | None = None
-        self._healthy_at, self._restarted_at = 0.0, -math.inf
-        self._sync = PostMigrationSync(neutron)
-        self._begun: collections.deque[str] = collections.deque()
+        self._term: object | None = None
+        self._ready_at = 0.0
+        self._unclaimed = Unclaimed(neutron, settings)
+        self._status, self.sync = PortStatusUpdater(neutron), PostMigrationSync(neutron)
         self._migrating: set[str] = set()
-        self._expire_at = time.monotonic() + _EXPIRE_EVERY
-        self._complain_at = 0.0
-        self._follower = Loop("follow Neutron's migrations", self._follow)
-        self._keeper, self._supervisor = (
-            Loop("run the engine", self._run_engine),
-            supervisor,
+        self._nb = ReconnectingClient(
+            databases.nb, NORTHBOUND, databases.timeout, databases.tls
         )
-        supervisor.start(self._keeper, self._follower)
+        self._keeper = Loop("run the engine", self._keep_engine)
+        self._election = Election(databases, self._is_ready, self._keeper.wake)
+        self._fallback = fallback
+        self.no_tap = NoTapRelease(neutron, settings, self._receivers, supervisor)
 
-    def migration_began(self, port: str) -> None:
-        self._begun.append(port)
-        self._follower.wake()
+    def start(self) -> None:
+        self._fallback.ready_at = lambda: self._election.ready_at
+        self._supervisor.start(
+            *(self._keeper, self._election.loop, self._fallback.loop),
+            *(self._status.loop, self.no_tap.loop),
+            Loop("time out unclaimed ports", self._watch_unclaimed),
+            Loop("check finished migrations", self._check_finished),
+            Loop("delete old leases", self._delete_leases),
+        )
 
-    def migration_changed(self, port: str) -> None:
-        self._sync.changed_here(port, time.monotonic())
-
-    def _new_receivers(self) -> list[Receiver]:
-        neutron = self._neutron
-        ours = {"nova": NovaEventSender(neutron), "status": PortStatusUpdater(neutron)}
+    def _receivers(self, with_others: bool = True) -> list[Receiver]:
+        others = next(self._others).values() if with_others else ()
         return [
-            Receiver(
-                each,
-                _HEAD_START * (name != "nova"),
-                DeliveryLease(name, self._databases),
-            )
-            for name, each in (*ours.items(), *next(self._others).items())
+            Receiver(NovaEventSender(self._neutron), late=True, vital=True),
+            Receiver(self._status, _HEAD_START, late=True),
+            *(Receiver(each, _HEAD_START) for each in others),
         ]
 
-    def _run_engine(self) -> float:
-        try:
-            self._stop_if_ill() if self._engine else self._start()
-        except UnreachableError as error:
-            if time.monotonic() >= self._complain_at:
-                self._complain_at = time.monotonic() + _COMPLAIN_EVERY
-                LOG.error("Live migrations wait until the engine starts: %s", error)
-        except Exception as error:
-            self._give_up(error)
-            self._keeper.stop()
-            self._follower.stop()
-        return 1
+    def _is_ready(self) -> bool:
+        engine = self._engine
+        current = self._term is self._election.term
+        return bool(engine and current and not engine.why_not_ready())
 
-    def _start(self) -> None:
-        self._engine = EngineRunner(self._databases, self._receivers, self._settings)
-        self._healthy_at = time.monotonic()
-        LOG.info("ovn-migration is attached: live migrations wait for its barrier")
-
-    def _stop_if_ill(self) -> None:
-        engine, now = self._engine, time.monotonic()
+    def _keep_engine(self) -> float:
         self._supervisor.problems()  # This logs a thread that is stuck.
-        if not (engine and (problems := "; ".join(engine.supervisor.problems()))):
-            self._healthy_at = now
-        elif now >= self._healthy_at + RESTART_AFTER:
-            self._engine = None
-            engine.stop()
-            if now < self._restarted_at + _FORGIVEN_AFTER:
-                raise MigrationError(f"a restart did not mend its engine: {problems}")
-            LOG.error("Restarting the engine: %s", problems)
-            self._restarted_at, self._receivers = now, self._new_receivers()
+        term, engine, now = self._election.term, self._engine, time.monotonic()
+        if term is not self._term:
+            self._engine, self._term = None, term
+            if engine:
+                engine.stop()
+                LOG.info("This worker no longer runs the engine")
+            if term:
+                self._start_engine(term)
+        elif engine and not (why := engine.why_not_ready()):
+            self._ready_at = now
+        elif engine and now > self._ready_at + _patience_with(engine):
+            self._ready_at = now
+            self._resign(term, why)
+        return 1 if term is None else _TICK
 
-    def _follow(self) -> float:
-        if not (engine := self._engine):
+    def _start_engine(self, term: object) -> None:
+        try:
+            self._engine = EngineRunner(
+                self._databases,
+                # With no TAP, they have had the port's outcome before its claim.
+                self._receivers(with_others=self._settings.ovs_create_tap),
+                self._settings,
+                repeat_after=self._repeat_after,
+                late_for=_LATE_FOR,
+                reports=self._neutron.generations,
+                may_act=lambda: self._election.term is term and self._election.leads(),
+            )
+        except Exception as error:
+            self._resign(
+                term, error if isinstance(error, MigrationError) else repr(error)
+            )
+        else:
+            self._unclaimed = Unclaimed(self._neutron, self._settings)
+            self._ready_at = time.monotonic()
+            LOG.info("This worker runs the engine")
+
+    def _resign(self, term: object, why: object) -> None:
+        LOG.warning("This worker leaves the engine to another: %s", why)
+        self._election.resign(term)
+
+    def _watch_unclaimed(self) -> float:
+        if not ((engine := self._engine) and engine.connected):
             return _TICK
-        while self._begun:
-            # No retry, which one bad port could wedge: Neutron's own event goes too.
-            self._release_if_legacy(engine, self._begun.popleft())
-        now, migrating = time.monotonic(), engine.migrating_ports
-        # Every worker sees these in SB, so an ending outlives the one that made it.
-        for port in migrating:
-            self._sync.migrating(port, now)
-        for port in self._migrating - migrating:
-            self._sync.ended(port, now)
-        self._migrating = migrating
-        self._sync.look(now)
-        if now >= self._expire_at:
-            self._expire_at = now + _EXPIRE_EVERY
-            expire_leases(self._databases)
+        unclaimed = self._unclaimed
+        try:
+            for outcome in unclaimed.look(engine.migrating, time.monotonic()):
+                engine.announce(outcome)
+        finally:
+            engine.set_apart(unclaimed.not_held, unclaimed.timed_out)
         return _TICK
 
-    def _release_if_legacy(self, engine: EngineRunner, port_id: str) -> None:
-        port = self._neutron.ports([port_id]).get(port_id)
-        if not port or verdict(port) is not Verdict.LEGACY:
-            return
-        host = port.migrating_to or ""
-        engine.announce(
-            MigrationEvent(
-                port=port.id,
-                chassis=self._neutron.chassis_on(host) or host,
-                hostname=host,
-                outcome=Outcome.UNVERIFIED,
-                reason="no TAP is made beforehand, so the claim comes only with the "
-                "guest (ovs_create_tap is off, or the port is vhost-user)",
-                status="completed",
-                source=self._neutron.chassis_on(port.active.host),
-                device_id=port.device_id,
-                device_owner=port.device_owner,
-                _began=time.monotonic(),
-            )
+    def _check_finished(self) -> float:
+        """The engine sees them all, so a check outlives the worker that made the change."""
+        now, migrating = (
+            time.monotonic(),
+            set(engine.migrating if (engine := self._engine) else ()),
         )
+        for port in migrating:
+            self.sync.migrating(port, now)
+        for port in self._migrating - migrating:
+            self.sync.ended(port, now)
+        self._migrating = migrating
+        self.sync.look(now)
+        return _TICK
+
+    def _delete_leases(self) -> float:
+        if not self._engine:
+            return 1
+        try:
+            leases.delete_expired(self._nb, time.time())
+        finally:
+            self._nb.close_if_idle(0)
+        return _DELETE_LEASES_EVERY
+
+
+def _patience_with(engine: EngineRunner) -> float:
+    """Each successor would look healthy until its own first event, and nobody would
+    fall back. So an engine that cannot deliver stays until they have.
+    """
+    return _RESIGN_AFTER + (FAIL_OPEN_AFTER if engine.why_not_delivering() else 0)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import NO_TAP, MigrationEvent, Outcome
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.service.logs import get_logger
 
@@ -14,6 +14,7 @@ class LogNotifier(Notifier):
     def notify(self, events: Sequence[MigrationEvent]) -> None:
         for event in events:
             doubtful = event.outcome in (Outcome.UNVERIFIED, Outcome.TIMED_OUT)
+            doubtful &= event.reason != NO_TAP  # The start has said so, once.
             LOG.log(
                 logging.WARNING if doubtful else logging.INFO,
                 "%sport=%r chassis=%r outcome=%s waited=%.3fs: %s",

@@ -48,6 +48,7 @@ def load_adapter(
     conf.register_opts(options(group.title()), group)
     values = conf[group]
     try:
+        loading.register_auth_conf_options(conf, group)  # And its auth_section.
         auth = loading.load_auth_from_conf_options(conf, group)
     except (exceptions.ClientException, exceptions.OptionError) as error:
         raise ConfigError(f"[{group}] {error}") from None

@@ -11,7 +11,7 @@ from ovsdbapp import event as ovsdbapp_event
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.clients import connect_both
-from neutron_ovn_migration.ovn.peers import QueriedPeers, ReplicatedPeers
+from neutron_ovn_migration.ovn.peers import QueriedPeers, ReplicatedPeers, Reports
 from neutron_ovn_migration.ovn.schema import (
     NORTHBOUND,
     PORTS,
@@ -96,6 +96,7 @@ def open_own(
     only_port: str | None,
     supervisor: Supervisor,
     wake: Callable[[], None],
+    reports: Reports | None,
 ) -> Iterator[Connections]:
     """Monitor just the needed columns, and just the ports that are migrating."""
     with connect_both(databases, leader=False) as (nb_client, sb_client):
@@ -120,7 +121,7 @@ def open_own(
         Connection(nb, databases.timeout).running(supervisor) as northbound,
         Connection(sb, databases.timeout).running(supervisor) as southbound,
     ):
-        peers = QueriedPeers(client)
+        peers = QueriedPeers(client, reports)
         yield Connections(northbound, southbound, handler, peers, filtered=True)
 
 

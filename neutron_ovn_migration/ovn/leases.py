@@ -1,40 +1,30 @@
-"""Leases on deliveries, as keys of NB_Global.external_ids."""
+"""The keys in NB_Global.external_ids with which the first release's workers took turns.
 
-from collections.abc import Collection, Mapping
+Those may still run during an upgrade, so only keys that none of them needs are deleted.
+"""
 
-from neutron_ovn_migration.ovn.schema import NORTHBOUND
-from neutron_ovn_migration.ovsdb.cluster import connect
-from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
-from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.operations import as_map, mutate, select
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
 PREFIX = "ovn-migration:"
-_TIMEOUT = 1
+_LIFETIME = 120
 
 
-def swap_leases(
-    databases: Databases,
-    remove: Mapping[str, str],
-    add: Mapping[str, str],
-    clear: Collection[str] = (),
-) -> dict[str, str]:
-    """Compare and swap many leases at once, and return all leases as they then are.
-
-    A lease is removed only if it has the given value, and added only if absent.
-    Those in `clear` go first, whatever their value.
-    """
-    mutations: list[Json] = [
-        ["external_ids", "delete", ["set", [PREFIX + key for key in clear]]]
-    ]
-    mutations += [
-        ["external_ids", verb, as_map({PREFIX + k: v for k, v in leases.items()})]
-        for verb, leases in (("delete", remove), ("insert", add))
-    ]
-    change = mutate("NB_Global", mutations)
-    with connect(databases.nb, NORTHBOUND, _TIMEOUT, databases.tls) as nb:
-        rows = nb.transact(change, select("NB_Global", ["external_ids"]))[1]["rows"]
-    return {
-        key.removeprefix(PREFIX): value
-        for row in rows
+def delete_expired(nb: ReconnectingClient, now: float) -> None:
+    (found,) = nb.transact(select("NB_Global", ["external_ids"]))
+    expired = {
+        key: value
+        for row in found["rows"]
         for key, value in row["external_ids"][1]
-        if key.startswith(PREFIX)
+        if key.startswith(PREFIX) and not _age(value, now) < _LIFETIME
     }
+    if expired:  # By value too, so that one which was just taken again stays.
+        nb.transact(mutate("NB_Global", [["external_ids", "delete", as_map(expired)]]))
+
+
+def _age(value: str, now: float) -> float:
+    """It reads `STATE SECONDS_SINCE_EPOCH HOLDER`."""
+    try:
+        return abs(now - float(value.split()[1]))
+    except (IndexError, ValueError):
+        return _LIFETIME

@@ -4,6 +4,7 @@ Following every chassis and every port of a network would cost memory all the
 time. Usually nobody lags, and then one small query settles it.
 """
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from neutron_ovn_migration.core.errors import UnreachableError
@@ -13,7 +14,11 @@ from neutron_ovn_migration.ovsdb.operations import atoms, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
 _HOLDERS = ["chassis", "additional_chassis"]
+#: For more ports than this, one scan is cheaper than a query for each.
+_FEW = 100
 _Near = dict[str, frozenset[str]]
+#: Each chassis's Chassis_Private.nb_cfg, from a replica that has them all.
+Reports = Callable[[], dict[str, int]]
 
 
 def _behind(
@@ -29,22 +34,19 @@ def _behind(
 class QueriedPeers:
     """For the engine's own connection, which shows only migrating ports."""
 
-    def __init__(self, client: ReconnectingClient) -> None:
-        self._client = client
+    def __init__(self, client: ReconnectingClient, reports: Reports | None) -> None:
+        """With `reports`, SB is asked only who is near, and only if somebody lags."""
+        self._client, self._reports = client, reports
         self._near: _Near = {}
 
     def status(self, query: PeerQuery) -> PeerStatus:
-        columns = ["name", "nb_cfg"]
-        roots, low, high = self._client.transact(
-            select("SB_Global", ["nb_cfg"]),
-            select("Chassis_Private", columns, ["nb_cfg", "<=", query.baseline]),
-            select("Chassis_Private", columns, ["nb_cfg", ">", query.generation]),
-        )
-        reports = {row["name"]: row["nb_cfg"] for row in low["rows"] + high["rows"]}
-        behind = _behind(reports, query, roots["rows"][0]["nb_cfg"])
+        if self._reports:
+            behind = _behind(self._reports(), query, query.generation)
+        else:
+            behind = self._ask_who_lags(query)
         known = {port: near for port, near in self._near.items() if port in query.ports}
-        if behind and (new := query.ports - known.keys()):
-            known |= self._look_around(new)
+        if behind and (new := query.ports.keys() - known.keys()):
+            known |= self._look_around({port: query.ports[port] for port in new})
         self._near = known
         return PeerStatus(query, behind, known)
 
@@ -53,14 +55,31 @@ class QueriedPeers:
         self._near = {}
         self._client.close_if_idle()
 
-    def _look_around(self, ports: frozenset[str]) -> _Near:
-        claimed = ["additional_chassis", "!=", ["set", []]]
-        (found,) = self._client.transact(
-            select("Port_Binding", ["logical_port", "datapath"], claimed)
+    def _ask_who_lags(self, query: PeerQuery) -> dict[str, int]:
+        columns = ["name", "nb_cfg"]
+        roots, low, high = self._client.transact(
+            select("SB_Global", ["nb_cfg"]),
+            select("Chassis_Private", columns, ["nb_cfg", "<=", query.baseline]),
+            select("Chassis_Private", columns, ["nb_cfg", ">", query.generation]),
+        )
+        reports = {row["name"]: row["nb_cfg"] for row in low["rows"] + high["rows"]}
+        return _behind(reports, query, roots["rows"][0]["nb_cfg"])
+
+    def _look_around(self, ports: Mapping[str, str]) -> _Near:
+        # The server finds a row by its UUID at once, and by anything else in a scan.
+        by_uuid = [["_uuid", "==", ["uuid", row]] for row in ports.values()]
+        wanted = (
+            by_uuid
+            if len(ports) <= _FEW
+            else [["additional_chassis", "!=", ["set", []]]]
+        )
+        found = self._client.transact(
+            *(select("Port_Binding", ["logical_port", "datapath"], w) for w in wanted)
         )
         networks = {
             row["logical_port"]: row["datapath"][1]
-            for row in found["rows"]
+            for result in found
+            for row in result["rows"]
             if row["logical_port"] in ports
         }
         distinct = list(set(networks.values()))
@@ -104,7 +123,7 @@ class ReplicatedPeers:
             behind = _behind(reports, query, generation)
             bindings = tables["Port_Binding"]
             visible = "Datapath_Binding" in tables and "datapath" in bindings.columns
-            if behind and visible and query.ports - self._near.keys():
+            if behind and visible and query.ports.keys() - self._near.keys():
                 members: dict[object, set[str]] = {}
                 networks = {}
                 for row in bindings.rows.values():

@@ -68,8 +68,8 @@ class Southbound:
         return server is not None and bool(single(server, "model") == "relay")
 
     @property
-    def migrating_ports(self) -> set[str]:
-        return {binding.port for binding in self._requested.values()}
+    def migrating(self) -> dict[str, Binding]:
+        return {binding.port: binding for binding in self._requested.values()}
 
     def take_journal(self) -> list[Observation]:
         journal, self._journal = self._journal, []

@@ -61,7 +61,8 @@ class PeerQuery:
     baseline: int
     #: SB's, when we asked.
     generation: int
-    ports: frozenset[str]
+    #: Each port's Port_Binding, by UUID.
+    ports: Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import functools
 import json
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import tenacity
 
@@ -59,7 +59,7 @@ class Client:
         self, remote: Remote, database: str, timeout: float, tls: Tls | None = None
     ) -> None:
         self.remote, self.database, self.timeout = remote, database, timeout
-        self._framer = Framer()
+        self._framer, self._lock_news = Framer(), list[Json]()
         if remote.scheme == "ssl" and not tls:
             raise ConfigError(f"{remote} needs a private key and two certificates")
         try:
@@ -81,18 +81,44 @@ class Client:
         self._socket.close()
 
     def call(self, method: str, *params: Json) -> Json:
-        deadline = time.monotonic() + self.timeout
+        return self.call_all((method, *params))[0]
+
+    def call_all(self, *requests: Sequence[Json]) -> list[Json]:
+        """Send them in one write, so that the server gets all or none."""
+        deadline, replies = time.monotonic() + self.timeout, list[Json]()
         try:
             self._socket.settimeout(self.timeout)
-            self._send({"id": 0, "method": method, "params": params})
-            while (reply := self._receive(deadline)).get("method"):
-                pass  # A notification.
+            self._send(*({"id": 0, "method": m, "params": p} for m, *p in requests))
+            while len(replies) < len(requests):
+                message = self._receive(deadline)
+                if message.get("method") in ("locked", "stolen"):
+                    self._lock_news.append(message)
+                elif not message.get("method"):
+                    replies.append(message)
         except OSError as error:
             self.close()  # A late reply must not be taken for the next one.
             raise self._unreachable(error) from None
-        if reply.get("error"):
-            raise TransactionError(reply["error"])
-        return reply.get("result")
+        for reply in replies:
+            if reply.get("error"):
+                raise TransactionError(reply["error"])
+        return [reply.get("result") for reply in replies]
+
+    def await_lock_news(self, lock: str, seconds: float) -> bool | None:
+        """Whether the lock was just granted, or else stolen; None if neither in time."""
+        deadline = time.monotonic() + seconds
+        try:
+            while True:
+                news = (
+                    self._lock_news.pop(0)
+                    if self._lock_news
+                    else self._receive(deadline)
+                )
+                if news.get("params") == [lock]:
+                    return bool(news["method"] == "locked")
+        except TimeoutError:
+            return None
+        except OSError as error:
+            raise self._unreachable(error) from None
 
     def monitor(self, requests: Json, seconds: float) -> Iterator[Json]:
         """Subscribe at once; the iterator gives the changes of the next `seconds`."""
@@ -162,8 +188,8 @@ class Client:
             on_failure.pop_all()
         return sock
 
-    def _send(self, message: Json) -> None:
-        self._socket.sendall(json.dumps(message).encode())
+    def _send(self, *messages: Json) -> None:
+        self._socket.sendall("".join(map(json.dumps, messages)).encode())
 
     def _receive(self, deadline: float) -> dict[str, Json]:
         while True:

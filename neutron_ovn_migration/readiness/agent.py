@@ -19,6 +19,7 @@ class Agent:
         databases: Databases,
         notifiers: Callable[[], Iterable[AnyNotifier]],
         settings: Settings,
+        repeat_after: float | None = None,
     ) -> None:
         self.registry = prometheus.CollectorRegistry()
         self._databases, self._notifiers, self._settings = (
@@ -26,6 +27,7 @@ class Agent:
             notifiers,
             settings,
         )
+        self._repeat_after = repeat_after
         self.runner: EngineRunner | None = None
         self._metrics = Metrics(
             self.registry, lambda: r.waiting if (r := self.runner) else 0
@@ -50,7 +52,11 @@ class Agent:
     def start(self) -> None:
         self._receivers = self._receivers or list(map(Receiver.of, self._notifiers()))
         self.runner = EngineRunner(
-            self._databases, self._receivers, self._settings, reporter=self._metrics
+            self._databases,
+            self._receivers,
+            self._settings,
+            reporter=self._metrics,
+            repeat_after=self._repeat_after,
         )
         self._receivers = []
 

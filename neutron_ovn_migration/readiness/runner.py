@@ -5,16 +5,16 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from neutron_ovn_migration.core.errors import MigrationError
-from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.bump import bump_above
 from neutron_ovn_migration.ovn.connections import HostConnections, borrow, open_own
+from neutron_ovn_migration.ovn.peers import Reports
 from neutron_ovn_migration.ovn.requests import Requests
 from neutron_ovn_migration.ovn.southbound import Southbound
-from neutron_ovn_migration.ovn.state import PeerQuery
+from neutron_ovn_migration.ovn.state import Binding, PeerQuery
 from neutron_ovn_migration.ovsdb.compat import is_connected
 from neutron_ovn_migration.ovsdb.idl import between_batches
 from neutron_ovn_migration.ovsdb.remotes import Databases
@@ -31,7 +31,7 @@ LOG = get_logger("neutron_ovn_migration.readiness.engine")
 
 #: python-ovs has no callback for a lost connection, so we look this often.
 TICK = 0.25
-_STUCK_AFTER = 10
+_SLOW_AFTER, _STUCK_AFTER = 3, 10
 #: Seconds for the last tries at a stop.
 _DRAIN = 1
 
@@ -52,15 +52,25 @@ class EngineRunner:
         *,
         reporter: Reporter | None = None,
         only_port: str | None = None,
+        repeat_after: float | None = None,
+        late_for: float = 0,
+        reports: Reports | None = None,
+        may_act: Callable[[], bool] = lambda: True,
     ) -> None:
-        """Raises UnreachableError if a database is down."""
+        """Raises UnreachableError if a database is down.
+
+        While `may_act` says no, it frees no port and makes no bump.
+        """
+        self._may_act = may_act
         self.supervisor, self._reporter = Supervisor(), reporter or Reporter()
         self._lock = threading.Lock()
-        self._barrier, self._timeline = Barrier(settings), Timeline()
+        self._barrier = Barrier(settings, repeat_after, late_for)
+        self._timeline = Timeline()
         self._outcomes: list[PendingEvent] = []
         self._steps: list[Step] = []
         self.connected = False
-        self.migrating_ports: set[str] = set()
+        #: The ports for which SB requests a destination, as of the latest step.
+        self.migrating: dict[str, Binding] = {}
         # Only the latest request counts; the barrier repeats it.
         self._bumps = collections.deque[int](maxlen=1)
         self._queries = collections.deque[PeerQuery](maxlen=1)
@@ -80,7 +90,9 @@ class EngineRunner:
                 self._connections = borrow(databases, settings)
             else:
                 self._connections = stack.enter_context(
-                    open_own(databases, settings, only_port, self.supervisor, wake)
+                    open_own(
+                        databases, settings, only_port, self.supervisor, wake, reports
+                    )
                 )
             self._southbound = Southbound(self._connections, wake, settings)
             stack.callback(self._southbound.close)
@@ -103,10 +115,28 @@ class EngineRunner:
     def waiting(self) -> int:
         return self._barrier.waiting
 
-    def announce(self, event: MigrationEvent) -> None:
+    def why_not_delivering(self) -> str | None:
+        causes = (each.why_not_delivering() for each in self._dispatchers)
+        return next(filter(None, causes), None)
+
+    def why_not_ready(self) -> str | None:
+        """Why a port that was claimed now might not get its event."""
+        if problems := self.supervisor.problems():
+            return "; ".join(problems)
+        if self._engine.busy_for > _SLOW_AFTER:
+            return "a step is slow"
+        if not (self.connected and self.northbound_connected):
+            return f"it has lost {'NB' if self.connected else 'SB'}"
+        return self.why_not_delivering()
+
+    def set_apart(self, ignored: Container[str], timed_out: Container[str]) -> None:
+        """Ports whose claim gets no wait, and those that have had their timeout."""
+        self._barrier.ignored, self._barrier.timed_out = ignored, timed_out
+
+    def announce(self, outcome: PendingEvent) -> None:
         """Deliver an outcome that needed no wait."""
         with self._deciding():
-            self._outcomes.append(PendingEvent(event))
+            self._outcomes.append(outcome)
 
     def expire_all(self) -> None:
         """End every wait now, so that its outcome says who lagged."""
@@ -193,7 +223,7 @@ class EngineRunner:
     def _step(self) -> bool:
         """Catch up with SB and act. Returns whether pending events are current."""
         with between_batches(self._connections.sb) as readable:
-            if not readable or self._engine.stopping:
+            if not readable or self._engine.stopping or not self._may_act():
                 return False
             try:
                 return self._decide()
@@ -208,9 +238,9 @@ class EngineRunner:
         barrier, southbound = self._barrier, self._southbound
         journal, connected = southbound.take_journal(), southbound.connected
         everything = southbound.take_reload() if connected else None
-        self.migrating_ports = southbound.migrating_ports
+        self.migrating = southbound.migrating
         relay = connected and southbound.is_relay
-        floors = self._requests.floors(self.migrating_ports) if relay else None
+        floors = self._requests.floors(self.migrating.keys()) if relay else None
         current = connected and not (relay and floors is None)
         with self._deciding() as now:
             for observation in journal:

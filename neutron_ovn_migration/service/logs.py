@@ -11,6 +11,7 @@ import queue
 import threading
 from collections.abc import Iterator
 
+PACKAGE = __name__.partition(".")[0]
 #: Records that may wait for a blocked handler. Later ones are counted and dropped.
 BACKLOG = 50_000
 
@@ -90,3 +91,19 @@ class LogWriter:
                     self._lost = 0
             except Exception:
                 self._lost += 1
+
+
+def reaches_a_handler(logger: logging.Logger | None) -> bool:
+    while logger:
+        if any(type(each) is not logging.NullHandler for each in logger.handlers):
+            return True
+        logger = logger.parent if logger.propagate else None
+    return False
+
+
+def log_under(parent: str) -> None:
+    """Give our records that logger's level and handlers, unless they have their own."""
+    ours = logging.getLogger(PACKAGE)
+    if not ours.handlers:
+        ours.parent = logging.getLogger(parent)
+        ours.setLevel(ours.level)  # This clears what it has cached of the old parent.

@@ -11,13 +11,20 @@ from typing import NoReturn, Protocol
 import prometheus_client as prometheus
 import tenacity
 from oslo_config import cfg
+from oslo_log import formatters
 from oslo_log import log as oslo_log
 
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.core.text import printable
 from neutron_ovn_migration.service import systemd
 from neutron_ovn_migration.service.http import serving
-from neutron_ovn_migration.service.logs import LogWriter, defer, get_logger
+from neutron_ovn_migration.service.logs import (
+    PACKAGE,
+    LogWriter,
+    defer,
+    get_logger,
+    reaches_a_handler,
+)
 from neutron_ovn_migration.service.signals import Terminated
 
 LOG = get_logger(__name__)
@@ -83,6 +90,13 @@ def _set_up_logging(conf: cfg.ConfigOpts) -> None:
             conf.set_override("use_stderr", True)
             oslo_log.setup(conf, "neutron-ovn-migration")
             LOG.warning("Logging to standard error instead: %s", error)
+        if not reaches_a_handler(ours := logging.getLogger(PACKAGE)):
+            # A logging configuration that was written for Neutron names only its loggers.
+            ours.addHandler(fallback := logging.StreamHandler())
+            fallback.setFormatter(
+                formatters.ContextFormatter(datefmt=conf.log_date_format, config=conf)
+            )
+            ours.setLevel(ours.level or (logging.DEBUG if conf.debug else logging.INFO))
         # Else a bad format would show only as a traceback in place of each line.
         for handler in logging.getLogger().handlers:
             defer(handler)  # For plug-ins' and libraries' records too.

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.05, 1.0
 #: Seconds without a failure that end a run of failures.
-_RECOVERED_AFTER = 2.0
+_RECOVERED_AFTER = 3.0
 
 
 class Loop:

@@ -7,7 +7,7 @@ import pytest
 
 from neutron_ovn_migration.lab import wait_until
 from tests.support import command
-from tests.support.http import SERVER
+from tests.support.http import SERVER, keystone_token
 from tests.support.steps import claim
 
 DATA = Path(__file__).parents[1] / "functional/data"
@@ -128,3 +128,43 @@ def test_replicas_that_miss_a_whole_round_share_one_more_bump(sim, agent):
         for each in slow:
             each.wait_for_log("outcome=ready")
     assert sim.generation == 12
+
+
+def test_a_login_from_another_section(sim, agent, recorder):
+    token = keystone_token(["admin"], recorder.url)
+    recorder.answer = lambda r: (
+        (201, token) if "tokens" in r.path else recorder.accept(r)
+    )
+    agent(
+        sim,
+        "[ovn_migration]\nnotifiers = nova\n[nova]\nauth_section = login\n"
+        f"[login]\nauth_type = v3password\nauth_url = {recorder.url}/v3\n"
+        "user_id = u\npassword = p\nproject_id = s\n",
+    )
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        assert [event["tag"] for event in recorder.wait()] == ["p"]
+
+
+def test_logging_that_discards_our_records_gets_standard_error_added(
+    sim, agent, config
+):
+    logging = config(
+        "[loggers]\nkeys = root\n[handlers]\nkeys = null\n[formatters]\nkeys =\n"
+        "[logger_root]\nlevel = WARNING\nhandlers = null\n"
+        "[handler_null]\nclass = logging.NullHandler\nargs = ()\n"
+    )
+    assert (
+        "Watching SB" in agent(sim, f"[DEFAULT]\nlog_config_append = {logging}\n").log
+    )
+
+
+@pytest.mark.parametrize(("notifier", "repeats"), [("nova", True), ("log", False)])
+def test_beside_neutron_agent_down_time_paces_repeat_bumps(
+    sim, agent, recorder, notifier, repeats
+):
+    text = f"[DEFAULT]\nagent_down_time = 1\n[ovn_migration]\nnotifiers = {notifier}\n"
+    running = agent(sim, f"{text}ready_timeout = 4\n{recorder.nova_config()}")
+    claim(sim, "p")
+    running.wait_for_log("is stuck")
+    assert (sim.generation > 11) == repeats

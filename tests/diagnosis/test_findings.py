@@ -88,6 +88,20 @@ def acknowledgements_off(lab, managed):
     yield question("explain", "p")
 
 
+@provokes("acks-disabled-beside-neutron", "warning", "nb_cfg")
+def acknowledgements_off_with_a_relay_beside_neutron(lab, managed):
+    option = "options:enable_chassis_nb_cfg_update=false"
+    pinged = 'external_ids:"neutron:liveness_check_at"=now'
+    lab.nbctl("--wait=sb", "set", "NB_Global", ".", option, pinged)
+    lab.sbctl(
+        "set", "Chassis_Private", "dst", 'external_ids:"ovn-migration:agent"=relay'
+    )
+    (file := lab.folder / "relay.conf").write_text(
+        "[ovn_migration]\nchassis_relay = true"
+    )
+    yield question("check", "--to", "dst", evidence=["--config-file", file])
+
+
 def add_provider_network(lab, *hosts):
     lab.nbctl(
         *("lsp-add", "net", "uplink", "--", "lsp-set-type", "uplink", "localnet", "--"),

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from neutron_ovn_migration import MigrationEvent, Outcome
 from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import Flap
 from neutron_ovn_migration.diagnosis import timelines
-from neutron_ovn_migration.readiness.delivery.lease import DeliveryLease, _Lease
+from neutron_ovn_migration.ovn import leases
 
 DATA = Path(__file__).parent / "data"
 
@@ -34,12 +33,8 @@ def test_the_chassis_agents_flaps():
     assert flaps == [Flap(at=1798192800.5, installed=True, seconds=0.02)]
 
 
-def test_a_lease_that_an_older_worker_shares_during_an_upgrade():
-    event = MigrationEvent(port="p", chassis="hv2", outcome=Outcome.READY, reason="")
-    assert DeliveryLease("nova", None)._key(event) == "nova:p:hv2:ready"
-    text = "sent 1798192800.250 7-0a1b2c3d"
-    assert _Lease.parse(text) == _Lease("sent", 1798192800.25, "7-0a1b2c3d")
-    assert str(_Lease.parse(text)) == text
+def test_a_lease_that_an_older_worker_holds_during_an_upgrade():
+    assert leases._age("sent 1798192800.250 7-0a1b2c3d", 1798192860.25) == 60
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

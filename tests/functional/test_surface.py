@@ -42,7 +42,7 @@ from neutron_ovn_migration.notifiers.nova import NovaNotifier
 from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
 from neutron_ovn_migration.ovn import leases, relay
 from neutron_ovn_migration.ovn.state import Binding
-from neutron_ovn_migration.readiness import reporter
+from neutron_ovn_migration.readiness import election, reporter
 from neutron_ovn_migration.service.http import serving
 from tests.support.command import remotes, run
 from tests.support.surface import PINNED, SEEN_ELSEWHERE, keys, lines_of
@@ -162,6 +162,8 @@ def names():
         yield f"exit-code {error.__name__} {code}"
     for notifier in (LogNotifier(), NovaNotifier(None), WebhookNotifier("http://h")):
         yield f"notifier {notifier}"
+    for name in (election.LEADER, election.HEARTBEAT, election.READY):
+        yield f"stored lock {name}"
     yield f"stored lease {lease.NAME}"
     yield f"stored format {snapshot.FORMAT} {snapshot.VERSION}"
 

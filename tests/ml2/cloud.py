@@ -1,12 +1,12 @@
-"""A real neutron-server with three workers, on the lab's OVN and its own MariaDB.
+"""Real neutron-servers on the lab's OVN, with a MariaDB of their own.
 
 Nova is a stand-in that records events. There is no Keystone and no message bus.
 """
 
 import contextlib
 import os
+import re
 import signal
-import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +17,7 @@ import pymysql
 import requests
 
 from neutron_ovn_migration.lab import Lab, programs, wait_until
+from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.support.http import Recorder
 
 RELEASE = int(metadata.version("neutron").partition(".")[0])
@@ -28,7 +29,6 @@ _BIN = Path(sys.executable).parent
 
 _CONFIG = """\
 [DEFAULT]
-host = lab
 log_file = {folder}/neutron.log
 state_path = {folder}
 api_paste_config = {prefix}/etc/neutron/api-paste.ini
@@ -36,13 +36,10 @@ auth_strategy = noauth
 core_plugin = ml2
 service_plugins = ovn-router,trunk,qos
 transport_url = fake:/
-api_workers = {workers}
 rpc_workers = 0
 dhcp_agent_notification = false
 vlan_transparent = true
 vlan_qinq = true
-# Keeps simulated chassis alive, and Neutron's own liveness bumps away.
-agent_down_time = 86400
 [database]
 connection = mysql+pymysql://root@localhost/neutron?unix_socket={folder}/sql.sock
 [oslo_concurrency]
@@ -80,7 +77,10 @@ on_timeout = fail
 
 
 class Cloud:
-    def __init__(self, *, plugin, create_tap=True):
+    def __init__(
+        self, *, plugin, create_tap=True, servers=1, workers=WORKERS, members=1
+    ):
+        self._servers, self._workers, self._members = servers, workers, members
         self.plugin, self.create_tap = plugin, create_tap
         self._stack = contextlib.ExitStack()
 
@@ -118,31 +118,67 @@ class Cloud:
 
     @property
     def workers(self):
-        pid = self._uwsgi.pid
-        return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        """Their PIDs, by server."""
+        children = [Path(f"/proc/{p.pid}/task/{p.pid}/children") for p in self._uwsgis]
+        return [list(map(int, path.read_text().split())) for path in children]
 
-    def restart(self, extra="", prelude=""):
+    @property
+    def leader(self):
+        """The PID of the worker that last said that it runs the engine."""
+        return int(
+            re.findall(r" (\d+) INFO .* This worker runs the engine", self.log)[-1]
+        )
+
+    def restart(self, extra="", prelude="", workers=None):
         """Start the API with more configuration, and Python to run before Neutron."""
         self._stop_api()
-        self.altered = bool(extra or prelude)
+        self.altered, workers = (
+            bool(extra or prelude or workers),
+            workers or self._workers,
+        )
         (self.folder / "extra.conf").write_text(extra)
         (self.folder / "app.py").write_text(
             f"{prelude}\nfrom neutron.wsgi.api import application\n"
         )
         (self.folder / "neutron.log").touch()
         known = len(self.log)
+        self._uwsgis = [self._serve(n, workers) for n in range(self._servers)]
+
+        def all_up():
+            output = (self.folder / "uwsgi.log").read_text()
+            for uwsgi in self._uwsgis:
+                assert uwsgi.poll() is None, output[-2000:] + self.log[-6000:]
+            started = self.log[known:].count("finished the post initialization")
+            return started >= workers * self._servers
+
+        wait_until(all_up, "Neutron's workers", 240)
+        for url in reversed(self.urls[: self._servers]):
+            self.url = url
+            wait_until(self._answers, "Neutron's API")
+            self._warm_up(workers)
+        return known
+
+    def _serve(self, number, workers):
+        own = f"server{number}.conf"
+        (self.folder / own).write_text(
+            f"[DEFAULT]\nhost = lab{number}\napi_workers = {workers}\n"
+        )
         # Neutron keeps marker files, named after its parent's PID, in TMPDIR.
         (scratch := self.folder / f"tmp{time.monotonic_ns()}").mkdir()
         ovs_programs = Path(programs.require("ovsdb-client")).parent
-        self._uwsgi = self.lab._sandbox.spawn(
+        return self.lab._sandbox.spawn(
             [
                 *("env", f"TMPDIR={scratch}", f"OS_NEUTRON_CONFIG_DIR={self.folder}"),
-                "OS_NEUTRON_CONFIG_FILES=neutron.conf;extra.conf",
+                f"OS_NEUTRON_CONFIG_FILES=neutron.conf;{own};extra.conf",
                 f"PATH={ovs_programs}:{os.environ['PATH']}",
-                *(_BIN / "uwsgi", "--http-socket", self.url.removeprefix("http://")),
+                *(
+                    _BIN / "uwsgi",
+                    "--http-socket",
+                    self.urls[number].removeprefix("http://"),
+                ),
                 *("--wsgi-file", "app.py", "--virtualenv", sys.prefix),
                 *("--master", "--lazy-apps", "--need-app", "--die-on-term"),
-                *("--enable-threads", "--processes", str(WORKERS)),
+                *("--enable-threads", "--processes", str(workers)),
                 *("--buffer-size", "65535", "--worker-reload-mercy", "1"),
                 *("--add-header", "Connection: close"),
                 *("--set", f"start-time={int(time.time())}"),
@@ -151,52 +187,44 @@ class Cloud:
             self.folder / "uwsgi.log",
         )
 
-        def all_up():
-            output = (self.folder / "uwsgi.log").read_text()
-            assert self._uwsgi.poll() is None, output[-2000:] + self.log[-6000:]
-            return self.log[known:].count("finished the post initialization") >= WORKERS
-
-        wait_until(all_up, "Neutron's workers", 240)
-        wait_until(self._answers, "Neutron's API")
-        self._warm_up()
-        return known
-
     def _answers(self):
         with contextlib.suppress(requests.RequestException):
             return self.api("GET", "networks")
 
-    def _warm_up(self):
+    def _warm_up(self, workers):
         """A worker loads its policy at its first request, and may refuse that one."""
-        with ThreadPoolExecutor(2 * WORKERS) as pool:
-            for _ in range(8 * WORKERS):
+        with ThreadPoolExecutor(2 * workers) as pool:
+            for _ in range(8 * workers):
                 pool.submit(self._answers)
 
     def _stop_api(self):
-        if self._uwsgi:
-            self._uwsgi.send_signal(signal.SIGTERM)
-            self._uwsgi.wait(60)
+        for uwsgi in self._uwsgis:
+            uwsgi.send_signal(signal.SIGTERM)
+        for uwsgi in self._uwsgis:
+            uwsgi.wait(60)
 
     def _start(self):
-        self._uwsgi = None
-        self.lab = self._stack.enter_context(Lab(("src", "dst"), datapath="dummy"))
+        self._uwsgis = []
+        self.lab = self._stack.enter_context(
+            Lab(("src", "dst"), datapath="dummy", members=self._members)
+        )
         self.nova = self._stack.enter_context(contextlib.closing(Recorder()))
         self.folder = self.lab.folder / "neutron"
         (self.folder / "lock").mkdir(parents=True)
         self.nb_link = self.lab.link(self.lab.nb.leader())
         self.sb_link = self.lab.link(self.lab.sb.leader())
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.url = f"http://127.0.0.1:{probe.getsockname()[1]}"
+        self.urls = [f"http://127.0.0.1:{port}" for port in free_ports(self._servers)]
+        self.url = self.urls[0]
         self.config = self.folder / "neutron.conf"
         self.config.write_text(
             _CONFIG.format(
                 folder=self.folder,
                 prefix=sys.prefix,
-                workers=WORKERS,
                 url=self.url,
                 nova=self.nova.nova_config(),
                 nova_url=self.nova.url,
                 drivers="ovn,ovn-migration" if self.plugin else "ovn",
-                nb=self.nb_link.remote,
+                nb=self.lab.nb.remote if self._members > 1 else self.nb_link.remote,
                 sb=self.sb_link.remote,
                 create_tap=self.create_tap,
                 ready_timeout=READY_TIMEOUT,

@@ -11,6 +11,7 @@ CLOUDS = {
     "stock": {"plugin": False},
     "plugin": {"plugin": True},
     "faults": {"plugin": True},  # The same again, so that the two share the work.
+    "pair": {"plugin": True, "servers": 2, "workers": 2, "members": 3},
     "legacy": {"plugin": True, "create_tap": False},
 }
 

@@ -9,6 +9,7 @@ from keystoneauth1 import adapter, noauth, session
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ml2 import gate as gate_module
 from neutron_ovn_migration.ml2 import held_events
+from neutron_ovn_migration.ml2.fallback import Fallback
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
 from neutron_ovn_migration.service.supervisor import Supervisor
 from tests.support.http import SERVER
@@ -41,6 +42,7 @@ class World:
         compute = adapter.Adapter(nova, service_type="compute")
         self.gate = gate_module.Gate(
             SimpleNamespace(compute=compute, ports=self.read, send=self.sent.extend),
+            Fallback(None),
             Supervisor(),
         )
 

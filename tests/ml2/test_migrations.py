@@ -1,22 +1,26 @@
 """Whole migrations, their endings, and what is no live migration."""
 
-import os
-import signal
+import re
 import threading
 import time
 
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ovn.leases import swap_leases
 from neutron_ovn_migration.ovsdb.operations import update
-from tests.ml2.cloud import BATCH, READY_TIMEOUT, WORKERS
+from tests.ml2.cloud import BATCH, READY_TIMEOUT
 from tests.ml2.conftest import on
 from tests.ml2.server import eventually
 
 
+def complaints(log):
+    return [
+        line for line in log.splitlines() if re.search(r" [WEC]\w+ neutron_ovn_m", line)
+    ]
+
+
 def test_a_migration_with_real_controllers(cloud, boot):
-    server = boot(2, real=True)
+    server, known = boot(2, real=True), len(cloud.log)
     server.bind()
     server.plug("dst")
     cloud.lab.settle()
@@ -32,45 +36,50 @@ def test_a_migration_with_real_controllers(cloud, boot):
     server.activate()
     server.unplug("src")
     assert eventually(lambda: server.requested() == "dst" and server.is_active())
+    assert complaints(cloud.log[known:]) == []
 
 
 def test_a_timeout_fails_every_port_of_the_server(cloud, boot):
     server, bystander = boot(3).begin(), boot()
-    cloud.lab.simulated.claim({server.ports[1]: server.chassis(server.dst)})
+    *ready, stuck = server.ports
+    cloud.lab.simulated.claim(dict.fromkeys(ready, server.chassis(server.dst)))
+    assert eventually(lambda: server.ack() or set(server.heard()) == set(ready), 15)
+    cloud.lab.simulated.claim({stuck: server.chassis(server.dst)})
     assert eventually(lambda: server.heard("failed"), READY_TIMEOUT + 5)
     time.sleep(1)
     assert sorted(server.heard("failed")) == sorted(server.ports)
-    assert not server.heard()
+    assert stuck not in server.heard()
     assert not bystander.heard("failed")
 
 
-def test_a_worker_that_dies_while_it_delivers_loses_no_event(cloud, boot, cleanup):
-    server = boot().begin()
-    server.claim()
-    reached, release = threading.Event(), threading.Event()
-    cleanup.callback(release.set)
+def test_a_port_that_is_never_claimed_times_out_but_a_leftover_does_not(cloud, boot):
+    leftover, unheard, stuck = boot(), boot(), boot(2)
+    leftover.begin().tell_nova()
+    stuck.begin()
+    unheard.tell_nova("migrating", "MIGRATING", ["running"])
+    unheard.bind()
+    with cloud.lab.northd.frozen():
+        unheard.mark()
+        assert stuck.hears_nothing()
+        assert not stuck.heard("failed")
+        assert eventually(lambda: unheard.heard("failed"), READY_TIMEOUT + 20)
+    assert set(stuck.heard("failed")) == set(stuck.ports)
+    assert f"host '{stuck.dst}' has not claimed the port; is its" in cloud.log
+    assert f"host '{unheard.dst}' has not claimed the port; SB does not" in cloud.log
+    assert not leftover.heard("failed")
 
-    def hang_once(request):
-        if reached.is_set() or "vif-plugged" not in str(request.body):
-            return cloud.nova.accept(request)
-        reached.set()
-        release.wait(60)
-        return 500
 
-    cloud.nova.answer = hang_once
-    assert eventually(lambda: server.ack() or reached.is_set())
-    marks = swap_leases(cloud.lab.databases, {}, {})
-    (turn,) = [v for k, v in marks.items() if k.startswith(f"nova:{server.ports[0]}")]
-    pid = turn.split()[2].partition("-")[0]
-    assert pid in cloud.workers
-    cloud._uwsgi.send_signal(signal.SIGSTOP)  # A survivor must do it, not a new worker.
-    try:
-        os.kill(int(pid), signal.SIGKILL)
-        assert eventually(server.heard) == server.ports
-    finally:
-        cloud._uwsgi.send_signal(signal.SIGCONT)
-        cloud.restart()  # Neutron's hash ring would miss the dead worker for minutes.
-    assert len(cloud.workers) == WORKERS
+def test_a_claim_by_the_ports_own_host_is_left_to_neutron(cloud, boot):
+    """In an evacuation, Nova may have moved the binding before northd follows."""
+    server = boot()
+    server.mark()
+    server.await_request(f"{server.src},{server.dst}")
+    with cloud.lab.northd.frozen():
+        moved = {"binding:host_id": server.dst, "binding:profile": {}}
+        cloud.api("PUT", f"ports/{server.ports[0]}", {"port": moved})
+        server.forget()
+        server.claim(bump_within=0)
+    assert server.hears_all()
 
 
 @pytest.mark.parametrize("order", ["down first", "activation first", "at once"])
@@ -150,12 +159,16 @@ def test_marks_do_not_stop_another_tasks_event(cloud, boot, marked):
 
 
 def assert_released_unverified(cloud, server):
-    before = cloud.lab.generation
+    before, known = cloud.lab.generation, len(cloud.log)
     server.begin()
     assert eventually(server.heard)
     line = f"port='{server.ports[0]}' chassis='{server.chassis(server.dst)}' outcome="
     assert eventually(lambda: f"{line}unverified" in cloud.log)
     assert eventually(server.is_active)
+    server.claim(bump_within=0)
+    time.sleep(2 * BATCH)
+    assert (server.heard(), cloud.log.count(line)) == (server.ports, 1)
+    assert complaints(cloud.log[known:]) == []
     assert cloud.lab.generation == before
 
 
@@ -176,7 +189,6 @@ def test_vhost_user_is_released_before_any_claim(cloud, boot):
 def test_without_a_premade_tap_the_legacy_event_goes_out(cloud, boot):
     server = boot()
     assert_released_unverified(cloud, server)
-    server.claim()
     server.activate()
     server.run_on(server.dst)
     assert eventually(lambda: server.requested() == server.dst and server.is_active())

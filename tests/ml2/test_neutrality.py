@@ -1,10 +1,13 @@
 """The driver changes nothing else, and detaches where it does not fit."""
 
+import json
+import re
 import time
 
 import pytest
 import requests
 
+from neutron_ovn_migration.ovsdb.operations import update
 from tests.ml2.cloud import BATCH, WORKERS
 from tests.ml2.conftest import on
 from tests.ml2.server import eventually
@@ -103,21 +106,10 @@ def post_connect(self):
             event.__class__ = type("Renamed", (type(event),), {})
 monitor.OvnSbIdl.post_connect = post_connect
 """
-NO_ENGINE = """
-from neutron_ovn_migration import ConfigError
-from neutron_ovn_migration.readiness.runner import EngineRunner
-def start(*_):
-    raise ConfigError("SB lacks a column")
-EngineRunner.__init__ = start
-"""
-BROKEN_ENGINE = """
-from neutron_ovn_migration.readiness.runner import EngineRunner
-EngineRunner._decide = lambda runner: 1 / 0
-"""
-NEWER = """
+RELEASE = """
 from importlib import metadata
 version = metadata.version
-metadata.version = lambda name: "30.0.0" if name == "neutron" else version(name)
+metadata.version = lambda name: "{}" if name == "neutron" else version(name)
 """
 
 
@@ -125,12 +117,10 @@ metadata.version = lambda name: "30.0.0" if name == "neutron" else version(name)
     ("extra", "prelude", "cause"),
     [
         ("", RENAME, "0 PortBindingChassisUpdateEvents are watched"),
-        ("", NEWER, "this is Neutron 30.0.0"),
+        ("", RELEASE.format("27.0.4"), "this is Neutron 27.0.4"),
         ("[ovn_migration]\non_timeout = panic\n", "", "[ovn_migration] on_timeout"),
-        ("", NO_ENGINE, "SB lacks a column"),
-        ("", BROKEN_ENGINE, "a restart did not mend its engine"),
     ],
-    ids=["internals", "release", "option", "engine", "every step"],
+    ids=["internals", "release", "option"],
 )
 def test_an_incompatibility_is_loud_and_leaves_neutron_as_it_was(
     cloud, boot, extra, prelude, cause
@@ -161,24 +151,127 @@ def test_a_gate_that_fails_lets_every_event_out(cloud, boot):
     assert "so none is held back" in cloud.log[known:]
 
 
-FIRST_ENGINE_BROKEN = """
-from neutron_ovn_migration.readiness.runner import EngineRunner
-decide, engines = EngineRunner._decide, []
-def unless_first(runner):
-    engines.append(runner)
-    return 1 / 0 if runner is engines[0] else decide(runner)
-EngineRunner._decide = unless_first
+# As announced for Neutron 30: the option goes, and the TAP is always made.
+NO_OPTION = """
+from neutron.conf.plugins.ml2.drivers.ovn import ovn_conf
+ovn_conf.ovn_opts[:] = [opt for opt in ovn_conf.ovn_opts if opt.name != "ovs_create_tap"]
+ovn_conf.is_ovs_create_tap = lambda: True
+"""
+# As under OpenStack-Helm, only Neutron's own loggers have a handler.
+HELM = """
+[loggers]
+keys = root,neutron
+[handlers]
+keys = null,file
+[formatters]
+keys = plain
+[logger_root]
+level = WARNING
+handlers = null
+[logger_neutron]
+qualname = neutron
+level = INFO
+handlers = file
+[handler_null]
+class = logging.NullHandler
+args = ()
+[handler_file]
+class = FileHandler
+args = ("{}",)
+formatter = plain
+[formatter_plain]
+format = - %(process)d %(levelname)s %(name)s %(message)s
 """
 
 
-def test_an_engine_that_keeps_failing_is_restarted(cloud, boot):
-    known = cloud.restart(TAP, FIRST_ENGINE_BROKEN)
-    server = boot(real=True).begin()
-    assert eventually(server.heard, 40) == server.ports
+def test_a_newer_neutron_with_no_option_for_the_tap_and_helms_logging(
+    cloud, boot, config
+):
+    logging = config(HELM.format(cloud.folder / "neutron.log"))
+    known = cloud.restart(
+        f"[DEFAULT]\nlog_config_append = {logging}\n",
+        RELEASE.format("30.0.0") + NO_OPTION,
+    )
+    server = boot().begin()
+    server.claim()
+    assert server.hears_nothing()
+    assert server.hears_all()
     log = cloud.log[known:]
-    assert "Restarting the engine: cannot judge the migrations" in log
-    assert log.count("Cannot judge the migrations") == WORKERS
-    assert DETACHED not in log
+    assert "tested up to Neutron 29, and this is 30.0.0" in log
+    assert (
+        log.count("ovn-migration is attached: live migrations wait for its") == WORKERS
+    )
+    assert f'timeline {{"port": "{server.ports[0]}"' in log
+
+
+def test_with_no_tap_the_start_says_that_there_is_no_barrier(cloud):
+    known = cloud.restart()
+    said = "ovn-migration is attached, but there is no barrier"
+    assert eventually(lambda: cloud.log[known:].count(said) == WORKERS)
+    assert "wait for its barrier" not in cloud.log[known:]
+
+
+def test_ml2_ovs_ports_pass_untouched(cloud, boot):
+    cloud.restart(f"{TAP}[ml2]\nmechanism_drivers = openvswitch,ovn,ovn-migration\n")
+    details = json.dumps({"tunnel_types": ["geneve"], "bridge_mappings": {}})
+    ours, theirs = boot(), boot()
+    cloud.sql(
+        "INSERT INTO agents (id, agent_type, `binary`, topic, host, admin_state_up, "
+        "created_at, started_at, heartbeat_timestamp, configurations) VALUES (UUID(), "
+        "'Open vSwitch agent', 'agent', 'N/A', %s, 1, UTC_TIMESTAMP(), UTC_TIMESTAMP(), "
+        "UTC_TIMESTAMP(), %s)",
+        *(theirs.dst, details),
+    )
+    for server in (ours, theirs):
+        server.begin()
+    (binding,) = cloud.api(
+        "GET", f"ports/{theirs.ports[0]}/bindings?host={theirs.dst}"
+    )["bindings"]
+    assert "ovs_hybrid_plug" in binding["vif_details"]
+    assert theirs.hears_nothing()
+    for server in (ours, theirs):  # Each port comes up again, which Neutron announces.
+        where = ["logical_port", "==", server.ports[0]]
+        cloud.lab.sb.transact(update("Port_Binding", {"chassis": ["set", []]}, where))
+        time.sleep(1)
+        server.run_on(server.src)
+    assert eventually(theirs.heard)
+    assert ours.hears_nothing()
+    about_theirs = [line for line in cloud.log.splitlines() if theirs.ports[0] in line]
+    assert not [
+        line for line in about_theirs if re.search(r"neutron_ovn_migration\.[mn]", line)
+    ]
+
+
+SLOW = """
+import logging, time
+from neutron_ovn_migration.ml2.adapter import NeutronAdapter
+bring_up = NeutronAdapter.bring_up
+def slowly(neutron, port):
+    logging.getLogger("neutron.test").warning("Slowly bringing %s up", port)
+    time.sleep(2)
+    bring_up(neutron, port)
+NeutronAdapter.bring_up = slowly
+"""
+
+
+def test_a_late_acknowledgement_reaches_only_nova_and_a_slow_neutron_is_asked_once(
+    cloud, boot, recorder
+):
+    known = cloud.restart(
+        f"{TAP}[ovn_migration]\non_timeout = log\nready_timeout = 8\nnotifier_timeout = 1.5\n"
+        f"notifiers = webhook\n[ovn_migration_webhook]\nurl = {recorder.url}\n",
+        SLOW,
+    )
+    server = boot(3).begin()
+    before = server.claim()
+    recorder.wait(3)
+    time.sleep(17)  # Past two more timeouts, and past the time for a repeat elsewhere.
+    assert not server.heard()
+    assert server.hears_all()
+    assert eventually(server.is_active, 20)
+    assert [event["outcome"] for event in recorder.accepted] == ["timed_out"] * 3
+    assert cloud.lab.generation == before + 1
+    assert cloud.log[known:].count("Slowly bringing") == 3
 
 
 def test_other_notifiers_and_near_misses(cloud, boot, recorder):

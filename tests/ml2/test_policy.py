@@ -44,3 +44,13 @@ def port(*, source=None, destination=None, inactive=True):
 )
 def test_the_table(case, expected):
     assert verdict(case) is expected
+
+
+@pytest.mark.parametrize("create_tap", [True, False])
+@pytest.mark.parametrize("source", [{}, UNMARKED])
+def test_another_drivers_port_is_not_ours(source, create_tap):
+    theirs = port(
+        source=source,
+        destination={"drivers": ("openvswitch",), "create_tap": create_tap},
+    )
+    assert verdict(theirs) is Verdict.CONTINUE

@@ -1,6 +1,5 @@
 import time
 
-from tests.ml2.cloud import WORKERS
 from tests.ml2.server import eventually
 
 
@@ -53,9 +52,9 @@ def test_a_trunk_costs_one_bump_and_one_event_with_real_controllers(cloud, boot)
     before = cloud.lab.generation
     server.bind()
     server.mark()
-    # A worker that first sees the destination after its answer needs another bump.
+    # An engine that first sees the destination after its answer needs another bump.
     requested = f'"{server.ports[0]}", "chassis": "dst", "stage": "requested"'
-    assert eventually(lambda: cloud.log.count(requested) == WORKERS)
+    assert eventually(lambda: requested in cloud.log)
     time.sleep(1)
     server.plug("dst")
     assert server.hears_all()

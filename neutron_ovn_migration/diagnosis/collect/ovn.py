@@ -163,6 +163,8 @@ class Ovn:
             whole=names is None,
             ovn_version=version.partition("-")[0] or None,
             acks_enabled=acks_enabled(_map(sb, "options")),
+            neutron=any(key.startswith("neutron:") for key in _map(nb, "external_ids"))
+            or any(port.device_id for port in ports.values()),
             distributed_floating_ips=self._distributed(nb, bool(floating_ips)),
             before=before,
             after=self._counters(),

@@ -135,6 +135,8 @@ class Evidence:
     whole: bool = False
     ovn_version: str | None = None
     acks_enabled: bool = True
+    #: Whether NB shows that Neutron manages it.
+    neutron: bool = False
     #: Whether floating IPs are meant to be distributed; None if unknown.
     distributed_floating_ips: bool | None = None
     before: Counters = Counters()

@@ -22,6 +22,7 @@ CODES = (
     # The fleet's settings.
     "no-chassis-agent",
     "acks-disabled",
+    "acks-disabled-beside-neutron",
     "physical-network-missing",
     # What the manager wants.
     "left-multichassis",

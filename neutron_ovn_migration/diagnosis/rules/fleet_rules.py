@@ -71,7 +71,25 @@ def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
             "No chassis acknowledges nb_cfg, so nothing can show that the flows are in",
             ["SB_Global has options:enable_chassis_nb_cfg_update=false"],
             "Our engine lets ports go as unverified, while Neutron's own barrier never "
-            "passes. Run the chassis agent and set chassis_relay, or remove the option.",
+            "passes. Beside Neutron, remove the option: Neutron would soon call every "
+            "chassis dead. Elsewhere, run the chassis agent and set chassis_relay.",
+        )
+
+
+def neutron_liveness(case: Case) -> Iterator[Finding]:
+    evidence = case.evidence
+    if not evidence.acks_enabled and evidence.neutron:
+        yield Finding(
+            "acks-disabled-beside-neutron",
+            "warning",
+            "With acknowledgements off, Neutron calls every chassis dead and binds no port",
+            [
+                "SB_Global has options:enable_chassis_nb_cfg_update=false",
+                "Neutron judges a chassis by Chassis_Private.nb_cfg, which the relay "
+                "does not write",
+            ],
+            "Remove that option from NB_Global. The chassis are dead two bumps and "
+            "agent_down_time after it was set.",
         )
 
 

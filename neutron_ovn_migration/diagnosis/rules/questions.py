@@ -127,6 +127,7 @@ def check(
     findings = [
         *(fleet_rules.name(case, to) if to is not None else ()),
         *fleet_rules.acknowledgements(case, host),
+        *fleet_rules.neutron_liveness(case),
         *fleet_rules.northd(case),
         *(fleet_rules.chassis(case, host) if host else ()),
         *claim_rules.strategy(case, None, strategy, None),

@@ -1,7 +1,7 @@
 """Delivers to one notifier on its own thread, and retries.
 
-A try has these stages: the lease, the notifier's preparation, the last check, and
-the call. Whatever may be slow comes before the check.
+A try has three stages: the notifier's preparation, the last check, and the call.
+Whatever may be slow comes before the check.
 """
 
 import math
@@ -17,7 +17,6 @@ from neutron_ovn_migration.notifiers.base import (
     PreparingNotifier,
     Undelivered,
 )
-from neutron_ovn_migration.readiness.delivery.lease import Deferred
 from neutron_ovn_migration.readiness.delivery.receiver import Receiver
 from neutron_ovn_migration.readiness.delivery.retry_queue import Delivery, RetryQueue
 from neutron_ovn_migration.readiness.reporter import Reporter
@@ -30,6 +29,8 @@ LOG = get_logger(__name__)
 
 #: Python cannot end a hung thread, so only this many are left behind.
 MAX_HUNG_CALLS = 8
+#: Seconds after which a vital receiver's call counts as getting nowhere.
+_SLOW_CALL = 5
 
 _Batch = dict[Delivery, MigrationEvent]
 
@@ -43,19 +44,29 @@ class Dispatcher:
         reporter: Reporter,
     ) -> None:
         """`refresh` brings pending events up to date, or returns False."""
-        self._notifier, self._lease = receiver.notifier, receiver.lease
+        self._receiver, self._notifier = receiver, receiver.notifier
         self._timeout, self._refresh = settings.notifier_timeout, refresh
         self._name, self._reporter = str(receiver.notifier), reporter
         self._changed = threading.Condition()  # Guards all that follows.
         self._queue = RetryQueue(settings.delivery_timeout, receiver.delay)
         self._in_flight: _Batch = {}
-        self._holding = self._draining = False
+        self._holding = self._draining = self._unreachable = False
         self.loop = Loop(
             f"deliver to {self._name}",
             self._step,
             self._timeout + 1,  # By then `replace_if_hung` has had its turn.
             on_stop=self._notifier.close,
         )
+
+    def why_not_delivering(self) -> str | None:
+        """For a vital receiver. An answer with an error is no fault of this process."""
+        if not self._receiver.vital:
+            return None
+        with self._changed:
+            unreachable = self._unreachable and next(iter(self._queue), None)
+        if unreachable or self.loop.busy_for > _SLOW_CALL:
+            return f"{self._name} gets no answer"
+        return self.loop.problem()
 
     def holds(self, pending: PendingEvent) -> bool:
         with self._changed:
@@ -65,7 +76,8 @@ class Dispatcher:
         """Wake the loop afterwards."""
         with self._changed:
             for pending in outcomes:
-                self._queue.add(pending, now)
+                if self._receiver.late or not pending.late:
+                    self._queue.add(pending, now)
 
     def release(self, now: float) -> None:
         """SB is in view: try what was held back."""
@@ -132,6 +144,7 @@ class Dispatcher:
             return
         try:
             failed = self._pass_stages(batch)
+            self._unreachable = False
         except BatchRejectedError as error:
             if half := len(batch) // 2:
                 self._try(list(batch)[:half])
@@ -139,9 +152,11 @@ class Dispatcher:
                 return
             failed = _all(batch, str(error), retry=False)
         except DeliveryError as error:
-            failed = _all(batch, str(error))
+            failed, self._unreachable = _all(batch, str(error)), True
         except BaseException as error:  # Even SystemExit must not end delivery.
-            if not all(delivery.failure for delivery in batch):
+            if self._receiver.vital:
+                self.loop.report(error)
+            elif not all(delivery.failure for delivery in batch):
                 LOG.exception("%s raised", self._name)
             failed = _all(batch, type(error).__name__)
         with self._changed:
@@ -151,24 +166,19 @@ class Dispatcher:
 
     def _pass_stages(self, batch: _Batch) -> list[Undelivered]:
         """Takes out of `batch` whatever the last check holds back."""
-        events: Sequence[MigrationEvent] = list(batch.values())
-        ours, failed = self._lease.acquire(events) if self._lease else (events, [])
-        wanted = ours
-        if ours and isinstance(self._notifier, PreparingNotifier):
-            wanted = self._notifier.prepare(ours)
+        wanted: Sequence[MigrationEvent] = list(batch.values())
+        if isinstance(self._notifier, PreparingNotifier):
+            wanted = self._notifier.prepare(wanted)
         current = not any(event.status for event in wanted) or self._refresh()
         with self._changed:
             still = self._unchanged(list(batch), batch, current)
             batch.clear()
             batch |= still
         true = set(still.values())
-        if wanted := [event for event in wanted if event in true]:
+        wanted = [event for event in wanted if event in true]
+        if self.loop.is_current:
             self.loop.beat()
-            failed += _checked(self._notifier.notify(wanted))
-        if self._lease:
-            true -= {failure.event for failure in failed if failure.retry}
-            self._lease.finish([event for event in ours if event in true])
-        return failed
+        return _checked(self._notifier.notify(wanted)) if wanted else []
 
     def _unchanged(
         self, deliveries: list[Delivery], before: _Batch, current: bool = True
@@ -193,10 +203,7 @@ class Dispatcher:
     def _settle(self, batch: _Batch, failures: list[Undelivered]) -> None:
         failed, now = {failure.event: failure for failure in failures}, time.monotonic()
         if batch and not self._draining:
-            real = (
-                e in failed and type(failed[e]) is not Deferred for e in batch.values()
-            )
-            self._queue.called(batch, all(real), now)
+            self._queue.called(batch, failed.keys() >= {*batch.values()}, now)
         for delivery, event in batch.items():
             if not self._queue.has(delivery):
                 continue
@@ -204,8 +211,7 @@ class Dispatcher:
                 self._fail(delivery, failed[event], now)
                 continue
             for older in self._queue.delivered(delivery):
-                if older.failure or not older.tries:  # Else another worker has it.
-                    self._log_loss(older, " before a newer event, so it is dropped")
+                self._log_loss(older, " before a newer event, so it is dropped")
             step = Step(
                 event.port, event.chassis, "notified", now - delivery.posted, self._name
             )
@@ -214,16 +220,15 @@ class Dispatcher:
             self._in_flight = {}
 
     def _fail(self, delivery: Delivery, failure: Undelivered, now: float) -> None:
-        first, deferred = not delivery.failure, isinstance(failure, Deferred)
-        if not deferred:
-            delivery.failure = str(failure.reason) or "no reason was given"
+        first = not delivery.failure
+        delivery.failure = str(failure.reason) or "no reason was given"
         if not failure.retry:
             self._queue.drop(delivery)
             self._log_loss(delivery, ", and a retry cannot help")
         elif not self._queue.retry(delivery, now):
             when = "before the stop" if self._draining else "within delivery_timeout"
             self._log_loss(delivery, f" {when}, giving up")
-        elif not deferred:
+        else:
             self._reporter.delivery_failed(self._name, final=False)
             if first:
                 LOG.warning(

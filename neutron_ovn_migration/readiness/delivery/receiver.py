@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
-from neutron_ovn_migration.readiness.delivery.lease import DeliveryLease
 
 AnyNotifier = Notifier | Callable[[MigrationEvent], object]
 
@@ -18,7 +17,10 @@ class Receiver:
     notifier: Notifier
     #: Seconds before the first try.
     delay: float = 0
-    lease: DeliveryLease | None = None
+    #: Whether it also gets what comes of a wait after its timeout.
+    late: bool = False
+    #: Whether the engine is not ready while it cannot be reached, or raises.
+    vital: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(size := self.notifier.batch_size, numbers.Real):

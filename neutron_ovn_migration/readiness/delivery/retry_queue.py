@@ -123,8 +123,9 @@ class RetryQueue:
             return False
         delay = min(_FIRST_DELAY * 2 ** min(delivery.tries, 10), _LONGEST_DELAY)
         delivery.tries, delivery.due = delivery.tries + 1, min(now + delay, give_up_at)
-        home = self._failed if delivery.failure else self._home(delivery.port)
-        home[delivery.port] = self._home(delivery.port).pop(delivery.port)  # The last.
+        self._failed[delivery.port] = self._home(delivery.port).pop(
+            delivery.port
+        )  # The last.
         return True
 
     def overdue(self, now: float) -> list[Delivery]:

@@ -39,6 +39,9 @@ class Attempt:
     chassis: Chassis
     state: State = State.NEW
     started: float = 0.0
+    deadline: float = 0.0
+    #: Whether it has timed out, and waits on for a late acknowledgement.
+    overdue: bool = False
     baseline: int = 0
     #: The generation that ended its wait for the destination, if one has.
     acknowledged: int | None = None

@@ -29,7 +29,7 @@ answers each `take_peer_query` through `peers_answered`.
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
@@ -57,9 +57,16 @@ _OUT_OF_REACH = "the Southbound database is out of reach"
 
 
 class Barrier:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._limiter = RateLimiter(settings.bump_interval)
+    def __init__(
+        self, settings: Settings, repeat_after: float | None = None, late_for: float = 0
+    ) -> None:
+        """After a timeout that says nothing to the guest, wait on for `late_for` s."""
+        self._settings, self._late_for = settings, late_for
+        self._limiter = RateLimiter(settings.bump_interval, repeat_after)
+        #: The ports for which no new wait begins.
+        self.ignored: Container[str] = ()
+        #: Those that timed out before their claim, so that what comes of it is late.
+        self.timed_out: Container[str] = ()
         self._connected, self._why_suspended = False, _OUT_OF_REACH
         self._generation = 0
         self._acks_enabled = True
@@ -187,7 +194,7 @@ class Barrier:
         self._query = PeerQuery(
             max(attempt.baseline for attempt in self._waiting_for_peers),
             self._generation,
-            frozenset(attempt.binding.port for attempt in self._waiting_for_peers),
+            {a.binding.port: a.binding.row for a in self._waiting_for_peers},
         )
         return self._query
 
@@ -224,6 +231,7 @@ class Barrier:
             if attempt.pending:
                 attempt.pending.supersede()
             attempt.started, attempt.baseline = now, self._generation
+            attempt.deadline = now + self._settings.ready_timeout
             self._waiting[attempt] = None
 
         if state is State.WAITING:
@@ -258,7 +266,10 @@ class Barrier:
         for name in binding.standing:
             attempt = before.pop(name, None)
             if attempt is None:
+                if binding.port in self.ignored:
+                    continue
                 attempt = Attempt(binding, binding.requested[name])
+                attempt.overdue = binding.port in self.timed_out
                 self._set_state(attempt, State.WAITING, now)
             attempt.binding = binding
             self._attempts.setdefault(binding.row, {})[name] = attempt
@@ -313,7 +324,7 @@ class Barrier:
     def _judge_peers(self, now: float) -> None:
         news, self._peers_have_news = self._peers_have_news, False
         for attempt, until in list(self._waiting_for_peers.items()):
-            overdue = now >= min(until, attempt.started + self._settings.ready_timeout)
+            overdue = now >= min(until, attempt.deadline)
             if not (news or overdue):
                 continue
             lagging = self._lagging_peers(attempt)
@@ -359,7 +370,22 @@ class Barrier:
     def _time_out(self, attempt: Attempt, now: float) -> None:
         laggard, why = self._timeout_cause(attempt)
         why = f"not ready after {now - attempt.started:.1f} s: {why}"
-        self._end_wait(attempt, Outcome.TIMED_OUT, why, now, laggard)
+        ready_timeout, silent = (
+            self._settings.ready_timeout,
+            self._settings.on_timeout == "log",
+        )
+        if not (
+            silent
+            and self._late_for
+            and now < attempt.started + ready_timeout + self._late_for
+        ):
+            self._end_wait(attempt, Outcome.TIMED_OUT, why, now, laggard)
+            return
+        if not attempt.overdue:
+            event = self._event(attempt, Outcome.TIMED_OUT, why, now, laggard, ())
+            self._outbox.append(PendingEvent(event))
+        attempt.overdue, attempt.deadline = True, now + ready_timeout
+        self._waiting.move_to_end(attempt)
 
     def _timeout_cause(self, attempt: Attempt) -> tuple[str | None, str]:
         name = attempt.chassis.name
@@ -395,24 +421,34 @@ class Barrier:
         peers: tuple[str, ...] = (),
     ) -> None:
         self._set_state(attempt, State.ANNOUNCED, now)
-        attempt.pending = PendingEvent(
-            MigrationEvent(
-                port=attempt.binding.port,
-                chassis=attempt.chassis.name,
-                outcome=outcome,
-                reason=reason,
-                status=self._status(outcome),
-                laggard=laggard,
-                lagging_peers=peers,
-                hostname=attempt.chassis.hostname,
-                source=attempt.binding.chassis,
-                device_id=attempt.binding.device_id,
-                device_owner=attempt.binding.device_owner,
-                waited=round(now - attempt.started, 3),
-                _began=attempt.started,
-            )
+        event = self._event(attempt, outcome, reason, now, laggard, peers)
+        attempt.pending = PendingEvent(event, late=attempt.overdue)
+        if event.status or not attempt.overdue:
+            self._outbox.append(attempt.pending)
+
+    def _event(
+        self,
+        attempt: Attempt,
+        outcome: Outcome,
+        reason: str,
+        now: float,
+        laggard: str | None,
+        peers: tuple[str, ...],
+    ) -> MigrationEvent:
+        return MigrationEvent(
+            port=attempt.binding.port,
+            chassis=attempt.chassis.name,
+            outcome=outcome,
+            reason=reason,
+            status=self._status(outcome),
+            laggard=laggard,
+            lagging_peers=peers,
+            hostname=attempt.chassis.hostname,
+            source=attempt.binding.chassis,
+            device_id=attempt.binding.device_id,
+            device_owner=attempt.binding.device_owner,
+            waited=round(now - attempt.started, 3),
         )
-        self._outbox.append(attempt.pending)
 
     def _status(self, outcome: Outcome) -> str | None:
         if outcome is Outcome.TIMED_OUT:
@@ -421,7 +457,7 @@ class Barrier:
 
     def next_deadline(self) -> float:
         oldest = next(iter(self._waiting), None)
-        return oldest.started + self._settings.ready_timeout if oldest else math.inf
+        return oldest.deadline if oldest else math.inf
 
     def _next_query(self) -> float:
         return (

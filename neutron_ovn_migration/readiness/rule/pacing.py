@@ -19,8 +19,8 @@ REPEAT_BUMP_AFTER = 15
 
 
 class RateLimiter:
-    def __init__(self, interval: float) -> None:
-        self._interval = interval
+    def __init__(self, interval: float, repeat_after: float | None = None) -> None:
+        self._interval, self._repeat_after = interval, repeat_after or REPEAT_BUMP_AFTER
         self._last_activity = self._changed_at = -math.inf
         self._asked_above: int | None = None
         #: When NB took the latest bump for that baseline, and how many came before it.
@@ -34,13 +34,13 @@ class RateLimiter:
 
     def repeat_due(self, generation: int) -> float:
         """As `due`, for waits that already have the generation they need."""
-        return max(self.due(generation), self._changed_at + REPEAT_BUMP_AFTER)
+        return max(self.due(generation), self._changed_at + self._repeat_after)
 
     def ask(self, baseline: int, now: float) -> int:
         """Returns what NB must rise above. Only a real change can wake northd."""
         if baseline != self._asked_above:
             self._in_northbound, self._taken_at, self._repeats = False, math.inf, 0
-        elif now >= self._taken_at + REPEAT_BUMP_AFTER:
+        elif now >= self._taken_at + self._repeat_after:
             self._taken_at, self._repeats = math.inf, self._repeats + 1
         self._asked_above, self._last_activity = baseline, now
         self._awaits_answer = True

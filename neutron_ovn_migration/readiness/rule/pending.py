@@ -15,6 +15,8 @@ class PendingEvent:
     """
 
     event: MigrationEvent | None
+    #: Whether its wait has already had an outcome, which was a timeout.
+    late: bool = False
 
     def withdraw(self, why: str) -> None:
         if self.event and self.event.status:

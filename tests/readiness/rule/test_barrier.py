@@ -276,3 +276,52 @@ def test_behind_a_relay_only_a_generation_above_nbs_floor_counts(undelivered):
         undelivered,
         undelivered,
     )
+
+
+def test_beside_neutron_a_repeat_bump_waits_for_agent_down_time():
+    d = Driver()
+    d.barrier = Barrier(Settings(peer_grace=0), repeat_after=75)
+    d.reconnect()
+    d.port()
+    assert d.bump() == 10
+    d.see(generation=11)
+    assert d.barrier.wake_at() == 75
+
+
+@pytest.mark.parametrize(
+    ("acknowledged_at", "late"), [(130, True), (719, True), (800, False)]
+)
+def test_a_late_acknowledgement_is_passed_on_for_a_while(acknowledged_at, late):
+    d = Driver()
+    d.barrier = Barrier(Settings(peer_grace=0), late_for=600)
+    d.reconnect()
+    d.port()
+    d.see(generation=11)
+    for now in range(120, acknowledged_at, 10):
+        d.see(now=now)
+    d.see(now=acknowledged_at, ack=11)
+    assert [(each.event.outcome, each.late) for each in d.announced] == [
+        ("timed_out", False),
+        *[("ready", True)] * late,
+    ]
+    assert d.barrier.wake_at() == math.inf
+
+
+def test_a_wait_that_has_timed_out_is_not_cancelled_too():
+    d = Driver()
+    d.barrier = Barrier(Settings(peer_grace=0), late_for=600)
+    d.reconnect()
+    d.port()
+    assert d.see(now=120) == [("p", "timed_out")]
+    assert d.port(requested=False) == []
+
+
+def test_what_comes_of_a_claim_after_its_ports_timeout_is_late():
+    d = Driver()
+    d.barrier.timed_out = {"p"}
+    d.port()
+    d.see(generation=11)
+    d.see(ack=11)
+    assert [(each.event.outcome, each.late) for each in d.announced] == [
+        ("ready", True)
+    ]

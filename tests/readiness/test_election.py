@@ -1,0 +1,107 @@
+"""The election on a real NB. A process is played by an Election of its own."""
+
+import time
+
+import pytest
+
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.readiness.election import Election
+from neutron_ovn_migration.service.supervisor import Supervisor
+from tests.support.sabotage import broken
+
+
+@pytest.fixture
+def join(cleanup):
+    def start(lab, count):
+        supervisor = Supervisor()
+        cleanup.callback(supervisor.stop)
+
+        def one():
+            election = Election(lab.databases, lambda: election.works, lambda: None)
+            election.works = True
+            supervisor.start(election.loop)
+            return election
+
+        return [one() for _ in range(count)]
+
+    return start
+
+
+def the_leader(elections):
+    (leader,) = wait_until(lambda: [each for each in elections if each.leads()])
+    return leader
+
+
+def all_see_an_engine(elections):
+    now = time.monotonic()
+    return wait_until(
+        lambda: all(each.ready_at > now for each in elections), timeout=20
+    )
+
+
+def test_one_of_many_leads_and_stays_and_nothing_is_written(sim, join):
+    database = sim.nb.leader().log.with_name("db")
+    size, elections = database.stat().st_size, join(sim, 24)
+    leader = the_leader(elections)
+    term = leader.term
+    for _ in range(5):  # Longer than anybody's patience.
+        all_see_an_engine(elections)
+    assert (the_leader(elections).term, database.stat().st_size) == (term, size)
+
+
+@pytest.mark.parametrize("fault", ["stop", "hang", "resign"])
+def test_another_takes_over(sim, join, fault):
+    elections = join(sim, 4)
+    old = the_leader(elections)
+    others = [each for each in elections if each is not old]
+    if fault == "hang":
+        # The next in the queue may be frozen too.
+        with broken(old.loop, "hang"), broken(others[0].loop, "hang"):
+            all_see_an_engine(others[1:])
+            wait_until(lambda: any(each.leads() for each in others[1:]))
+            assert not old.leads()
+        wait_until(lambda: old.term is None)
+        all_see_an_engine(elections)
+    else:
+        old.loop.stop() if fault == "stop" else old.resign(old.term)
+        wait_until(lambda: old.term is None)
+        all_see_an_engine(others)
+    assert the_leader(elections) is not old
+
+
+def test_a_leader_that_gets_the_lock_back_from_a_thief_is_seen_again(sim, join):
+    elections = join(sim, 3)
+    old = the_leader(elections)
+    all_see_an_engine(elections)
+    with broken(old.loop, "hang"):
+        wait_until(lambda: not old.leads())
+        thief = the_leader(elections)
+        thief.resign(thief.term)
+        wait_until(lambda: thief.term is None)
+    for _ in range(2):
+        all_see_an_engine(elections)
+
+
+def test_an_engine_that_does_not_work_is_not_seen(sim, join):
+    elections = join(sim, 3)
+    leader = the_leader(elections)
+    all_see_an_engine(elections)
+    leader.works = False
+    time.sleep(1)
+    since = time.monotonic()
+    time.sleep(4)
+    assert all(each.ready_at < since for each in elections)
+    leader.works = True
+    all_see_an_engine(elections)
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+def test_all_follow_nbs_leader(ovn_lab_factory, join, fault):
+    lab = ovn_lab_factory((), members=3)
+    elections = join(lab, 4)
+    term = the_leader(elections).term
+    getattr(lab.nb.leader(), fault)()
+    wait_until(lambda: all(each.term is not term for each in elections))
+    for _ in range(2):
+        all_see_an_engine(elections)
+    the_leader(elections)
