@@ -22,6 +22,7 @@ BENCHMARKS = {
     "cpu": "footprint",
     "large_cloud": "footprint",
     "endurance": "footprint",
+    "sb_load": "sb_load",
     "failover": "failover",
     "qemu": "real_chassis",
     "peer_lag": "real_chassis",

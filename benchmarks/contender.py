@@ -5,6 +5,7 @@
 It prints a line when it watches, and then each port with the time of its release.
 
     engine     ours, with SETTINGS as JSON
+    driver     ours as the Neutron driver runs it, beside a replica of Chassis_Private
     floor      raw JSON-RPC: one conditional bump for each batch of claims
     per-port   raw JSON-RPC: one bump for each port, which is Neutron's rule without
                Neutron's overhead or its lost events
@@ -17,6 +18,7 @@ import json
 import select
 import signal
 import sys
+import threading
 import time
 
 from benchmarks.wire import Wire
@@ -46,6 +48,32 @@ def engine(nb: str, sb: str, settings: str) -> None:
         for _ in sys.stdin:
             print("watchers", len(list(watchers._watched_events)), flush=True)
         signal.pause()
+
+
+def driver(nb: str, sb: str) -> None:
+    from neutron_ovn_migration import Databases, Notifier, Settings
+    from neutron_ovn_migration.readiness.delivery.receiver import Receiver
+    from neutron_ovn_migration.readiness.runner import EngineRunner
+
+    class Release(Notifier):
+        def notify(self, events):
+            release([event.port for event in events if event.outcome == "ready"])
+
+    reports, replica = {}, Wire(sb, "OVN_Southbound")
+    replica.send("monitor", None, {"Chassis_Private": {"columns": ["name", "nb_cfg"]}})
+
+    def follow() -> None:
+        while True:
+            for message in replica.receive():
+                tables = message.get("result") or message["params"][1]
+                rows = [each["new"] for each in tables["Chassis_Private"].values()]
+                reports.update({row["name"]: row["nb_cfg"] for row in rows})
+
+    threading.Thread(target=follow, daemon=True).start()
+    receivers = [Receiver(Release())]
+    EngineRunner(Databases(nb=nb, sb=sb), receivers, Settings(), reports=reports.copy)
+    print(0, flush=True)
+    signal.pause()
 
 
 def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
@@ -117,4 +145,9 @@ def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
 
 if __name__ == "__main__":
     kind, nb, sb, settings = sys.argv[1:]
-    engine(nb, sb, settings) if kind == "engine" else raw(nb, sb, kind == "per-port")
+    if kind == "engine":
+        engine(nb, sb, settings)
+    elif kind == "driver":
+        driver(nb, sb)
+    else:
+        raw(nb, sb, kind == "per-port")
