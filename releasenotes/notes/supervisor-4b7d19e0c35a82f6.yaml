@@ -27,11 +27,10 @@ fixes:
   - |
     A relay of SB that lags no longer frees a retry on an earlier attempt's
     acknowledgement. Nor does an event follow a rollback that came during a
-    worker's lease or a login to Keystone.
+    login to Keystone.
   - |
     A log that blocks or fails no longer stops the engine. A thread that keeps
     failing or is stuck makes the process unhealthy, and timeouts still fire.
-    The Neutron driver restarts such an engine, and detaches if that fails.
   - |
     One server that draws an error no longer costs other servers their events.
     A port's events stay in order across destinations. What is queued at a stop
