@@ -91,8 +91,8 @@ def acknowledgements_off(lab, managed):
 @provokes("acks-disabled-beside-neutron", "warning", "nb_cfg")
 def acknowledgements_off_with_a_relay_beside_neutron(lab, managed):
     option = "options:enable_chassis_nb_cfg_update=false"
-    pinged = 'external_ids:"neutron:liveness_check_at"=now'
-    lab.nbctl("--wait=sb", "set", "NB_Global", ".", option, pinged)
+    lab.nbctl("pg-add", "neutron_pg_drop")
+    lab.nbctl("--wait=sb", "set", "NB_Global", ".", option)
     lab.sbctl(
         "set", "Chassis_Private", "dst", 'external_ids:"ovn-migration:agent"=relay'
     )

@@ -23,6 +23,8 @@ _FEW = 20
 _LSP = ["_uuid", "name", "type", "parent_name", "options", "external_ids"]
 _BINDING = ["_uuid", "logical_port", "chassis", "additional_chassis", "up", "options"]
 _NONE = ["set", []]
+#: Neutron makes it when it starts.
+_NEUTRONS_GROUP = ["name", "==", "neutron_pg_drop"]
 
 
 def _map(row: Json, column: str) -> dict[str, str]:
@@ -163,8 +165,7 @@ class Ovn:
             whole=names is None,
             ovn_version=version.partition("-")[0] or None,
             acks_enabled=acks_enabled(_map(sb, "options")),
-            neutron=any(key.startswith("neutron:") for key in _map(nb, "external_ids"))
-            or any(port.device_id for port in ports.values()),
+            neutron=bool(self.nb.rows("Port_Group", ["name"], _NEUTRONS_GROUP)),
             distributed_floating_ips=self._distributed(nb, bool(floating_ips)),
             before=before,
             after=self._counters(),
