@@ -93,7 +93,9 @@ def test_a_migration(cloud, driver, guests, name):
         ]
         told = [x for x in neutron_log if "Nova took network-vif-plugged" in x]
         assert len(told) == len(server.addresses)
-        before_the_cut_over = "\n".join(nova_log).partition("VM Paused")[0]
+        before_the_cut_over = "\n".join(nova_log).partition("operation has completed")[
+            0
+        ]
         assert "unexpected event network-vif-plugged" not in before_the_cut_over
         slowly(
             lambda: {port.status for port in server.ports} == {"ACTIVE"}, "ACTIVE", 60
