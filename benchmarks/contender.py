@@ -32,16 +32,22 @@ def release(ports: list[str]) -> None:
     sys.stdout.flush()
 
 
-def engine(nb: str, sb: str, settings: str) -> None:
-    from neutron_ovn_migration import Databases, Engine, Notifier, Settings
+def _notifier():
+    from neutron_ovn_migration import Notifier
 
     class Release(Notifier):
         def notify(self, events):
             release([event.port for event in events if event.outcome == "ready"])
 
+    return Release()
+
+
+def engine(nb: str, sb: str, settings: str) -> None:
+    from neutron_ovn_migration import Databases, Engine, Settings
+
     started = time.monotonic()
     with Engine(
-        Databases(nb=nb, sb=sb), [Release()], Settings(**json.loads(settings))
+        Databases(nb=nb, sb=sb), [_notifier()], Settings(**json.loads(settings))
     ) as ours:
         print(time.monotonic() - started, flush=True)
         watchers = ours._runner._connections.handler
@@ -51,13 +57,9 @@ def engine(nb: str, sb: str, settings: str) -> None:
 
 
 def driver(nb: str, sb: str) -> None:
-    from neutron_ovn_migration import Databases, Notifier, Settings
+    from neutron_ovn_migration import Databases, Settings
     from neutron_ovn_migration.readiness.delivery.receiver import Receiver
     from neutron_ovn_migration.readiness.runner import EngineRunner
-
-    class Release(Notifier):
-        def notify(self, events):
-            release([event.port for event in events if event.outcome == "ready"])
 
     reports, replica = {}, Wire(sb, "OVN_Southbound")
     replica.send("monitor", None, {"Chassis_Private": {"columns": ["name", "nb_cfg"]}})
@@ -70,7 +72,7 @@ def driver(nb: str, sb: str) -> None:
                 reports.update({row["name"]: row["nb_cfg"] for row in rows})
 
     threading.Thread(target=follow, daemon=True).start()
-    receivers = [Receiver(Release())]
+    receivers = [Receiver(_notifier())]
     EngineRunner(Databases(nb=nb, sb=sb), receivers, Settings(), reports=reports.copy)
     print(0, flush=True)
     signal.pause()

@@ -10,9 +10,11 @@ from functools import partial
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.chassis.flaps import FlapWatch
+from neutron_ovn_migration.chassis.floating_ips import FloatingIpAnnouncer
 from neutron_ovn_migration.chassis.flow_verification import FlowVerifier
 from neutron_ovn_migration.chassis.haproxy import HaproxyProvisioner
 from neutron_ovn_migration.chassis.metadata import Metadata
+from neutron_ovn_migration.chassis.proof import Host
 from neutron_ovn_migration.chassis.relay import Relay
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.ovn import relay as keys
@@ -37,14 +39,20 @@ class Parts:
     verify_switch: bool
     metadata: bool
     watch_flaps: bool
+    announce_floating_ips: bool
     metadata_proxy_socket: str
     state_dir: str
     ovs_run_dir: str | None
     ovn_run_dir: str | None
 
     @property
+    def watch_guests(self) -> bool:
+        return self.announce_floating_ips
+
+    @property
     def need_southbound(self) -> bool:
-        return self.chassis_relay or self.verify_switch or self.metadata
+        relaying = self.chassis_relay or self.verify_switch
+        return relaying or self.metadata or self.watch_guests
 
 
 class ChassisAgent:
@@ -56,7 +64,9 @@ class ChassisAgent:
         self._flaps = FlapWatch(parts.state_dir, self.registry)
         seen = self._flaps.see if parts.watch_flaps else lambda *_: None
         self._switch = LocalSwitch(switch, self._wake, seen)
-        verifier = _flow_verifier(switch.remote, parts) if parts.verify_switch else None
+        asks_switch = parts.verify_switch or parts.watch_guests
+        self._verifier = _flow_verifier(switch.remote, parts) if asks_switch else None
+        verifier = self._verifier if parts.verify_switch else None
         self._relay = Relay(self._switch, parts.chassis_relay, verifier, self.registry)
         self._metadata = None
         if parts.metadata:
@@ -95,7 +105,8 @@ class ChassisAgent:
                     name,
                     self.supervisor,
                     self._wake,
-                    self._parts.metadata,
+                    networks=self._parts.metadata,
+                    guests=self._parts.watch_guests,
                 )
                 stack.callback(chassis.close)
                 chassis.follow()
@@ -112,6 +123,11 @@ class ChassisAgent:
                         raise ConfigError(f"{refusal}, so turn 'metadata' off")
                     provision = partial(self._provision, chassis, metadata)
                     loops.append(Loop("provision metadata", provision))
+                if self._verifier and self._parts.announce_floating_ips:
+                    host = Host(self._switch, chassis, self._verifier)
+                    loops.append(
+                        Loop("announce floating IPs", FloatingIpAnnouncer(host).step)
+                    )
             stack.callback(self.supervisor.stop)
             self._followers = loops
             saver = Loop("save the flaps", self._save_flaps, on_stop=self._flaps.save)
@@ -160,7 +176,7 @@ def _flow_verifier(remote: str, parts: Parts) -> FlowVerifier:
     first = parse_remotes(remote)[0]
     beside = os.path.dirname(first.address) if first.scheme == "unix" else None
     if not (folder := parts.ovs_run_dir or os.environ.get("OVS_RUNDIR") or beside):
-        raise ConfigError("verify_switch needs [ovn_migration_chassis] ovs_run_dir")
+        raise ConfigError("to ask the switch, set [ovn_migration_chassis] ovs_run_dir")
     if given := parts.ovn_run_dir or os.environ.get("OVN_RUNDIR"):
         return FlowVerifier(folder, [given])
     return FlowVerifier(folder, [folder, os.path.normpath(f"{folder}/../ovn")])

@@ -7,7 +7,7 @@ from neutron_ovn_migration.cli import output
 from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
 from neutron_ovn_migration.core.errors import ConfigError
 
-_COLUMNS = ("claimed", "bumped", "acknowledged", "notified", "activated", "ended")
+_COLUMNS = ("claimed", "bumped", "acknowledged", "notified", "activated")
 
 
 def register(commands: Commands) -> None:
@@ -47,13 +47,16 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"migrations": [vars(migration) for migration in migrations]})
     elif not arguments.html:
-        rows = []
+        rows, promoted = [], any("promoted" in each.stages for each in migrations)
+        columns = [*_COLUMNS, *["promoted"] * promoted, "ended"]
         for each in migrations:
             start = min(each.stages.values())
             seconds = (
                 f"{each.stages[s] - start:.3f}" if s in each.stages else "-"
-                for s in _COLUMNS
+                for s in columns
             )
-            rows.append([each.port, each.chassis, each.outcome or "-", *seconds])
-        output.table(["Port", "To", "Outcome", *_COLUMNS], rows, right=True)
+            rows.append(
+                [each.port, each.host or each.chassis, each.outcome or "-", *seconds]
+            )
+        output.table(["Port", "To", "Outcome", *columns], rows, right=True)
     return 0

@@ -113,6 +113,12 @@ OVN_MIGRATION: list[cfg.Opt] = [
         help="Have the chassis agent verify the flows in the switch, and the engine wait "
         "for that. Set it for both.",
     ),
+    cfg.BoolOpt(
+        "promote_on_activation",
+        default=False,
+        help="In the Neutron driver, make the destination the port's main chassis as "
+        "soon as the guest announces itself there. Set it on every server.",
+    ),
     cfg.StrOpt(
         "metrics",
         help="[HOST:]PORT on which a service serves /metrics, /healthz and /readyz. "
@@ -147,6 +153,12 @@ CHASSIS: list[cfg.Opt] = [
         help="Where haproxy forwards metadata requests.",
     ),
     cfg.BoolOpt("watch_flaps", default=True, help="Report flaps of ovn-installed."),
+    cfg.BoolOpt(
+        "announce_floating_ips",
+        default=False,
+        help="Announce a distributed floating IP as soon as its port has moved here. "
+        "OVN itself does so a second later.",
+    ),
     cfg.StrOpt(
         "state_dir",
         default="/run/neutron-ovn-migration",
@@ -155,12 +167,12 @@ CHASSIS: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "ovs_run_dir",
-        help="For verify_switch, the folder of br-int.mgmt. If unset, OVS_RUNDIR, else "
+        help="The folder of br-int.mgmt. If unset, OVS_RUNDIR, else "
         "that of [ovs] ovsdb_connection's socket.",
     ),
     cfg.StrOpt(
         "ovn_run_dir",
-        help="For verify_switch, the folder of ovn-controller's control socket. If "
+        help="The folder of ovn-controller's control socket. If "
         "unset, OVN_RUNDIR, else ovs_run_dir or 'ovn' beside it.",
     ),
 ]

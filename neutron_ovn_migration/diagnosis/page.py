@@ -29,6 +29,7 @@ _AFTER = {
     "unverified": "delivery",
     "notified": "guest",
     "activated": "end",
+    "promoted": "end",
     "cancelled": "end",
     "timed_out": "stuck",
 }
@@ -131,7 +132,8 @@ def _row(migration: Migration, start: float, end: float, span: float) -> str:
     note = _text("; ".join(filter(None, (migration.reason, migration.ending))))
     return (
         f'<tr{bad}><td title="{_text(migration.port)}">{_text(migration.port)}'
-        f'<td title="{_text(migration.chassis)}">{_text(migration.chassis)}'
+        f'<td title="{_text(migration.chassis)}">'
+        f"{_text(migration.host or migration.chassis)}"
         f'<td title="{note}">{_text(migration.outcome or "no outcome")}<td>{wait}'
         f'<td><div class="track">{"".join(bars)}</div>'
     )

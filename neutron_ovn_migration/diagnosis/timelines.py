@@ -12,10 +12,15 @@ import msgspec
 import webencodings
 
 from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.readiness.rule.timeline import EVACUATION
 
 MARKER = "timeline {"
 _LATEST = 1e11
 _OUTCOMES = ("acknowledged", "unverified", "cancelled", "timed_out")
+#: The driver's and the agent's names for Nova's notifier.
+_NOVA = ("TellNova", "NovaNotifier")
+#: Seconds by which northd may follow the driver's word that a request is an evacuation.
+_REQUEST_WITHIN = 60
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Line:
     stage: str
     at: Annotated[float, msgspec.Meta(ge=0, le=_LATEST)]
     detail: str = ""
+    host: str = ""
 
 
 @dataclass
@@ -38,6 +44,8 @@ class Migration:
     outcome: str | None = None
     reason: str = ""
     ending: str = ""
+    #: The destination's host name. Older logs have none.
+    host: str = ""
 
 
 def read_log(path: str) -> Iterator[Line]:
@@ -73,17 +81,24 @@ class _JsonRecord:
 def migrations(lines: Iterable[Line]) -> list[Migration]:
     found: list[Migration] = []
     current: dict[tuple[str, str], Migration] = {}
-    notified: set[tuple[int, str]] = set()
+    notified: dict[int, dict[str, float]] = {}
+    evacuations = []
     for line in sorted(lines, key=lambda line: line.at):
+        if line.stage == EVACUATION:
+            evacuations.append(line)
+            continue
         migration = current.get(key := (line.port, line.chassis))
         if migration is None or _starts_another(migration, line):
             migration = current[key] = Migration(*key)
             found.append(migration)
+        migration.host = migration.host or line.host
         if line.stage == "notified":
-            # The bar ends when the last notifier has had it for the first time.
-            if (id(migration), line.detail) not in notified:
-                notified.add((id(migration), line.detail))
-                migration.stages["notified"] = line.at
+            # When Nova first had it, or else when the last notifier did.
+            (times := notified.setdefault(id(migration), {})).setdefault(
+                line.detail, line.at
+            )
+            by_nova = (times[name] for name in _NOVA if name in times)
+            migration.stages["notified"] = min(by_nova, default=max(times.values()))
         elif line.stage not in migration.stages:
             migration.stages[line.stage] = line.at
             if line.stage in _OUTCOMES:
@@ -92,7 +107,23 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
                 migration.reason = line.detail
             elif line.stage == "ended":
                 migration.ending = line.detail
-    return found
+    return _without(evacuations, found)
+
+
+def _without(evacuations: list[Line], found: list[Migration]) -> list[Migration]:
+    by_port: dict[str, list[Migration]] = {}
+    for migration in found:
+        by_port.setdefault(migration.port, []).append(migration)
+    dropped = set()
+    for line in evacuations:
+        near = [
+            (abs(min(migration.stages.values()) - line.at), id(migration))
+            for migration in by_port.get(line.port, ())
+            if line.host in (migration.host, migration.chassis)
+        ]
+        if near and min(near)[0] < _REQUEST_WITHIN:
+            dropped.add(min(near)[1])
+    return [migration for migration in found if id(migration) not in dropped]
 
 
 def _starts_another(migration: Migration, line: Line) -> bool:

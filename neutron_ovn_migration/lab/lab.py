@@ -10,6 +10,7 @@ from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.ovn.database import Database, Server
 from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.ovn.link import Link
+from neutron_ovn_migration.lab.ovn.load import costly_acls
 from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
 from neutron_ovn_migration.lab.sandbox import LabError, Sandbox, wait_until
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
@@ -22,8 +23,6 @@ from neutron_ovn_migration.ovsdb.operations import (
     update,
 )
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls
-
-_ADDRESSES_PER_ACL = 100
 
 
 class Lab:
@@ -156,29 +155,9 @@ class Lab:
 
     def add_load(self, port: str, flows: int) -> None:
         """Give the port ACLs that cost any chassis that has it about `flows` flows."""
-        group = f"load_{self.ports[port].mac.replace(':', '')}"
-        addresses = [f"172.16.{n}.{2 * n + 1}" for n in range(_ADDRESSES_PER_ACL)]
-        acls = [
-            {
-                "direction": "to-lport",
-                "priority": 1000,
-                "action": "allow-related",
-                "match": f"outport == @{group} && ip4.src == ${group} "
-                f"&& tcp.dst == {1000 + n}",
-            }
-            # A stateful ACL is installed twice: for new and for known connections.
-            for n in range(flows // (2 * _ADDRESSES_PER_ACL))
-        ]
         (member,) = self.nb.rows("Logical_Switch_Port", ["_uuid"], ["name", "==", port])
-        references = ["set", [["named-uuid", f"a{n}"] for n in range(len(acls))]]
-        self.nb.transact(
-            insert("Address_Set", {"name": group, "addresses": ["set", addresses]}),
-            *(insert("ACL", acl, f"a{n}") for n, acl in enumerate(acls)),
-            insert(
-                "Port_Group",
-                {"name": group, "ports": member["_uuid"], "acls": references},
-            ),
-        )
+        group = f"load_{self.ports[port].mac.replace(':', '')}"
+        self.nb.transact(*costly_acls(group, member["_uuid"], flows))
 
     # The counter.
 

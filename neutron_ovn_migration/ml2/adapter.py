@@ -10,7 +10,7 @@ import importlib
 import inspect
 import json
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from types import SimpleNamespace
@@ -24,8 +24,11 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+from neutron_ovn_migration.ml2.promotion_rule import keep_promotion
+from neutron_ovn_migration.ovn.placement import REQUESTED
 from neutron_ovn_migration.ovn.rows import ACTIVATED
-from neutron_ovn_migration.ovsdb.compat import single
+from neutron_ovn_migration.ovn.schema import PORTS
+from neutron_ovn_migration.ovsdb.compat import mapping, single
 from neutron_ovn_migration.ovsdb.idl import between_batches
 from neutron_ovn_migration.service.logs import get_logger
 
@@ -38,6 +41,7 @@ PLUGGED = "network-vif-plugged"
 NovaEvent = dict[str, str]
 
 _MONITOR = "neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb.ovsdb_monitor"
+_COMMANDS = "neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb.commands"
 _METHODS = {
     "set_port_status_up": ["port_id"],
     "set_port_status_down": ["port_id"],
@@ -192,6 +196,41 @@ class NeutronAdapter:
             self._undo.callback(setattr, wait, "key", wait.key)
             wait.key = property(id)
 
+    def keep_promotions(self) -> None:
+        """No write of Neutron's takes a port back from the destination that has it."""
+        with _compatible():
+            commands: Any = importlib.import_module(_COMMANDS)
+            stock, local = commands.SetLSwitchPortCommand, self._local
+            found = list(inspect.signature(stock).parameters)
+            if (found[1], found[-1]) != ("lport", "columns"):
+                raise IncompatibleNeutronError(f"{stock.__name__} takes {found}")
+
+        class Guarded(stock):  # type: ignore[misc,valid-type]
+            columns: dict[str, Any]
+
+            def __init__(self, *args: Any, **kwargs: Any) -> None:
+                super().__init__(*args, **kwargs)
+                self.wanted = dict(self.columns)
+                self.is_request = getattr(local, "requesting", None) == self.lport
+
+            def run_idl(self, txn: Any) -> None:
+                self.columns = dict(self.wanted)  # A conflict runs it again.
+                options = self.wanted.get("options") or {}
+                row = self.api.lookup(PORTS, self.lport, default=None)
+                if row and "," in options.get(REQUESTED, "") and not self.is_request:
+                    row.verify(
+                        "options"
+                    )  # This replica may not have the promotion yet.
+                    self.columns["options"] = keep_promotion(options, row.options)
+                super().run_idl(txn)
+
+        commands.SetLSwitchPortCommand = Guarded
+        self._undo.callback(setattr, commands, "SetLSwitchPortCommand", stock)
+
+    def set_requesting(self, port: str | None) -> None:
+        """This thread begins that port's migration, so no pin in NB is a promotion."""
+        self._local.requesting = port
+
     def replay_claim(self, port: str) -> None:
         """Have Neutron handle a claim that stands, as if it had just come."""
         sb = self._ovn.sb_ovn
@@ -240,10 +279,10 @@ class NeutronAdapter:
     def ovn_port(self, port: str) -> OvnPort | None:
         nb, sb = self._ovn.nb_ovn, self._ovn.sb_ovn
         with nb.ovsdb_connection.lock:
-            row = nb.lookup("Logical_Switch_Port", port, default=None)
+            row = nb.lookup(PORTS, port, default=None)
             if row is None:
                 return None
-            requested = row.options.get("requested-chassis", "")
+            requested = row.options.get(REQUESTED, "")
             up = row.up == [True] and row.enabled != [False]
         with sb.ovsdb_connection.lock:
             row = sb.lookup("Port_Binding", port, default=None)
@@ -271,6 +310,20 @@ class NeutronAdapter:
         with sb.ovsdb_connection.lock:
             rows = sb.tables["Chassis"].rows.values()
             return next((row.name for row in rows if row.hostname == host), None)
+
+    def spare_chassis(self, taken: Container[str | None]) -> str | None:
+        """One that will not claim a port: a gateway, as it has no guests, or any other."""
+        sb = self._ovn.sb_ovn
+        with sb.ovsdb_connection.lock:
+            rows = sb.tables["Chassis"].rows.values()
+            found = [(single(r, "name"), mapping(r, "other_config")) for r in rows]
+        ranked = (
+            ("enable-chassis-as-gw" not in config.get("ovn-cms-options", ""), name)
+            for name, config in found
+            # northd itself binds a port that is requested on a remote chassis.
+            if name not in taken and config.get("is-remote") != "true"
+        )
+        return min(ranked, default=(False, None))[1]
 
     # Writing, as Neutron would.
 

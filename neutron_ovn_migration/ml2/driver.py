@@ -19,6 +19,8 @@ from neutron_ovn_migration.ml2.fallback import Fallback
 from neutron_ovn_migration.ml2.gate import Gate
 from neutron_ovn_migration.ml2.worker import Worker
 from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.readiness.reporter import Reporter
+from neutron_ovn_migration.readiness.rule.timeline import EVACUATION, Step
 from neutron_ovn_migration.service.logs import get_logger, log_under
 from neutron_ovn_migration.service.supervisor import Supervisor
 
@@ -72,6 +74,9 @@ class MigrationMechanismDriver(api.MechanismDriver):
             self._fallback = Fallback(self._neutron)
             self._gate = Gate(self._neutron, self._fallback, self._supervisor)
             self._neutron.filter_events(self._gate.keep)
+            self._promote = configuration.conf.ovn_migration.promote_on_activation
+            if self._promote:
+                self._neutron.keep_promotions()
 
     def _start(
         self, resource: str, event: str, trigger: object, payload: object = None
@@ -87,6 +92,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
                 self._agent_down_time,
                 self._fallback,
                 self._supervisor,
+                promote=self._promote,
             )
             self._neutron.filter_claims(self._fallback.take_claim)
             self._gate.no_tap = worker.no_tap
@@ -124,17 +130,19 @@ class MigrationMechanismDriver(api.MechanismDriver):
 
     def update_port_precommit(self, context: Any) -> None:
         now, before = context.current, context.original
-        if (
-            self._worker
-            and before
-            and _destination(now) not in (None, _destination(before))
-        ):
+        if not (self._neutron and self._worker and before):
+            return
+        if began := _destination(now) not in (None, _destination(before)):
             self._worker.no_tap.request_began(now["id"])
+        # After the move, Nova sets `migrating_to` once more, to the port's own host.
+        is_request = began and _destination(now) != now["binding:host_id"]
+        self._neutron.set_requesting(now["id"] if is_request else None)
 
     def update_port_postcommit(self, context: Any) -> None:
         now, before = context.current, context.original
         if not (self._neutron and self._worker and before):
             return
+        self._neutron.set_requesting(None)
         if not (_destination(now) or _destination(before)):
             return
         self._worker.sync.changed_here(now["id"], time.monotonic())
@@ -142,6 +150,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
             return
         if _destination(now) != _destination(before):
             self._worker.no_tap.request_committed(now["id"])
+            _report_evacuation(self._neutron, now["id"])
         elif self._settings.ovs_create_tap and _skipped_by_ovn(context):
             self._neutron.write_update(context)
 
@@ -159,6 +168,17 @@ class MigrationMechanismDriver(api.MechanismDriver):
 
 def _destination(port: dict[str, Any]) -> object:
     return (port.get("binding:profile") or {}).get("migrating_to")
+
+
+def _report_evacuation(neutron: adapter.NeutronAdapter, name: str) -> None:
+    """To OVN it looks like a live migration, so the timeline needs to be told."""
+    try:
+        port = neutron.ports([name]).get(name)
+    except Exception:
+        LOG.exception("Cannot tell whether port %s is being evacuated", name)
+        return
+    if port and (host := port.migrating_to) and not port.destination:
+        Reporter().steps([Step(name, host, EVACUATION, host=host)])
 
 
 def _skipped_by_ovn(context: Any) -> bool:

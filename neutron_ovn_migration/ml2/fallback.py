@@ -29,7 +29,7 @@ class Fallback:
         self._neutron = neutron
         #: When a working engine was last seen. Only an API worker sets it: no other
         #: process handles claims, so none has an event that Nova needs.
-        self.ready_at: Callable[[], float] = time.monotonic
+        self.ready_at: Callable[[], float] | None = None
         self._open, self._asked_at, self._woke_at = False, time.monotonic(), -math.inf
         self._kept: dict[str, float] = {}  # Since when.
         self._complained_at: float | None = None
@@ -41,13 +41,13 @@ class Fallback:
         if now > self._asked_at + _CATCH_UP and not self._open:
             self._woke_at = now
         self._asked_at = now
-        self._open = now > max(
-            self.ready_at() + FAIL_OPEN_AFTER, self._woke_at + _CATCH_UP
+        self._open = (
+            self._unseen_for(now) > FAIL_OPEN_AFTER and now > self._woke_at + _CATCH_UP
         )
         return self._open
 
     def remember(self, port: str) -> None:
-        if self.ready_at is not time.monotonic:  # Else no loop would forget it.
+        if self.ready_at:  # Else no loop would forget it.
             self._kept[port] = time.monotonic()
 
     def take_claim(self, port: str, hosts: Collection[str]) -> bool:
@@ -65,6 +65,9 @@ class Fallback:
         self.remember(port)
         return True
 
+    def _unseen_for(self, now: float) -> float:
+        return now - self.ready_at() if self.ready_at else 0
+
     def _step(self) -> float:
         now, is_open = time.monotonic(), self.is_open()
         if (
@@ -75,7 +78,7 @@ class Fallback:
             LOG.error(
                 "ovn-migration has no working engine, so Neutron behaves as without it. "
                 "None was seen for %.0f s",
-                now - self.ready_at(),
+                self._unseen_for(now),
             )
         elif self._complained_at and not is_open:
             self._complained_at = None

@@ -89,7 +89,16 @@ class NoTapRelease:
             self._supervisor.start(*(each.loop for each in self._dispatchers))
         event = event_for(self._neutron, port, Outcome.UNVERIFIED, NO_TAP, "completed")
         self._reporter.steps(
-            [Step(event.port, event.chassis, "unverified", None, NO_TAP)]
+            [
+                Step(
+                    event.port,
+                    event.chassis,
+                    "unverified",
+                    None,
+                    NO_TAP,
+                    event.hostname,
+                )
+            ]
         )
         for dispatcher in self._dispatchers:
             dispatcher.post([PendingEvent(event)], time.monotonic())

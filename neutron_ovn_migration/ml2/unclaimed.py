@@ -30,6 +30,7 @@ class _Wait:
     host: str
     began: float
     is_over: bool = False
+    timed_out: bool = False
 
 
 class Unclaimed:
@@ -44,7 +45,7 @@ class Unclaimed:
 
     @property
     def timed_out(self) -> frozenset[str]:
-        return frozenset(name for name, wait in self._waits.items() if wait.is_over)
+        return frozenset(name for name, wait in self._waits.items() if wait.timed_out)
 
     def look(self, in_sb: Mapping[str, Binding], now: float) -> Iterator[PendingEvent]:
         """Gives the outcomes that are due."""
@@ -59,21 +60,21 @@ class Unclaimed:
             ports |= self._neutron.migrating_ports()
             self._sweep_at = now + _SWEEP_EVERY
         self._requested, self._look_at = set(in_sb), now + _LOOK_EVERY
+        verdicts = {name: verdict(port) for name, port in ports.items()}
         self.not_held = frozenset(
             name
-            for name, p in ports.items()
-            if p.is_foreign or verdict(p) is Verdict.LEGACY
+            for name, port in ports.items()
+            if port.is_foreign or verdicts[name] is Verdict.LEGACY
         )
-        waited_for = (Verdict.HOLD, Verdict.LEGACY)
         self._waits = {
             name: wait
             if (wait := self._waits.get(name)) and wait.host == port.migrating_to
             else _Wait(port.migrating_to or "", now)
             for name, port in ports.items()
-            if verdict(port) in waited_for
+            if verdicts[name] in (Verdict.HOLD, Verdict.LEGACY)
         }
         for name, wait in self._waits.items():
-            waited, no_tap = now - wait.began, name in self.not_held
+            waited, no_tap = now - wait.began, verdicts[name] is Verdict.LEGACY
             limit = _NO_TAP_WITHIN if no_tap else self._settings.ready_timeout
             if name in in_sb and in_sb[name].standing:
                 wait.began = now  # The engine has it, unless the claim is withdrawn.
@@ -81,7 +82,9 @@ class Unclaimed:
                 if no_tap:
                     yield from self._release_if_lost(ports[name])
                 else:
-                    yield from self._time_out(ports[name], name in in_sb, waited)
+                    for outcome in self._time_out(ports[name], name in in_sb, waited):
+                        wait.timed_out = True
+                        yield outcome
                 wait.is_over = True
 
     def _release_if_lost(self, port: NeutronPort) -> Iterator[PendingEvent]:
@@ -98,6 +101,9 @@ class Unclaimed:
     def _time_out(
         self, port: NeutronPort, in_sb: bool, waited: float
     ) -> Iterator[PendingEvent]:
+        ovn = self._neutron.ovn_port(port.id)
+        if ovn and ovn.requested_chassis == port.migrating_to:
+            return  # It was promoted, so its guest has arrived.
         status = STATUS_ON_TIMEOUT[self._settings.on_timeout]
         why = f"host {port.migrating_to!r} has not claimed the port; " + (
             "is its ovn-controller running, and the TAP plugged?"

@@ -7,8 +7,8 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from neutron_ovn_migration.ovn.placement import Placement
-from neutron_ovn_migration.ovn.ports import placement_of, write_placements
+from neutron_ovn_migration.ovn.placement import Placement, placement_of
+from neutron_ovn_migration.ovn.ports import write_placements
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, PORTS, SOUTHBOUND
 from neutron_ovn_migration.ovsdb.compat import Row

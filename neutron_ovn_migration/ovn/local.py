@@ -73,6 +73,14 @@ class LocalSwitch:
         with self.replica.lock:
             return [_copy(row) for row in self.replica.rows("Interface")]
 
+    def plugged(self, port: str) -> list[LocalInterface]:
+        """Its working interfaces. Of two with one iface-id, OVN binds either."""
+        return [e for e in self.interfaces() if e.port == port and e.ofport]
+
+    @property
+    def hostname(self) -> str:
+        return self._switch.setting(self._settings(), "hostname")
+
     def _settings(self) -> dict[str, str]:
         with self.replica.lock:
             root = next(iter(self.replica.rows("Open_vSwitch")), None)

@@ -6,10 +6,12 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 
+from neutron_ovn_migration.ovn.placement import STRATEGY
 from neutron_ovn_migration.ovn.relay import acks_enabled
-from neutron_ovn_migration.ovn.rows import is_vm_port
+from neutron_ovn_migration.ovn.rows import ACTIVATED, is_vm_port
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
-from neutron_ovn_migration.ovsdb.compat import Row, members, single
+from neutron_ovn_migration.ovn.state import split_list
+from neutron_ovn_migration.ovsdb.compat import Row, mapping, members, single
 from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
@@ -18,6 +20,30 @@ from neutron_ovn_migration.service.supervisor import Supervisor
 
 _CLAIMS = ("logical_port", "type", "parent_port", "additional_chassis")
 _FOR_NETWORKS = ("datapath", "chassis", "requested_chassis", "mac", "external_ids")
+_FOR_GUESTS = (
+    "chassis",
+    "requested_chassis",
+    "requested_additional_chassis",
+    "options",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OwnPort:
+    """A VM's port that this chassis has, or is requested to have."""
+
+    name: str
+    row: str
+    requested: bool
+    #: Whether it is requested here as an additional chassis.
+    arriving: bool
+    claimed: bool
+    #: Whether this is its main chassis.
+    resident: bool
+    #: SB's generation when the claim was first seen.
+    claimed_at: int | None
+    strategy: tuple[str, ...]
+    activated: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,11 +82,16 @@ class OwnChassis:
         name: str,
         supervisor: Supervisor,
         wake: Callable[[], None],
+        *,
         networks: bool,
+        guests: bool,
     ) -> None:
-        self._databases, self._name, self._wake = databases, name, wake
-        self._supervisor, self._networks = supervisor, networks
-        self._client = ReconnectingClient(
+        """`networks` and `guests` say whether `networks()` and `ports()` are needed."""
+        self._databases, self.name, self._wake = databases, name, wake
+        self._supervisor, self._networks, self._guests = supervisor, networks, guests
+        self._claimed_at: dict[str, int] = {}
+        self._own_ports: dict[str, OwnPort] | None = None
+        self.client = ReconnectingClient(
             databases.sb, SOUTHBOUND, databases.timeout, databases.tls
         )
         self._running = contextlib.ExitStack()
@@ -76,7 +107,7 @@ class OwnChassis:
 
     def follow(self) -> None:
         """Call it often: a monitor names the Chassis row by UUID, which can change."""
-        self._client.close_if_idle()
+        self.client.close_if_idle()
         if replica := self._replica:
             with replica.lock:
                 uuids = [str(row.uuid) for row in replica.rows("Chassis")]
@@ -85,14 +116,16 @@ class OwnChassis:
             self.replaced_at = time.monotonic()
         self._replica = None
         self._running.close()
-        ours = ["name", "==", self._name]
-        rows = self._client.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
+        ours = ["name", "==", self.name]
+        rows = self.client.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
         self._uuid = rows[0]["_uuid"][1] if rows else None
         columns = {
             "SB_Global": ("nb_cfg", "options"),
             "Chassis": ("name",),
             "Chassis_Private": ("name", "external_ids"),
-            "Port_Binding": (*_CLAIMS, *(_FOR_NETWORKS if self._networks else ())),
+            "Port_Binding": tuple(
+                {*_CLAIMS, *_FOR_NETWORKS * self._networks, *_FOR_GUESTS * self._guests}
+            ),
         } | ({"Datapath_Binding": ("external_ids",)} if self._networks else {})
         replica = Replica(
             self._databases.sb,
@@ -111,7 +144,7 @@ class OwnChassis:
     def close(self) -> None:
         self._replica = None
         self._running.close()
-        self._client.close()
+        self.client.close()
 
     def state(self) -> ChassisState | None:
         """None while SB is out of reach, or ovn-controller has not registered."""
@@ -140,9 +173,23 @@ class OwnChassis:
         with replica.lock:
             if not self._is_current(replica):
                 return None
-            if replica.reloaded() or self._known is None:
+            self._forget_if_reloaded(replica)
+            if self._known is None:
                 self._known = _networks(replica.rows("Port_Binding"))
             return self._known
+
+    def ports(self) -> Mapping[str, OwnPort] | None:
+        """None while SB is out of reach."""
+        if not (replica := self._replica):
+            return None
+        with replica.lock:
+            if not self._is_current(replica):
+                return None
+            self._forget_if_reloaded(replica)
+            if self._own_ports is None:
+                rows = filter(is_vm_port, replica.rows("Port_Binding"))
+                self._own_ports = {p.name: p for p in map(self._own_port, rows)}
+            return self._own_ports
 
     def set_external_ids(self, external_ids: Mapping[str, str]) -> None:
         """OVN's RBAC lets a chassis change this column of its own row."""
@@ -150,14 +197,43 @@ class OwnChassis:
             ["external_ids", "delete", ["set", list(external_ids)]],
             ["external_ids", "insert", as_map(external_ids)],
         ]
-        self._client.transact(
-            mutate("Chassis_Private", changes, ["name", "==", self._name])
+        self.client.transact(
+            mutate("Chassis_Private", changes, ["name", "==", self.name])
         )
 
     def _changed(self, table: str, event: str, row: Row, old: Row) -> None:
         if table in ("Port_Binding", "Datapath_Binding"):
-            self._known = None
+            self._known = self._own_ports = None
+        if table == "Port_Binding" and self._guests and (replica := self._replica):
+            self._note_claim(replica, event, row)
         self._wake()
+
+    def _note_claim(self, replica: Replica, event: str, row: Row) -> None:
+        if event != "update" or not _is_claimed(row):
+            self._claimed_at.pop(str(row.uuid), None)
+        if event != "delete" and _is_claimed(row):
+            for root in replica.rows("SB_Global"):
+                self._claimed_at.setdefault(str(row.uuid), root.nb_cfg)
+
+    def _own_port(self, row: Row) -> OwnPort:
+        options = mapping(row, "options")
+        arriving = bool(members(row, "requested_additional_chassis"))
+        pinned = bool(members(row, "requested_chassis"))
+        return OwnPort(
+            name=single(row, "logical_port"),
+            row=str(row.uuid),
+            requested=arriving or pinned,
+            arriving=arriving and not pinned,
+            claimed=_is_claimed(row),
+            resident=bool(members(row, "chassis")),
+            claimed_at=self._claimed_at.get(str(row.uuid)),
+            strategy=split_list(options.get(STRATEGY, "")),
+            activated=self.name in split_list(options.get(ACTIVATED, "")),
+        )
+
+    def _forget_if_reloaded(self, replica: Replica) -> None:
+        if replica.reloaded():
+            self._known = self._own_ports = None
 
     def _is_current(self, replica: Replica) -> bool:
         uuids = [str(row.uuid) for row in replica.rows("Chassis")]
@@ -168,12 +244,19 @@ class OwnChassis:
             return []
         ours = ["uuid", self._uuid]
         wanted: list[Json] = [["additional_chassis", "includes", ours]]
-        if self._networks:
+        if self._networks or self._guests:
             wanted += [
                 [column, "==", ours] for column in ("chassis", "requested_chassis")
             ]
+        if self._guests:
+            wanted.append(["requested_additional_chassis", "includes", ours])
+        if self._networks:
             wanted.append(["type", "==", "localport"])
         return wanted
+
+
+def _is_claimed(row: Row) -> bool:
+    return bool(members(row, "chassis") or members(row, "additional_chassis"))
 
 
 def _networks(bindings: Iterable[Row]) -> Networks:

@@ -5,12 +5,13 @@ applied to its own result, so every step of a migration can be repeated.
 """
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from neutron_ovn_migration.core.errors import ConfigError, RefusedError
-from neutron_ovn_migration.ovn.state import Binding, Chassis
+from neutron_ovn_migration.ovn.state import Binding, Chassis, split_list
 
+REQUESTED, STRATEGY = "requested-chassis", "activation-strategy"
 #: `garp`, `na` and lists need OVN 25.09.
 STRATEGIES = ("rarp", "garp", "na")
 
@@ -29,6 +30,10 @@ class PortState:
     placement: Placement
     binding: Binding
     fleet: Sequence[Chassis]
+
+
+def placement_of(options: Mapping[str, str]) -> Placement:
+    return Placement(split_list(options.get(REQUESTED, "")), options.get(STRATEGY, ""))
 
 
 def activation_strategy(text: str, vif_type: str = "ovs") -> str:

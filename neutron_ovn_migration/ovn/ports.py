@@ -3,10 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from neutron_ovn_migration.core.errors import RefusedError
-from neutron_ovn_migration.ovn.placement import Placement, PortState
-from neutron_ovn_migration.ovn.rows import ACTIVATED, split_list
+from neutron_ovn_migration.ovn.placement import (
+    REQUESTED,
+    STRATEGY,
+    Placement,
+    PortState,
+    placement_of,
+)
+from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import PORTS
-from neutron_ovn_migration.ovn.state import Binding, Chassis
+from neutron_ovn_migration.ovn.state import Binding, Chassis, split_list
 from neutron_ovn_migration.ovsdb.client import Client, TransactionError
 from neutron_ovn_migration.ovsdb.operations import (
     Json,
@@ -16,8 +22,7 @@ from neutron_ovn_migration.ovsdb.operations import (
     select,
     unchanged,
 )
-
-_REQUESTED, _STRATEGY = "requested-chassis", "activation-strategy"
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
 
 class RowChangedError(RefusedError):
@@ -27,11 +32,10 @@ class RowChangedError(RefusedError):
 class SwitchPort:
     """A VM's Logical_Switch_Port, as it was when read."""
 
-    def __init__(self, nb: Client, name: str) -> None:
+    def __init__(self, nb: Client | ReconnectingClient, name: str) -> None:
         self._nb, self._name = nb, name
-        rows = nb.rows(
-            PORTS, ["_uuid", "type", "parent_name", "options"], ["name", "==", name]
-        )
+        columns = ["_uuid", "type", "parent_name", "options", "external_ids"]
+        rows = nb.transact(select(PORTS, columns, ["name", "==", name]))[0]["rows"]
         if not rows:
             raise RefusedError(f"no logical switch port is named {name!r}")
         self._row = rows[0]
@@ -43,6 +47,7 @@ class SwitchPort:
             raise RefusedError(
                 f"port {name!r} is a subport; migrate its parent {parents[0]!r}"
             )
+        self.external_ids: dict[str, str] = dict(self._row["external_ids"][1])
         self._options = dict(self._row["options"][1])
         self.placement = placement_of(self._options)
 
@@ -81,12 +86,15 @@ class SwitchPort:
     def write(self, placement: Placement) -> None:
         change = (self._row["_uuid"][1], self._name, self._options, placement)
         write_placements(self._nb.transact, [change])
+        others = {
+            k: v for k, v in self._options.items() if k not in (REQUESTED, STRATEGY)
+        }
+        self._options, self.placement = others | _options_for(placement), placement
 
 
-def placement_of(options: Mapping[str, str]) -> Placement:
-    return Placement(
-        split_list(options.get(_REQUESTED, "")), options.get(_STRATEGY, "")
-    )
+def _options_for(placement: Placement) -> dict[str, str]:
+    values = {REQUESTED: ",".join(placement.chassis), STRATEGY: placement.strategy}
+    return {key: value for key, value in values.items() if value}
 
 
 def write_placements(
@@ -100,13 +108,9 @@ def write_placements(
     operations: list[Json] = []
     for uuid, _, options, placement in changes:
         where = ["_uuid", "==", ["uuid", uuid]]
-        values = {
-            _REQUESTED: ",".join(placement.chassis),
-            _STRATEGY: placement.strategy,
-        }
         mutations = [
-            ["options", "delete", ["set", list(values)]],
-            ["options", "insert", as_map({k: v for k, v in values.items() if v})],
+            ["options", "delete", ["set", [REQUESTED, STRATEGY]]],
+            ["options", "insert", as_map(_options_for(placement))],
         ]
         operations += [
             unchanged(PORTS, {"options": as_map(options)}, where),

@@ -1,6 +1,6 @@
 """Copy Southbound rows into plain values. Call with the connection's lock held."""
 
-from neutron_ovn_migration.ovn.state import Binding, Chassis
+from neutron_ovn_migration.ovn.state import Binding, Chassis, split_list
 from neutron_ovn_migration.ovsdb.compat import Row, mapping, members, single
 
 ACTIVATED = "additional-chassis-activated"
@@ -25,11 +25,6 @@ def copy_binding(row: Row) -> Binding:
         device_id=ids.get("neutron:device_id"),
         device_owner=ids.get("neutron:device_owner"),
     )
-
-
-def split_list(text: str) -> tuple[str, ...]:
-    """Split an option's value as OVN does: at commas, with no trimming."""
-    return tuple(filter(None, text.split(",")))
 
 
 def _copy_chassis(row: Row) -> Chassis:

@@ -72,3 +72,8 @@ class PeerStatus:
     behind: Mapping[str, int]
     #: The chassis on each port's network. Empty if none is behind.
     near: Mapping[str, frozenset[str]] = field(default_factory=dict)
+
+
+def split_list(text: str) -> tuple[str, ...]:
+    """Split an option's value as OVN does: at commas, with no trimming."""
+    return tuple(filter(None, text.split(",")))

@@ -90,13 +90,13 @@ def _apply(
             with attempt:
                 port = SwitchPort(nb, name)
                 wanted = plan(port.state(sb))
-                if wanted != port.placement:
+                if changed := wanted != port.placement:
                     port.write(wanted)
     return PortChange(
         port=name,
         requested_chassis=",".join(wanted.chassis),
         activation_strategy=wanted.strategy,
-        changed=wanted != port.placement,
+        changed=changed,
     )
 
 

@@ -22,7 +22,8 @@ class Reporter:
             line = {"port": step.port, "chassis": step.chassis, "stage": step.stage}
             detail = {"detail": step.detail} if step.detail else {}
             at = {"at": round(time.time(), 4)}
-            TIMELINE.info("timeline %s", json.dumps(line | at | detail))
+            host = {"host": step.host} if step.host else {}
+            TIMELINE.info("timeline %s", json.dumps(line | at | detail | host))
 
     def transitions(self, made: Iterable[tuple[Attempt, State, State]]) -> None:
         for attempt, before, after in made if LOG.isEnabledFor(logging.DEBUG) else ():

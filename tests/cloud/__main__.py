@@ -2,6 +2,7 @@
 
     test [ARGUMENT...]   run the tests with pytest, on the cloud that is up, or else on
                          a new one that ends with them
+    figures NAME...      measure silences there: floating, threshold
     up                   start whatever does not run, and leave it up
     on NODE COMMAND...   run a command on ctl, gw, hv1, hv2 or hv3; ctl has the admin's login
     down                 end it, and delete its folder
@@ -27,6 +28,11 @@ def test(cloud, arguments):
     return subprocess.call([*cloud.ctl.enter("net"), *argv])
 
 
+def figures(cloud, names):
+    argv = [sys.executable, "-W", "ignore", "-m", "tests.cloud.figures", *names]
+    return subprocess.call([*cloud.ctl.enter("net"), *argv])
+
+
 def main(command="", *arguments):
     ovn = Path(programs.require("ovsdb-client")).parent
     os.environ["PATH"] += f":{ovn}:/usr/sbin:/sbin"
@@ -42,12 +48,12 @@ def main(command="", *arguments):
         if (cloud.home / "done").is_dir():  # So it is ours.
             shutil.rmtree(cloud.home)
         return None
-    if command != "test":
+    if not (job := {"test": test, "figures": figures}.get(command)):
         return __doc__
     was_up, code = cloud.ctl.pid, 1
     try:
         cloud.up()
-        return (code := test(cloud, arguments))
+        return (code := job(cloud, arguments))
     finally:
         if not (was_up or code):
             main("down")

@@ -1,5 +1,6 @@
 """A whole OpenStack cloud on one machine. Every step can be repeated."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -99,18 +100,66 @@ class Cloud:
         _write(self.ctl.folder, files)
         known = self.ctl.log("neutron").stat().st_size
         self._start_neutron()
-        started = b"finished the post initialization"
-        self._await(
-            lambda: self.ctl.log("neutron").read_bytes()[known:].count(started) >= 2,
-            "Neutron's workers",
-        )
+
+        def started():
+            log = self.ctl.log("neutron").read_bytes()[known:]
+            assert b"failed loading app" not in log, log[-3000:].decode()
+            return log.count(b"finished the post initialization") >= 2
+
+        self._await(started, "Neutron's workers")
         self._await_port(9696)
+
+    @contextlib.contextmanager
+    def chassis_agents(self, options):
+        """One on each compute meanwhile, with these lines in [ovn_migration_chassis]."""
+        try:
+            for node in self.computes:
+                (file := node.folder / "chassis.conf").write_text(
+                    f"[ovs]\novsdb_connection = unix:{node.folder}/ovs.sock\n"
+                    f"[ovn_migration_chassis]\n{options}\n"
+                )
+                node.log("agent").write_text("")
+                flags = ("--config-file", file, "--sb", self.sb)
+                node.serve("agent", "neutron-ovn-migration", "chassis", "agent", *flags)
+            for node in self.computes:
+                log = node.log("agent")
+                wait_until(lambda log=log: "Watching chassis" in log.read_text(), log)
+            yield
+        finally:
+            for node in self.computes:
+                node.stop("agent")
+
+    @contextlib.contextmanager
+    def permitting_post_copy(self):
+        self._restart_computes("[libvirt]\nlive_migration_permit_post_copy = true\n")
+        try:
+            yield
+        finally:
+            self._restart_computes("")
+
+    def _restart_computes(self, more):
+        known = {
+            node: node.log("nova-compute").stat().st_size for node in self.computes
+        }
+        for node in self.computes:
+            node.stop("nova-compute")
+            self._start_compute(node, more)
+        for node, size in known.items():
+            log, line = node.log("nova-compute"), b"Looking for unclaimed instances"
+            self._await(
+                lambda f=log, n=size, x=line: x in f.read_bytes()[n:], node.name
+            )
 
     def sql(self, statement):
         path = str(self.ctl.folder / "sql.sock")
         with pymysql.connect(user="root", unix_socket=path, autocommit=True) as server:
             (cursor := server.cursor()).execute(statement)
             return cursor.fetchall()
+
+    def northbound(self):
+        return Client(
+            Remote("unix", self.nb.removeprefix("unix:")), "OVN_Northbound", 120
+        )
 
     def ovn(self, program, *arguments):
         return self.ctl.run(programs.require(program), *arguments).stdout.strip()
@@ -277,6 +326,10 @@ class Cloud:
             switch.call("tnl/neigh/aging", "3600")
             for other in (self.gateway, *self.computes):
                 switch.call("tnl/neigh/set", "br-phy", *_tunnel(other))
+        self.start_ovn_controller(node)
+
+    def start_ovn_controller(self, node):
+        remote = f"unix:{node.folder}/ovs.sock"
         node.serve(
             "ovn-controller", programs.require("ovn-controller"), remote, "-vsyslog:off"
         )
@@ -381,9 +434,9 @@ class Cloud:
         for worker in _NEUTRON_WORKERS:
             self.ctl.serve(worker, worker, *self.neutron_files)
 
-    def _start_compute(self, node):
+    def _start_compute(self, node, more=""):
         folder = node.folder
-        _write(folder, settings.compute(self.home, node))
+        _write(folder, settings.compute(self.home, node, more))
         if not node.signal("libvirtd", 0):
             # libvirt refuses to migrate on a shared folder that is not NFS or the like.
             mounts = {

@@ -103,6 +103,10 @@ class Node:
     def succeeds(self, *argv):
         return not self.run(*argv, check=False).returncode
 
+    def virsh(self, *arguments):
+        uri = f"qemu+unix:///system?socket={self.folder}/run/libvirt/libvirt-sock"
+        return self.run("virsh", "-c", uri, *arguments).stdout
+
     def log(self, service):
         return self.folder / f"{service}.log"
 

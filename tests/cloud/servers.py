@@ -71,6 +71,13 @@ class Server:
             )
         return True
 
+    def add_floating_ip(self):
+        neutron = self._api.network
+        return neutron.create_ip(
+            floating_network_id=neutron.find_network("public").id,
+            port_id=min(self.ports, key=lambda p: p.fixed_ips[0]["ip_address"]).id,
+        ).floating_ip_address
+
     def migrate(self, host):
         self.nova.live_migrate_server(self.id, host=host, block_migration="auto")
 
@@ -84,9 +91,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def pinging(addresses):
-    """Afterwards the dictionary has each address's longest silence, in seconds."""
-    silences, argv = {}, ["ping", "-nD", "-i", "0.1", "-w", "1000"]
+def pinging(addresses, interval=0.1, measure=max):
+    """Afterwards the dictionary has a measure of each address's gaps, in seconds."""
+    silences, argv = {}, ["ping", "-nD", "-i", str(interval), "-w", "1000"]
     with contextlib.ExitStack() as stack:
         logs = {
             each: stack.enter_context(tempfile.TemporaryFile("w+"))
@@ -110,5 +117,5 @@ def pinging(addresses):
                 float, re.findall(r"^\[([\d.]+)\] \d+ bytes", log.read(), re.M)
             )
             pairs = itertools.pairwise([began, *replies, ended])
-            silences[address] = round(max(b - a for a, b in pairs), 2)
-    print("The longest silences:", silences)
+            silences[address] = round(measure(b - a for a, b in pairs), 2)
+    print("Silences:", silences)

@@ -5,6 +5,7 @@ import sys
 API = "198.51.100.1"
 #: Nothing listens outside the cloud's own namespaces.
 PASSWORD = "lab-only"
+PROMOTE = "[ovn_migration]\npromote_on_activation = true"
 
 
 def _sql(ctl, name):
@@ -181,7 +182,7 @@ from neutron.wsgi.api import application
     }
 
 
-def compute(home, node):
+def compute(home, node, more):
     """By path below that node's folder."""
     folder = node.folder
     helper = f"{sys.prefix}/bin/privsep-helper --config-file {folder}/nova/nova.conf"
@@ -206,7 +207,7 @@ ovsdb_connection = unix:{folder}/ovs.sock
 helper_command = {helper}
 [vif_plug_ovs_privileged]
 helper_command = {helper}
-""",
+{more}""",
         # Migrations go over plain TCP, and each node is a host of its own to libvirt.
         "libvirt/etc/libvirtd.conf": f"""listen_tls = 0
 listen_tcp = 1

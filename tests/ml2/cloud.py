@@ -73,15 +73,23 @@ dns_servers = 127.0.0.1
 [ovn_migration]
 ready_timeout = {ready_timeout}
 on_timeout = fail
+promote_on_activation = {promote}
 """
 
 
 class Cloud:
     def __init__(
-        self, *, plugin, create_tap=True, servers=1, workers=WORKERS, members=1
+        self,
+        *,
+        plugin,
+        create_tap=True,
+        servers=1,
+        workers=WORKERS,
+        members=1,
+        promote=False,
     ):
         self._servers, self._workers, self._members = servers, workers, members
-        self.plugin, self.create_tap = plugin, create_tap
+        self.plugin, self.create_tap, self._promote = plugin, create_tap, promote
         self._stack = contextlib.ExitStack()
 
     def __enter__(self):
@@ -228,6 +236,7 @@ class Cloud:
                 sb=self.sb_link.remote,
                 create_tap=self.create_tap,
                 ready_timeout=READY_TIMEOUT,
+                promote=self._promote,
             )
         )
         self._start_sql()

@@ -25,13 +25,14 @@ def port(name, tap):
     )
 
 
-def outcomes(nova, names, tap):
+def outcomes(nova, names, tap, requested="src,dst"):
     ports = {name: port(name, tap) for name in names}
     login = noauth.NoAuth(endpoint=f"{nova.url}/v2.1")
     neutron = SimpleNamespace(
         compute=adapter.Adapter(session.Session(login), service_type="compute"),
         ports=lambda _: dict(ports),
         migrating_ports=lambda: dict(ports),
+        ovn_port=lambda _: SimpleNamespace(requested_chassis=requested),
         chassis_on=lambda host: host,
     )
     unclaimed = Unclaimed(neutron, Settings(ready_timeout=30, on_timeout="fail"))
@@ -58,3 +59,9 @@ def test_with_no_tap_only_a_nova_that_still_waits_is_told_again(recorder):
     assert outcomes(recorder, "a", tap=False) == [
         (10, "a", "unverified", "completed", True)
     ]
+
+
+def test_a_port_that_was_promoted_does_not_time_out(recorder):
+    recorder.show_server("a", "src", "migrating", "MIGRATING", ["running"])
+    assert outcomes(recorder, "a", tap=True)
+    assert outcomes(recorder, "a", tap=True, requested="dst") == []

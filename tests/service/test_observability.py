@@ -87,6 +87,34 @@ def test_two_agents_logs_make_one_timeline(lab, agent, tmp_path, log_format):
     assert "no timeline line" in the_one_error(run("timeline", page), 2)
 
 
+def test_notified_is_novas_event_and_an_evacuation_has_no_row(tmp_path):
+    def lines(port, began, *stages):
+        for at, stage in enumerate(stages, began):
+            stage, _, detail = stage.partition(" ")
+            chassis = "hv2" if stage == "evacuation" else "id-2"
+            line = {"port": port, "chassis": chassis, "stage": stage, "at": at}
+            yield f"timeline {json.dumps(line | {'detail': detail, 'host': 'hv2'})}\n"
+
+    told = ("requested", "acknowledged", "notified TellNova", "notified BringUp")
+    (log := tmp_path / "log").write_text(
+        "".join(
+            [
+                *lines("a", 10, *told, "promoted", "ended"),
+                *lines("a", 30, "evacuation", "requested", "ended"),
+                *lines("b", 10, "requested", "notified LogNotifier", "notified Other"),
+                *lines("c", 10, "requested", "ended", "evacuation"),
+            ]
+        )
+    )
+    found = json.loads(run("timeline", log, "--json").stdout)["migrations"]
+    assert [(m["port"], m["chassis"], m["stages"]["notified"]) for m in found] == [
+        ("a", "id-2", 12),
+        ("b", "id-2", 12),
+    ]
+    header, first, _ = (row.split() for row in run("timeline", log).stdout.splitlines())
+    assert (first[1], first[header.index("promoted")]) == ("hv2", "4.000")
+
+
 def test_a_retry_gets_a_row_of_its_own(sim, agent, tmp_path):
     running = agent(sim)
     claim(sim, "p")

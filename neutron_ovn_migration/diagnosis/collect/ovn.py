@@ -14,7 +14,8 @@ from neutron_ovn_migration.diagnosis.rules.evidence import (
 )
 from neutron_ovn_migration.ovn.kube_ovn import VENDOR, owner_of
 from neutron_ovn_migration.ovn.relay import AGENT, acks_enabled
-from neutron_ovn_migration.ovn.rows import ACTIVATED, split_list
+from neutron_ovn_migration.ovn.rows import ACTIVATED
+from neutron_ovn_migration.ovn.state import split_list
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.operations import Json, as_map, atoms, select
 

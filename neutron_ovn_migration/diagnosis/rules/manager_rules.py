@@ -63,6 +63,12 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
     elif neutron and neutron.host:
         wanted = list(dict.fromkeys(filter(None, (neutron.host, neutron.migrating_to))))
         entries = list(dict.fromkeys(requested))
+        if (
+            len(entries) == 1
+            and not no_migration
+            and case.same_host(entries[0], wanted[-1])
+        ):
+            return  # As after `promote_on_activation`, until Nova activates the binding.
         if len(wanted) != len(entries) or not all(map(case.same_host, wanted, entries)):
             yield Finding(
                 "host-mismatch",

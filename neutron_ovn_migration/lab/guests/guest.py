@@ -1,10 +1,10 @@
 """A stand-in for a VM: a network namespace behind one interface."""
 
 import socket
-import struct
 from dataclasses import dataclass
 
 from neutron_ovn_migration.chassis.linux import finish_checksums
+from neutron_ovn_migration.core import frames
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.sandbox import LabError
@@ -18,9 +18,7 @@ class Port:
 
     def rarp(self) -> bytes:
         """The frame with which QEMU announces a guest that has moved."""
-        mac = bytes.fromhex(self.mac.replace(":", ""))
-        header = struct.pack("!HHHBBH", 0x8035, 1, 0x0800, 6, 4, 3)
-        return (b"\xff" * 6 + mac + header + (mac + bytes(4)) * 2).ljust(60, b"\0")
+        return frames.rarp(frames.mac_bytes(self.mac))
 
 
 class Guest:

@@ -212,10 +212,10 @@ class Dispatcher:
                 continue
             for older in self._queue.delivered(delivery):
                 self._log_loss(older, " before a newer event, so it is dropped")
-            step = Step(
-                event.port, event.chassis, "notified", now - delivery.posted, self._name
+            details = (now - delivery.posted, self._name, event.hostname)
+            self._reporter.steps(
+                [Step(event.port, event.chassis, "notified", *details)]
             )
-            self._reporter.steps([step])
         if batch is self._in_flight:
             self._in_flight = {}
 

@@ -3,10 +3,13 @@
 It only reports. Nothing that decides depends on it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.ovn.state import Binding, Observation
+
+#: No stage: it says that the port's request is no live migration.
+EVACUATION = "evacuation"
 
 
 @dataclass(frozen=True)
@@ -14,16 +17,19 @@ class Step:
     port: str
     chassis: str
     #: requested, claimed, bumped, acknowledged (or another outcome), notified,
-    #: activated or ended.
+    #: activated, promoted or ended.
     stage: str
     #: Since the stage before; None if we did not see that one begin.
     seconds: float | None = None
     detail: str = ""
+    #: The chassis's host name.
+    host: str = ""
 
 
 @dataclass
 class _Progress:
     port: str
+    host: str = ""
     since: float | None = None
     claimed: bool = False
     activated: bool = False
@@ -53,16 +59,19 @@ class Timeline:
         stage = (
             "acknowledged" if event.outcome is Outcome.READY else event.outcome.value
         )
-        return self._step(event.port, event.chassis, stage, now, event.reason)
+        step = self._step(event.port, event.chassis, stage, now, event.reason)
+        return replace(step, host=event.hostname)
 
     def _see(self, binding: Binding, now: float, found: bool) -> list[Step]:
         steps = []
         before = self._rows.pop(binding.row, {})
-        for name in binding.requested:
+        for name, chassis in binding.requested.items():
+            if name == binding.requested_chassis:
+                continue  # Nova leaves "X,X" for a moment after a migration.
             key, progress = (binding.port, name), before.pop(name, None)
             unseen = progress is None and found
             stages = [] if progress else ["requested"]
-            progress = progress or _Progress(binding.port)
+            progress = progress or _Progress(binding.port, chassis.hostname)
             self._rows.setdefault(binding.row, {})[name] = self._by_port[key] = progress
             claimed = name in binding.claimed
             activated = claimed and name in binding.activated
@@ -89,6 +98,5 @@ class Timeline:
     ) -> Step:
         progress = self._by_port.get((port, chassis)) or _Progress(port)
         since, progress.since = progress.since, now
-        return Step(
-            port, chassis, stage, None if since is None else now - since, detail
-        )
+        seconds = None if since is None else now - since
+        return Step(port, chassis, stage, seconds, detail, progress.host)

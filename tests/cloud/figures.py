@@ -1,0 +1,120 @@
+"""A real guest's silences on the whole cloud, for docs/figures.md.
+
+A silence is the sum of the gaps of over three pings, from before Nova's request until
+3 s after it has finished.
+"""
+
+import collections
+import contextlib
+import itertools
+import os
+import statistics
+import sys
+
+import openstack
+
+from neutron_ovn_migration.lab.ovn.load import costly_acls
+from tests.cloud.cloud import Cloud
+from tests.cloud.servers import Server, pinging
+from tests.cloud.settings import PROMOTE
+from tests.support.pins import recording_pins, was_undone
+
+_INTERVAL = 0.02
+
+
+def _silence(gaps):
+    return sum(gap for gap in gaps if gap > 3.5 * _INTERVAL)
+
+
+def _migrate(server, addresses):
+    """Each address's silence."""
+    server.answers(*addresses)
+    host = "hv2" if server.now.compute_host == "hv1" else "hv1"
+    with pinging(addresses, _INTERVAL, _silence) as silences:
+        server.migrate(host)
+        assert server.result() == ("completed", host)
+    return [silences[address] for address in addresses]
+
+
+def _summary(values):
+    return f"median {statistics.median(values):.2f} s, worst {max(values):.2f} s"
+
+
+def floating(cloud, server):
+    """The ways take turns, in blocks, since a change of way restarts Neutron."""
+    addresses, (port,) = [*server.addresses, server.add_floating_ip()], server.ports
+    runs, undone, dead = collections.defaultdict(list), 0, collections.Counter()
+    turn = ["promoted and announced"] * 10 + ["promoted"] * 5 + ["stock"] * 10
+    for way, block in itertools.groupby(turn + turn[::-1]):
+        promoted = way != "stock"
+        cloud.use_neutron(driver=promoted, more=PROMOTE * promoted)
+        with cloud.chassis_agents(f"announce_floating_ips = {'announced' in way}"):
+            for _ in block:
+                with recording_pins(cloud.northbound(), port.id) as pins:
+                    runs[way].append(_migrate(server, addresses))
+                print(way, *(",".join(pin.chassis) for pin in pins))
+                undone += promoted and was_undone(pins)
+                dead[way] += not _is_served(cloud, addresses[1])
+    for way, silences in runs.items():
+        fixed, floating_ip = map(_summary, zip(*silences, strict=True))
+        print(f"== {way}, {len(silences)} runs: fixed {fixed}; floating {floating_ip}")
+    print(
+        f"== promotions undone: {undone}; floating IPs that stayed dead: {dict(dead)}"
+    )
+
+
+def _is_served(cloud, address):
+    """If not, it is cured for the next run."""
+    if cloud.ctl.succeeds("ping", "-c1", "-w5", address):
+        return True
+    for node in cloud.computes:
+        node.stop("ovn-controller")
+        cloud.start_ovn_controller(node)
+    return False
+
+
+def threshold(cloud, server):
+    """How many flows a destination must have to install before the barrier shows."""
+    ways = {
+        "when ready": "",
+        "at the claim": "[ovn_migration]\nskip_datapath_types = netdev",
+    }
+    for flows in (0, 40_000, 80_000, 160_000, 320_000):
+        with _loaded(cloud, server, flows):
+            for way, more in ways.items():
+                cloud.use_neutron(driver=True, more=more)
+                runs = []
+                for _ in range(3):
+                    cloud.ovn("ovn-nbctl", "--wait=hv", "--timeout=300", "sync")
+                    runs += _migrate(server, server.addresses)
+                print(f"== {flows} flows, let go {way}: {_summary(runs)}")
+        ways = dict(reversed(ways.items()))  # It saves a restart.
+
+
+@contextlib.contextmanager
+def _loaded(cloud, server, flows):
+    with cloud.northbound() as nb:
+        where = ["name", "==", server.ports[0].id]
+        (row,) = nb.rows("Logical_Switch_Port", ["_uuid"], where)
+        nb.transact(*costly_acls("load", row["_uuid"], flows))
+    try:
+        yield
+    finally:
+        cloud.ovn("ovn-nbctl", "pg-del", "load", "--", "destroy", "Address_Set", "load")
+
+
+def main(*names):
+    cloud, api = Cloud(os.environ["CLOUD_DIR"]), openstack.connect("envvars")
+    sys.stdout.reconfigure(line_buffering=True)
+    print(cloud.ovn("ovn-nbctl", "--version").splitlines()[0])
+    for figure in [{"floating": floating, "threshold": threshold}[n] for n in names]:
+        server = Server(api, "hv1", ["net1"])
+        try:
+            server.at_rest()
+            figure(cloud, server)
+        finally:
+            api.compute.delete_server(server.id)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,121 @@
+"""promote_on_activation under real Nova. Each test ends with all layers in agreement."""
+
+import pytest
+
+from tests.cloud.servers import pinging, slowly
+from tests.cloud.settings import PROMOTE
+from tests.cloud.test_migrations import (
+    OUTAGE,
+    await_binding,
+    elsewhere,
+    guests,
+    new_lines,
+)
+from tests.support.pins import recording_pins, was_undone
+
+__all__ = ["guests"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _promoting(cloud):
+    cloud.use_neutron(driver=True, more=PROMOTE)
+
+
+def assert_agreement(cloud, server, host):
+    def view(port):
+        pin = cloud.ovn("ovn-nbctl", "lsp-get-options", port.id).splitlines()
+        chassis = cloud.ovn(
+            "ovn-sbctl",
+            "--bare",
+            "--columns=chassis",
+            "find",
+            "Port_Binding",
+            f"logical_port={port.id}",
+            "additional_chassis=[]",
+        )
+        bindings = server._api.network.get(f"ports/{port.id}/bindings").json()[
+            "bindings"
+        ]
+        return (
+            port.status,
+            [binding["host"] for binding in bindings],
+            [line for line in pin if line.startswith(("requested", "activation"))],
+            chassis and cloud.ovn("ovn-sbctl", "get", "Chassis", chassis, "hostname"),
+        )
+
+    wanted = ("ACTIVE", [host], [f"requested-chassis={host}"], host)
+    assert server.at_rest() == host
+    slowly(lambda: all(view(port) == wanted for port in server.ports), str(wanted), 60)
+
+
+def slow_down(cloud, server):
+    """Returns once the guest's memory is being copied, at 1 MB/s."""
+    source, name = cloud.nodes[server.now.compute_host], server.now.instance_name
+    source.virsh("migrate-setspeed", name, "1")
+    server.migrate(host := elsewhere(server))
+    slowly(lambda: "Memory remaining" in source.virsh("domjobinfo", name), "the copy")
+    return source, cloud.nodes[host], name
+
+
+@pytest.mark.parametrize("name", ["one", "nics", "trunk"])
+def test_a_migration(cloud, guests, name):
+    server = guests[name]
+    more = [server.subport] if name == "trunk" else [server.add_floating_ip()]
+    server.answers(*more)
+    with (
+        new_lines(cloud.ctl.log("neutron")) as log,
+        recording_pins(cloud.northbound(), server.ports[-1].id) as pins,
+        pinging([*server.addresses, *more]) as silences,
+    ):
+        server.migrate(host := elsewhere(server))
+        assert server.result() == ("completed", host)
+    assert max(silences.values()) < OUTAGE
+    assert not was_undone(pins)
+    for line in ('"stage": "promoted"', "Nova took network-vif-plugged"):
+        assert len([x for x in log if line in x]) == len(server.ports)
+    assert_agreement(cloud, server, host)
+
+
+@pytest.mark.parametrize("how", ["an abort", "a failure"])
+def test_an_end_before_the_cut_over(cloud, guests, how):
+    server = guests["two"]
+    with pinging(server.addresses) as silences:
+        source, destination, name = slow_down(cloud, server)
+        await_binding(cloud, "additional_chassis", server)
+        if how == "an abort":
+            path = f"/servers/{server.id}/migrations/{server.migration.id}"
+            assert server.nova.delete(path, microversion="2.65").status_code == 202
+        else:
+            destination.virsh("destroy", name)
+        status, host = server.result()
+    assert (status == "completed", host) == (False, source.name)
+    assert max(silences.values()) < OUTAGE
+    assert_agreement(cloud, server, source.name)
+
+
+def test_post_copy(cloud, guests):
+    """The guest runs on the destination while its memory is still being copied."""
+    server = guests["two"]
+    with cloud.permitting_post_copy():
+        source, destination, _ = slow_down(cloud, server)
+        with recording_pins(cloud.northbound(), server.ports[0].id) as pins:
+            path = f"/servers/{server.id}/migrations/{server.migration.id}/action"
+            server.nova.post(path, json={"force_complete": None}, microversion="2.22")
+            assert server.result() == ("completed", destination.name)
+    assert "Switching to post-copy" in source.log("nova-compute").read_text()
+    assert not was_undone(pins)
+    assert server.answers()
+    assert_agreement(cloud, server, destination.name)
+
+
+def test_a_guest_outlives_a_nova_that_stops_at_the_cut_over(cloud, guests):
+    """On stock, its floating IP would be silent for as long."""
+    server = guests["two"]
+    floating_ip = server.add_floating_ip()
+    source, destination, name = slow_down(cloud, server)
+    with source.frozen("nova-compute"), destination.frozen("nova-compute"):
+        source.virsh("migrate-setspeed", name, "1000")
+        slowly(lambda: "running" in destination.virsh("domstate", name), "the cut-over")
+        assert server.answers(floating_ip)
+    assert server.result() == ("completed", destination.name)
+    assert_agreement(cloud, server, destination.name)
