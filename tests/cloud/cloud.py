@@ -149,6 +149,7 @@ class Cloud:
             self._await(
                 lambda f=log, n=size, x=line: x in f.read_bytes()[n:], node.name
             )
+        time.sleep(5)  # For them to listen on the bus.
 
     def sql(self, statement):
         path = str(self.ctl.folder / "sql.sock")
