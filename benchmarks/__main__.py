@@ -27,6 +27,9 @@ BENCHMARKS = {
     "qemu": "real_chassis",
     "peer_lag": "real_chassis",
     "relay": "real_chassis",
+    "hook": "hook",
+    "heal": "hook",
+    "hook_cpu": "hook",
     "neutron": "neutron_latency",
     "kubevirt": "kubevirt_scale",
 }

@@ -16,6 +16,15 @@ install_packages() {
         apt-get -qq install --yes --no-install-recommends "$@" >&2
 }
 
+require_packages() {
+    local installed
+    installed=$(dpkg-query --show --showformat '${db:Status-Status}\n' "$@" 2>/dev/null || true)
+    [ "$(grep -cx installed <<<"$installed")" = $# ] || install_packages "$@"
+}
+
+# None of these brings a service along.
+libvirt_packages=(libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu qemu-system-x86 iproute2)
+
 set_up() {
     local extras=${1:-} wanted stamp
     stamp=.venv/installed-${extras:-plain}

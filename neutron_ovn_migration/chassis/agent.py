@@ -4,22 +4,28 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import prometheus_client as prometheus
 
+from neutron_ovn_migration.chassis.arrivals import Arrivals
 from neutron_ovn_migration.chassis.flaps import FlapWatch
 from neutron_ovn_migration.chassis.floating_ips import FloatingIpAnnouncer
 from neutron_ovn_migration.chassis.flow_verification import FlowVerifier
 from neutron_ovn_migration.chassis.haproxy import HaproxyProvisioner
+from neutron_ovn_migration.chassis.hook.holds import HoldMetrics, Holds
+from neutron_ovn_migration.chassis.hook.server import listening
 from neutron_ovn_migration.chassis.metadata import Metadata
+from neutron_ovn_migration.chassis.port_manager import PortManager
 from neutron_ovn_migration.chassis.proof import Host
 from neutron_ovn_migration.chassis.relay import Relay
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
+from neutron_ovn_migration.core.settings import check_seconds
 from neutron_ovn_migration.ovn import relay as keys
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import OwnChassis
+from neutron_ovn_migration.ovn.placement import activation_strategy
 from neutron_ovn_migration.ovn.switch import Switch
 from neutron_ovn_migration.ovsdb.remotes import Databases, parse_remotes
 from neutron_ovn_migration.service.logs import get_logger
@@ -40,14 +46,25 @@ class Parts:
     metadata: bool
     watch_flaps: bool
     announce_floating_ips: bool
+    libvirt_hook: bool
+    manage_ports: bool
+    heal_activation: bool
+    hook_timeout: float
+    hook_on_timeout: str
+    live_migration_activation_strategy: str
     metadata_proxy_socket: str
     state_dir: str
     ovs_run_dir: str | None
     ovn_run_dir: str | None
 
+    def __post_init__(self) -> None:
+        check_seconds("hook_timeout", self.hook_timeout)
+        if self.manage_ports and not self.libvirt_hook:
+            raise ConfigError("manage_ports needs libvirt_hook")
+
     @property
     def watch_guests(self) -> bool:
-        return self.announce_floating_ips
+        return self.announce_floating_ips or self.libvirt_hook or self.heal_activation
 
     @property
     def need_southbound(self) -> bool:
@@ -68,7 +85,7 @@ class ChassisAgent:
         self._verifier = _flow_verifier(switch.remote, parts) if asks_switch else None
         verifier = self._verifier if parts.verify_switch else None
         self._relay = Relay(self._switch, parts.chassis_relay, verifier, self.registry)
-        self._metadata = None
+        self._hold_metrics, self._metadata = HoldMetrics(self.registry), None
         if parts.metadata:
             provisioner = HaproxyProvisioner(
                 parts.state_dir,
@@ -123,11 +140,9 @@ class ChassisAgent:
                         raise ConfigError(f"{refusal}, so turn 'metadata' off")
                     provision = partial(self._provision, chassis, metadata)
                     loops.append(Loop("provision metadata", provision))
-                if self._verifier and self._parts.announce_floating_ips:
+                if self._verifier:
                     host = Host(self._switch, chassis, self._verifier)
-                    loops.append(
-                        Loop("announce floating IPs", FloatingIpAnnouncer(host).step)
-                    )
+                    loops += self._loops_for_guests(host, stack)
             stack.callback(self.supervisor.stop)
             self._followers = loops
             saver = Loop("save the flaps", self._save_flaps, on_stop=self._flaps.save)
@@ -138,6 +153,26 @@ class ChassisAgent:
 
     def stop(self) -> None:
         self._cleanup.close()
+
+    def _loops_for_guests(
+        self, host: Host, stack: contextlib.ExitStack
+    ) -> Iterator[Loop]:
+        parts, manager = self._parts, None
+        if parts.announce_floating_ips:
+            yield Loop("announce floating IPs", FloatingIpAnnouncer(host).step)
+        if parts.manage_ports:
+            strategy = activation_strategy(parts.live_migration_activation_strategy)
+            manager = PortManager(self._databases, host.chassis.name, strategy)
+            yield manager.loop
+        if manager or parts.heal_activation:
+            arrivals = Arrivals(host, manager, parts.heal_activation)
+            yield Loop("watch arriving guests", arrivals.step)
+        if parts.libvirt_hook:
+            timeout, fail = parts.hook_timeout, parts.hook_on_timeout == "fail"
+            holds = Holds(host, manager, self._hold_metrics, timeout, fail)
+            yield stack.enter_context(
+                listening(parts.state_dir, timeout, bool(manager), holds.answer)
+            )
 
     def _wake(self) -> None:
         for loop in self._followers:

@@ -1,4 +1,4 @@
-"""`chassis agent` and `chassis interfaces`."""
+"""`chassis agent`, `chassis hook` and `chassis interfaces`."""
 
 import argparse
 import dataclasses
@@ -33,9 +33,29 @@ def register(commands: Commands) -> None:
         "agent",
         _build,
         _USES,
-        "relay acknowledgements, provision metadata and report flaps, until stopped",
+        "answer libvirt's hook, relay acknowledgements and more, until stopped",
         "chassis agent --config-file /etc/neutron-ovn-migration/chassis.conf",
     )
+    hook = jobs.add_parser("hook", help="install or remove libvirt's hook")
+    steps = hook.add_subparsers(title="steps", metavar="STEP", required=True)
+    for name, run, summary in (
+        (
+            "install",
+            _install,
+            "make libvirt's incoming migrations wait for their flows",
+        ),
+        ("remove", _remove, "remove that hook, and no other"),
+    ):
+        example = (
+            f"chassis hook {name} --config-file /etc/neutron-ovn-migration/chassis.conf"
+        )
+        add_command(
+            steps, name, run, summary, example, uses_databases=False
+        ).add_argument(
+            "--dir",
+            default="/etc/libvirt/hooks/qemu.d",
+            help="the folder of libvirt's QEMU hooks (default: %(default)s)",
+        )
     interfaces = add_command(
         jobs,
         "interfaces",
@@ -65,11 +85,55 @@ def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Se
     from neutron_ovn_migration.chassis.agent import ChassisAgent, Parts
 
     conf, switch = configuration.conf, configuration.switch(arguments.ovs)
-    options = {**conf.ovn_migration, **conf.ovn_migration_chassis}
+    options = {**conf.ovn, **conf.ovn_migration, **conf.ovn_migration_chassis}
     parts = Parts(**{f.name: options[f.name] for f in dataclasses.fields(Parts)})
     if not parts.need_southbound:
         return ChassisAgent(switch, switch.databases, parts)
+    if parts.manage_ports:
+        databases = configuration.databases(arguments.nb, arguments.sb)
+        return ChassisAgent(switch, databases, parts)
     return ChassisAgent(switch, configuration.southbound(arguments.sb), parts)
+
+
+def _install(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.chassis.hook.install import install
+
+    options = load_configuration(arguments, *_USES).conf.ovn_migration_chassis
+    done = install(arguments.dir, options.state_dir)
+    if arguments.json:
+        print_json(vars(done))
+    else:
+        output.line(
+            f"Wrote {done.path}" if done.changed else f"{done.path} is up to date"
+        )
+        output.line(
+            "It is libvirt's first QEMU hook, so run 'systemctl reload libvirtd' "
+            "(or virtqemud)."
+            if done.reload_needed
+            else "libvirt needs no reload, if it had a QEMU hook when it was last loaded."
+        )
+    if not options.libvirt_hook:
+        note(
+            f"It holds nothing until 'chassis agent' runs with libvirt_hook = true and "
+            f"state_dir = {options.state_dir}"
+        )
+    if done.selinux_enforcing:
+        note(
+            "Warning: SELinux is enforcing. If it keeps libvirt from running the hook, no "
+            "guest can start. Start a test guest now; 'chassis hook remove' undoes this."
+        )
+    return 0
+
+
+def _remove(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.chassis.hook.install import remove
+
+    path, changed = remove(arguments.dir)
+    if arguments.json:
+        print_json({"path": path, "changed": changed})
+    else:
+        output.line(f"Removed {path}" if changed else f"There is no {path}")
+    return 0
 
 
 def _interfaces(arguments: argparse.Namespace) -> int:

@@ -7,7 +7,12 @@ from neutron_ovn_migration.cli import output
 from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
 from neutron_ovn_migration.core.errors import ConfigError
 
-_COLUMNS = ("claimed", "bumped", "acknowledged", "notified", "activated")
+_COLUMNS = (
+    *("claimed", "bumped", "held", "acknowledged"),
+    *("notified", "activated", "promoted", "ended"),
+)
+#: These are shown only if the logs have them.
+_RARE = ("held", "promoted")
 
 
 def register(commands: Commands) -> None:
@@ -47,8 +52,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"migrations": [vars(migration) for migration in migrations]})
     elif not arguments.html:
-        rows, promoted = [], any("promoted" in each.stages for each in migrations)
-        columns = [*_COLUMNS, *["promoted"] * promoted, "ended"]
+        rows, seen = [], {stage for each in migrations for stage in each.stages}
+        columns = [stage for stage in _COLUMNS if stage in seen or stage not in _RARE]
         for each in migrations:
             start = min(each.stages.values())
             seconds = (

@@ -141,6 +141,35 @@ CHASSIS: list[cfg.Opt] = [
         "rule: the file system-id-override, else external_ids:system-id.",
     ),
     cfg.BoolOpt(
+        "libvirt_hook",
+        default=False,
+        help="Answer the hook that 'chassis hook install' writes, so that an incoming "
+        "migration waits for its ports' flows.",
+    ),
+    cfg.FloatOpt(
+        "hook_timeout",
+        default=15,
+        help="Seconds for which the hook may hold one migration. Meanwhile libvirt "
+        "cannot list this host's domains.",
+    ),
+    cfg.StrOpt(
+        "hook_on_timeout",
+        default="release",
+        choices=["release", "fail"],
+        help="Whether the migration then goes on (release), or is aborted (fail).",
+    ),
+    cfg.BoolOpt(
+        "manage_ports",
+        default=False,
+        help="For libvirt with no manager: prepare, finish and roll back the ports of "
+        "incoming migrations. It needs libvirt_hook, and NB.",
+    ),
+    cfg.BoolOpt(
+        "heal_activation",
+        default=False,
+        help="Announce a guest that has arrived here, if its own RARPs were missed.",
+    ),
+    cfg.BoolOpt(
         "metadata",
         default=False,
         help="Provision metadata for networks with a port here or on its way. It is "
@@ -163,7 +192,7 @@ CHASSIS: list[cfg.Opt] = [
         "state_dir",
         default="/run/neutron-ovn-migration",
         regex=r"^/",
-        help="For haproxy's files, and the record of flaps that explain reads.",
+        help="For the hook's socket, haproxy's files, and the record of flaps.",
     ),
     cfg.StrOpt(
         "ovs_run_dir",

@@ -2,6 +2,7 @@
 
 import struct
 
+MAC = r"[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}"
 _BROADCAST = b"\xff" * 6
 
 

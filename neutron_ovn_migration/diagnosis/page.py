@@ -25,6 +25,7 @@ _AFTER = {
     "requested": "claim",
     "claimed": "northd",
     "bumped": "flows",
+    "held": "flows",
     "acknowledged": "delivery",
     "unverified": "delivery",
     "notified": "guest",
@@ -117,7 +118,7 @@ def _row(migration: Migration, start: float, end: float, span: float) -> str:
     points = sorted(stages.items(), key=lambda point: point[1])
     bars = []
     for (stage, at), (_, until) in itertools.pairwise([*points, ("", end)]):
-        if stage == "ended":
+        if stage == "ended" or (stage == points[-1][0] != "held" and "held" in stages):
             break
         colour, label = _WAITS[_AFTER.get(stage, "end")]
         bars.append(
@@ -126,8 +127,8 @@ def _row(migration: Migration, start: float, end: float, span: float) -> str:
             f'title="{until - at:.3f} s {_text(label)}"></i>'
         )
     done = "acknowledged" if migration.outcome == "ready" else migration.outcome
-    timed = done in stages and "claimed" in stages
-    wait = f"{stages[done or ''] - stages['claimed']:.2f} s" if timed else ""
+    began = stages.get("claimed", stages.get("held"))
+    wait = f"{stages[done] - began:.2f} s" if done in stages and began else ""
     bad = ' class="bad"' if migration.outcome != "ready" else ""
     note = _text("; ".join(filter(None, (migration.reason, migration.ending))))
     return (

@@ -127,6 +127,8 @@ def _without(evacuations: list[Line], found: list[Migration]) -> list[Migration]
 
 
 def _starts_another(migration: Migration, line: Line) -> bool:
+    if line.stage == "held":  # A chassis agent's log has no end of a migration.
+        return bool(migration.stages.keys() & {"held", "ended"})
     if line.stage not in ("requested", "claimed"):
         return False
     over = min(migration.stages.get(s, math.inf) for s in ("ended", "cancelled"))

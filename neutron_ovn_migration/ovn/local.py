@@ -1,9 +1,11 @@
 """A live view of a hypervisor's own Open vSwitch database."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 
 from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.core.frames import MAC
 from neutron_ovn_migration.ovn.relay import generation_in
 from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovn.switch import Switch
@@ -30,6 +32,12 @@ class LocalInterface:
     @property
     def port(self) -> str:
         return self.external_ids.get("iface-id", "")
+
+    @property
+    def mac(self) -> str | None:
+        """Its guest's, if whoever plugged it has said."""
+        text = self.external_ids.get("attached-mac", "")
+        return text.lower() if re.fullmatch(MAC, text) else None
 
     @property
     def installed(self) -> bool:

@@ -4,10 +4,10 @@ import ipaddress
 import re
 from dataclasses import dataclass
 
+from neutron_ovn_migration.core.frames import MAC
 from neutron_ovn_migration.ovsdb.operations import Json, as_map, atoms, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
-_MAC = r"[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}"
 _COLUMNS = ["_uuid", "logical_port", "datapath", "tunnel_key", "mac"]
 
 
@@ -65,7 +65,7 @@ def floating_ips(sb: ReconnectingClient, port: LogicalPort) -> list[FloatingIp]:
             r for n in names for r in find(["options", "includes", as_map({"peer": n})])
         ]
 
-    entry = re.compile(rf'({_MAC}) ([\d.]+) is_chassis_resident\("(.*)"\)')
+    entry = re.compile(rf'({MAC}) ([\d.]+) is_chassis_resident\("(.*)"\)')
     return [
         FloatingIp(found[1], ipaddress.IPv4Address(found[2]), router_port)
         for inside in peers(["uuid", port.datapath], "patch", "")
@@ -97,7 +97,7 @@ def _ports(sb: ReconnectingClient, rows: list[Json]) -> list[LogicalPort]:
             datapath_key=keys[row["datapath"][1]],
             key=row["tunnel_key"],
             mac=next(
-                (m[0] for t in atoms(row["mac"]) if (m := re.match(_MAC, t))), None
+                (m[0] for t in atoms(row["mac"]) if (m := re.match(MAC, t))), None
             ),
         )
         for row in rows

@@ -6,7 +6,7 @@ applied to its own result, so every step of a migration can be repeated.
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from neutron_ovn_migration.core.errors import ConfigError, RefusedError
 from neutron_ovn_migration.ovn.state import Binding, Chassis, split_list
@@ -30,6 +30,8 @@ class PortState:
     placement: Placement
     binding: Binding
     fleet: Sequence[Chassis]
+    #: The Logical_Switch_Port's.
+    external_ids: Mapping[str, str] = field(default_factory=dict)
 
 
 def placement_of(options: Mapping[str, str]) -> Placement:

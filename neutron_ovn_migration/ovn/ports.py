@@ -47,7 +47,6 @@ class SwitchPort:
             raise RefusedError(
                 f"port {name!r} is a subport; migrate its parent {parents[0]!r}"
             )
-        self.external_ids: dict[str, str] = dict(self._row["external_ids"][1])
         self._options = dict(self._row["options"][1])
         self.placement = placement_of(self._options)
 
@@ -81,7 +80,8 @@ class SwitchPort:
                 claimed=frozenset(names(row["additional_chassis"])),
                 activated=frozenset(split_list(activated)),
             )
-        return PortState(self.placement, binding, list(fleet.values()))
+        external_ids = dict(self._row["external_ids"][1])
+        return PortState(self.placement, binding, list(fleet.values()), external_ids)
 
     def write(self, placement: Placement) -> None:
         change = (self._row["_uuid"][1], self._name, self._options, placement)

@@ -58,7 +58,7 @@ def prepare_port(
     `source` is needed only for a port that is neither pinned nor bound.
     """
     strategy = plans.activation_strategy(activation_strategy, vif_type)
-    return _apply(
+    return change_port(
         databases, port, lambda state: plans.plan_prepare(state, to, source, strategy)
     )
 
@@ -67,19 +67,20 @@ def finish_port(
     databases: Databases, port: str, *, to: str | None = None
 ) -> PortChange:
     """Pin the port to its destination. If given, `to` must be that chassis."""
-    return _apply(databases, port, lambda state: plans.plan_finish(state, to))
+    return change_port(databases, port, lambda state: plans.plan_finish(state, to))
 
 
 def rollback_port(
     databases: Databases, port: str, *, to: str | None = None
 ) -> PortChange:
     """Pin the port to its source. With `to`, a migration to another chassis is refused."""
-    return _apply(databases, port, lambda state: plans.plan_rollback(state, to))
+    return change_port(databases, port, lambda state: plans.plan_rollback(state, to))
 
 
-def _apply(
+def change_port(
     databases: Databases, name: str, plan: Callable[[PortState], Placement]
 ) -> PortChange:
+    """Write what `plan` makes of the port, and plan again if another writer was quicker."""
     with connect_both(databases) as (nb, sb):
         for attempt in tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(RowChangedError),

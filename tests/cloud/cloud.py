@@ -130,6 +130,19 @@ class Cloud:
                 node.stop("agent")
 
     @contextlib.contextmanager
+    def hooks(self, options=""):
+        """On each compute meanwhile. A node has an /etc/libvirt and a /run of its own."""
+        try:
+            for node in self.computes:
+                node.run("neutron-ovn-migration", "chassis", "hook", "install")
+                node.sh(f"kill -HUP $(cat {node.folder}/libvirtd.group.pid)")
+            with self.chassis_agents(f"libvirt_hook = true\n{options}"):
+                yield
+        finally:
+            for node in self.computes:
+                node.run("neutron-ovn-migration", "chassis", "hook", "remove")
+
+    @contextlib.contextmanager
     def permitting_post_copy(self):
         self._restart_computes("[libvirt]\nlive_migration_permit_post_copy = true\n")
         try:

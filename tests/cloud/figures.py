@@ -16,7 +16,7 @@ import openstack
 from neutron_ovn_migration.lab.ovn.load import costly_acls
 from tests.cloud.cloud import Cloud
 from tests.cloud.servers import Server, pinging
-from tests.cloud.settings import PROMOTE
+from tests.cloud.settings import NO_TAP, PROMOTE
 from tests.support.pins import recording_pins, was_undone
 
 _INTERVAL = 0.02
@@ -74,21 +74,23 @@ def _is_served(cloud, address):
 
 
 def threshold(cloud, server):
-    """How many flows a destination must have to install before the barrier shows."""
-    ways = {
-        "when ready": "",
-        "at the claim": "[ovn_migration]\nskip_datapath_types = netdev",
-    }
-    for flows in (0, 40_000, 80_000, 160_000, 320_000):
-        with _loaded(cloud, server, flows):
-            for way, more in ways.items():
-                cloud.use_neutron(driver=True, more=more)
-                runs = []
-                for _ in range(3):
-                    cloud.ovn("ovn-nbctl", "--wait=hv", "--timeout=300", "sync")
-                    runs += _migrate(server, server.addresses)
-                print(f"== {flows} flows, let go {way}: {_summary(runs)}")
-        ways = dict(reversed(ways.items()))  # It saves a restart.
+    """How many flows a destination must have to install before a barrier shows."""
+    at_the_claim = "[ovn_migration]\nskip_datapath_types = netdev"
+    for way, driver, more in (
+        ("the driver", True, ""),
+        ("told at the claim", True, at_the_claim),
+        ("told before the plug", False, NO_TAP),
+        ("the hook", False, NO_TAP),
+    ):
+        cloud.use_neutron(driver=driver, more=more)
+        with cloud.hooks() if way == "the hook" else contextlib.nullcontext():
+            for flows in (40_000, 80_000, 160_000):
+                with _loaded(cloud, server, flows):
+                    runs = []
+                    for _ in range(3):
+                        cloud.ovn("ovn-nbctl", "--wait=hv", "--timeout=300", "sync")
+                        runs += _migrate(server, server.addresses)
+                print(f"== {flows} flows, {way}: {_summary(runs)}")
 
 
 @contextlib.contextmanager

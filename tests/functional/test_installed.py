@@ -43,6 +43,15 @@ def test_the_demo_runs_when_installed(tmp_path, origin):
     )
     assert " when ready " in output.splitlines()[-1]
     assert " 0 of 2," in output.splitlines()[-1]
+    run(
+        "venv/bin/neutron-ovn-migration",
+        "chassis",
+        "hook",
+        "install",
+        "--dir=.",
+        cwd=tmp_path,
+    )
+    assert run("./ovn-migration", "vm", "reconnect", "begin", "-", cwd=tmp_path) == ""
     assert list(
         tmp_path.glob("venv/lib/*/site-packages/neutron_ovn_migration/py.typed")
     )

@@ -21,6 +21,7 @@ import neutron_ovn_migration
 from neutron_ovn_migration import MigrationEvent, Outcome, lab
 from neutron_ovn_migration.chassis import haproxy
 from neutron_ovn_migration.chassis.flaps import FlapWatch
+from neutron_ovn_migration.chassis.hook.holds import HoldMetrics
 from neutron_ovn_migration.chassis.relay import Relay
 from neutron_ovn_migration.cli import main
 from neutron_ovn_migration.cli.main import build_parser
@@ -135,6 +136,8 @@ def answers(sim, tmp_path):
         ("port finish", "p"),
         ("port rollback", "p"),
         ("port rollback", "missing"),
+        ("chassis hook install", "--dir", tmp_path),
+        ("chassis hook remove", "--dir", tmp_path),
     ):
         done = run(*name.split(), *arguments, "--json", *remotes(sim))
         yield from keys(json.loads(done.stdout), name)
@@ -173,6 +176,7 @@ def metrics(sim, tmp_path):
     registry = controller.registry
     Relay(None, True, None, registry)
     FlapWatch(str(tmp_path), registry)
+    HoldMetrics(registry)
     with serving(str(free_ports(1)[0]), registry, bool, {}):
         for collector in registry._collector_to_names:
             if isinstance(collector, prometheus_client.metrics.MetricWrapperBase):

@@ -83,8 +83,9 @@ def pinned_elsewhere(case: Case, port: Port, to: Host | None) -> Iterator[Findin
         "warning" if may_be_normal else "error",
         f"requested-chassis keeps {host.name!r} from claiming the port",
         facts,
-        "If the guest is to move there, run 'port prepare --to' with that chassis. If "
-        "it has left, unplug the interface.",
+        "If the guest is to move there, run 'port prepare --to' with that chassis. If it "
+        "already runs there, as after its old host has died, run 'port finish' after "
+        "that. If it has left, unplug the interface.",
         port.name,
     )
 

@@ -17,13 +17,17 @@ class Step:
     port: str
     chassis: str
     #: requested, claimed, bumped, acknowledged (or another outcome), notified,
-    #: activated, promoted or ended.
+    #: activated, promoted or ended; and the libvirt hook's held.
     stage: str
     #: Since the stage before; None if we did not see that one begin.
     seconds: float | None = None
     detail: str = ""
     #: The chassis's host name.
     host: str = ""
+
+
+def stage_of(outcome: Outcome) -> str:
+    return "acknowledged" if outcome is Outcome.READY else outcome.value
 
 
 @dataclass
@@ -56,9 +60,7 @@ class Timeline:
 
     def outcome(self, event: MigrationEvent, now: float) -> Step:
         self._unbumped.pop((event.port, event.chassis), None)
-        stage = (
-            "acknowledged" if event.outcome is Outcome.READY else event.outcome.value
-        )
+        stage = stage_of(event.outcome)
         step = self._step(event.port, event.chassis, stage, now, event.reason)
         return replace(step, host=event.hostname)
 

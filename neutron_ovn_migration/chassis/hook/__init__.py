@@ -1,0 +1,1 @@
+"""The libvirt hook, and the agent's side of it."""

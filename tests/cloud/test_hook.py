@@ -1,0 +1,25 @@
+"""The hook on a cloud with no barrier of its own: stock Neutron, and no TAP beforehand."""
+
+import time
+
+from tests.cloud.servers import pinging, slowly
+from tests.cloud.settings import NO_TAP
+from tests.cloud.test_migrations import OUTAGE
+
+
+def test_it_holds_novas_migration_until_the_flows_are_in(cloud, boot):
+    cloud.use_neutron(driver=False, more=NO_TAP)
+    server, node = boot("hv1", "net1", "net2"), cloud.nodes["hv2"]
+    server.at_rest()
+    assert server.answers()
+    log, name = node.log("agent"), server.now.instance_name
+    with cloud.hooks("hook_timeout = 60"), pinging(server.addresses) as silences:
+        with node.frozen("ovn-controller"):
+            server.migrate(node.name)
+            slowly(lambda: log.read_text().count('"stage": "held"') == 2, "the hold")
+            time.sleep(15)
+            assert cloud.nodes["hv1"].virsh("domstate", name).strip() == "running"
+            assert server.migration.status == "running"
+        assert server.result() == ("completed", node.name)
+    assert log.read_text().count("the switch has its flows") == 2
+    assert max(silences.values()) < OUTAGE
