@@ -11,7 +11,7 @@ from neutron_ovn_migration.lab import wait_until
 from tests.libvirt import rig as rigs
 from tests.support.hook import Hook, steps
 
-_FLOWS, _ROUNDS = 80_000, 5
+_FLOWS, _ROUNDS = 80_000, 11
 _WAYS = {"idle host": (0, ""), "no hook": (_FLOWS, None), "hook": (_FLOWS, "")}
 
 

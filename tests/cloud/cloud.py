@@ -348,6 +348,14 @@ class Cloud:
             "ovn-controller", programs.require("ovn-controller"), remote, "-vsyslog:off"
         )
 
+    def recompute(self, host):
+        folder = self.nodes[host].folder
+        pid = (folder / "ovn-controller.group.pid").read_text().strip()
+        with Client(
+            Remote("unix", f"{folder}/ovn-controller.{pid}.ctl"), "", 120
+        ) as control:
+            control.call("inc-engine/recompute")
+
     def vsctl(self, node, *arguments):
         database = f"--db=unix:{node.folder}/ovs.sock"
         return node.run(

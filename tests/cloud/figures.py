@@ -23,7 +23,9 @@ _INTERVAL = 0.02
 
 
 def _silence(gaps):
-    return sum(gap for gap in gaps if gap > 3.5 * _INTERVAL)
+    long = [round(gap, 2) for gap in gaps if gap > 3.5 * _INTERVAL]
+    print("Gaps:", long)
+    return sum(long)
 
 
 def _migrate(server, addresses):
@@ -75,19 +77,24 @@ def _is_served(cloud, address):
 
 def threshold(cloud, server):
     """How many flows a destination must have to install before a barrier shows."""
-    at_the_claim = "[ovn_migration]\nskip_datapath_types = netdev"
     for way, driver, more in (
         ("the driver", True, ""),
-        ("told at the claim", True, at_the_claim),
-        ("told before the plug", False, NO_TAP),
+        ("the driver, promoting", True, PROMOTE),
+        ("no barrier", False, NO_TAP),
         ("the hook", False, NO_TAP),
     ):
         cloud.use_neutron(driver=driver, more=more)
-        with cloud.hooks() if way == "the hook" else contextlib.nullcontext():
-            for flows in (40_000, 80_000, 160_000):
+        with (
+            cloud.hooks("hook_timeout = 60")
+            if way == "the hook"
+            else contextlib.nullcontext()
+        ):
+            for flows in (80_000, 160_000, 320_000):
                 with _loaded(cloud, server, flows):
                     runs = []
                     for _ in range(3):
+                        # A host may keep the flows of a port that has left it.
+                        cloud.recompute("hv2" if server.at_rest() == "hv1" else "hv1")
                         cloud.ovn("ovn-nbctl", "--wait=hv", "--timeout=300", "sync")
                         runs += _migrate(server, server.addresses)
                 print(f"== {flows} flows, {way}: {_summary(runs)}")

@@ -91,7 +91,9 @@ def test_an_end_before_the_cut_over(cloud, guests, how):
             destination.virsh("destroy", name)
         # Nova 34 rolls back, and then takes libvirt's error for a fault of the server.
         slowly(lambda: server.now.status != "MIGRATING", "the end")
-        slowly(lambda: server.migration.status in ("error", "failed", "cancelled"), "it")
+        slowly(
+            lambda: server.migration.status in ("error", "failed", "cancelled"), "it"
+        )
         time.sleep(5)
         server.nova.reset_server_state(server.id, "active")
     assert max(silences.values()) < OUTAGE
