@@ -22,6 +22,7 @@ BENCHMARKS = {
     "cpu": "footprint",
     "large_cloud": "footprint",
     "endurance": "footprint",
+    "diagnosis": "diagnosis_cost",
     "sb_load": "sb_load",
     "failover": "failover",
     "qemu": "real_chassis",

@@ -8,10 +8,12 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from neutron_ovn_migration.lab import Lab, wait_until
+from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovsdb.operations import as_map, insert, update
 
 _PER_SWITCH = 100
@@ -143,21 +145,51 @@ class Rig:
 
 
 def fill(lab: Lab, count: int) -> None:
-    """Idle ports, written straight into NB and SB, with northd stopped."""
+    """Idle ports on "src", written straight into NB and SB, with northd stopped.
+
+    Like Neutron's, they have servers and addresses, and are all in one port group.
+    """
     lab.northd.kill()
-    ids = as_map({f"neutron:key{n}": "x" * 24 for n in range(9)})
-    common = {"options": as_map({"requested-chassis": "src"}), "external_ids": ids}
+    options, rows = as_map({"requested-chassis": "src"}), []
+    bound = {"chassis": lab.simulated._uuids["src"], "up": True}
     for switch in range(count // 1000):
-        names = [f"port-{switch}-{n}" for n in range(1000)]
-        members = ["set", [["named-uuid", f"p{n}"] for n in range(len(names))]]
-        lab.nb.transact(
+        ports = {}
+        for n in range(1000):
+            high, low = divmod(n, 256)
+            address = (
+                f"02:01:00:{switch:02x}:{high:02x}:{low:02x} 10.{switch}.{high}.{low}"
+            )
+            ids = {f"neutron:key{key}": "x" * 24 for key in range(8)}
+            ids["neutron:device_id"] = str(uuid.uuid4())
+            row = {"options": options, "external_ids": as_map(ids)}
+            ports[f"port-{switch}-{n}"] = (row | {"port_security": address}, address)
+        members = ["set", [["named-uuid", f"p{n}"] for n in range(len(ports))]]
+        *inserted, network = lab.nb.transact(
             *(
-                insert("Logical_Switch_Port", common | {"name": name}, f"p{n}")
-                for n, name in enumerate(names)
+                insert(PORTS, row | {"name": name, "addresses": address}, f"p{n}")
+                for n, (name, (row, address)) in enumerate(ports.items())
             ),
             insert("Logical_Switch", {"name": f"s{switch}", "ports": members}),
         )
-        add_bindings(lab, names, switch + 100, common)
+        rows += [result["uuid"] for result in inserted]
+        datapath = {
+            "tunnel_key": switch + 100,
+            "external_ids": as_map({"logical-switch": network["uuid"][1]}),
+        }
+        common = bound | {"datapath": ["named-uuid", "d"]}
+        lab.sb.transact(
+            insert("Datapath_Binding", datapath, "d"),
+            *(
+                insert(
+                    "Port_Binding",
+                    common
+                    | row
+                    | {"logical_port": name, "tunnel_key": n, "mac": address},
+                )
+                for n, (name, (row, address)) in enumerate(ports.items(), 1)
+            ),
+        )
+    lab.nb.transact(insert("Port_Group", {"name": "drop", "ports": ["set", rows]}))
 
 
 def add_bindings(lab: Lab, names: Sequence[str], key: int, columns: dict) -> None:

@@ -2,22 +2,18 @@
 
 import argparse
 import dataclasses
-from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli.common import (
     PROGRAM,
     Commands,
+    add_cloud_flag,
     add_command,
     load_configuration,
     note,
     print_json,
+    reporting_writes,
 )
-from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.text import printable
-
-if TYPE_CHECKING:
-    from neutron_ovn_migration.conf.configuration import Configuration
-    from neutron_ovn_migration.openstack.bindings import Cleaner
 
 
 def register(commands: Commands) -> None:
@@ -31,30 +27,30 @@ def register(commands: Commands) -> None:
         "list the inactive port bindings, and which of them no migration needs",
         "bindings clean --config-file /etc/neutron/neutron.conf --apply",
     )
-    clean.add_argument("ports", nargs="*", metavar="PORT", help="only these port IDs")
+    clean.add_argument(
+        "ports", nargs="*", metavar="PORT", help="only these ports or servers"
+    )
+    add_cloud_flag(clean)
     clean.add_argument("--apply", action="store_true", help="delete the stale ones")
 
 
-def _cleaner(configuration: "Configuration") -> "Cleaner":
+def _clean(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.openstack.bindings import Cleaner
 
-    neutron, nova = configuration.clients()
-    if nova is None or neutron is None:
-        group = "nova" if nova is None else "neutron"
-        raise ConfigError(f"calling {group.title()} needs [{group}] auth_type")
-    return Cleaner(neutron, nova)
-
-
-def _clean(arguments: argparse.Namespace) -> int:
-    cleaner = _cleaner(load_configuration(arguments, "nova", "neutron"))
+    configuration = load_configuration(arguments, "nova", "neutron")
+    cleaner = Cleaner(*configuration.both_clients(arguments.os_cloud))
     results, plan = [], cleaner.plan(arguments.ports)
-    for result in cleaner.carry_out_all(plan) if arguments.apply else plan:
-        results.append(result)
-        if not arguments.json:
-            action = "would delete" if result.action == "delete" else result.action
-            print(
-                printable(f"{result.port} on {result.host}: {action}: {result.reason}")
-            )
+    with reporting_writes() as writes:
+        for planned in plan:
+            result = cleaner.carry_out(planned, writes) if arguments.apply else planned
+            results.append(result)
+            if not arguments.json:
+                action = "would delete" if result.action == "delete" else result.action
+                print(
+                    printable(
+                        f"{result.port} on {result.host}: {action}: {result.reason}"
+                    )
+                )
     if arguments.json:
         bindings = [dataclasses.asdict(result) for result in results]
         print_json({"applied": arguments.apply, "bindings": bindings})

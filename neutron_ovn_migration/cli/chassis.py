@@ -13,6 +13,7 @@ from neutron_ovn_migration.cli.common import (
     load_configuration,
     note,
     print_json,
+    reporting_writes,
 )
 from neutron_ovn_migration.core.errors import ConfigError
 
@@ -152,7 +153,8 @@ def _interfaces(arguments: argparse.Namespace) -> int:
         note(
             f"Plan: delete {', '.join(orphans)}, if still orphans in {arguments.grace:g} s"
         )
-        judged = collector.delete(judged, arguments.grace)
+        with reporting_writes() as writes:
+            judged = collector.delete(judged, arguments.grace, writes)
     rows = [each.as_dict() for each in judged]
     if arguments.json:
         error = {"error": str(collector.failure)} if collector.failure else {}

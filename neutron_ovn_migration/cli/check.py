@@ -16,7 +16,7 @@ def register(commands: Commands) -> None:
         "say what would go wrong, before anything moves",
         "check --from hv1 --to hv2 --probe",
     )
-    parser.add_argument("ports", nargs="*", metavar="PORT", help="the ports to move")
+    parser.add_argument("ports", nargs="*", metavar="SERVER|PORT", help="those to move")
     parser.add_argument("--to", metavar="CHASSIS", help="the destination")
     parser.add_argument(
         "--from",
@@ -46,9 +46,10 @@ def _run(arguments: argparse.Namespace) -> int:
     ports, findings = questions.check_move(
         case, arguments.ports, source, arguments.to, strategy, arguments.underlay_mtu
     )
-    as_json = {"ports": ports, "probe": probe and dataclasses.asdict(probe)}
+    as_json = {"ports": ports, "probe": probe, "driver": case.evidence.driver}
     if not arguments.json:
         output.line(f"Ports checked: {len(ports)}")
+        output.driver(case.evidence.driver)
         if probe:
             northd, chassis = (
                 "no answer" if seconds is None else f"{seconds * 1000:.0f} ms"

@@ -2,12 +2,15 @@
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.text import printable
+from neutron_ovn_migration.core.writes import Writes
 from neutron_ovn_migration.service.signals import Terminated
 
 if TYPE_CHECKING:
@@ -83,6 +86,14 @@ def add_kubeconfig_flag(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_cloud_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--os-cloud",
+        metavar="NAME",
+        help="a login in clouds.yaml, else OS_*; where the configuration has none",
+    )
+
+
 def add_metrics_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metrics",
@@ -104,9 +115,25 @@ def load_configuration(arguments: argparse.Namespace, *uses: str) -> "Configurat
     return configuration
 
 
+@contextlib.contextmanager
+def reporting_writes(if_none: str = "") -> Iterator[Writes]:
+    """An error or a signal that ends the block says what had been written."""
+    writes = Writes()
+    try:
+        yield writes
+    except MigrationError as error:
+        if said := str(writes) or if_none:
+            error.args = (f"{error}; {said}",)
+        raise
+    except BaseException:
+        if said := str(writes) or if_none:
+            note(f"{PROGRAM}: stopped; {said}")
+        raise
+
+
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
+    print(json.dumps(document, indent=2, default=dataclasses.asdict))

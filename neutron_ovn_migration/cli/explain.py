@@ -17,12 +17,15 @@ def register(commands: Commands) -> None:
         commands,
         "explain",
         _run,
-        "say why a migration is stuck",
-        "explain vm1 --ovs unix:/run/openvswitch/db.sock",
+        "say why a migration is stuck, or a guest is cut off",
+        "explain web-1 --ovs unix:/run/openvswitch/db.sock",
     )
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument(
-        "port", nargs="?", metavar="PORT", help="the logical switch port's name"
+        "port",
+        nargs="?",
+        metavar="SERVER|PORT",
+        help="a server's name or ID, or a logical switch port's name",
     )
     subject.add_argument("--vm", metavar="NAMESPACE/NAME", help="a KubeVirt VM")
     parser.add_argument(
@@ -34,21 +37,52 @@ def register(commands: Commands) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.diagnosis.rules import questions
+    from neutron_ovn_migration.diagnosis.rules.findings import in_order
 
     if arguments.vm is not None:
         return _explain_vm(arguments)
-    case = sources.of(arguments).case([arguments.port])
-    port = case.port(arguments.port)
-    if port.parent:
+    case = sources.of(arguments).case([arguments.port], other_rows=True)
+    server, ports = case.server(arguments.port), case.ports_named(arguments.port)
+    if parent := ports[0].parent:
         raise RefusedError(
-            f"{port.name!r} is a subport; explain its parent {port.parent!r}"
+            f"{ports[0].name!r} is a subport; explain its parent {parent!r}"
         )
-    findings = questions.explain(case, port, arguments.to, arguments.underlay_mtu)
-    summary = questions.summary(case, port)
+    findings = in_order(
+        finding
+        for port in ports
+        for finding in questions.explain(
+            case, port, arguments.to, arguments.underlay_mtu
+        )
+    )
+    summaries = [questions.summary(case, port) for port in ports]
+    document = vars(summaries[0])
+    if server:
+        nova = next((port.nova for port in ports if port.nova), None)
+        migration = nova and nova.migration
+        document = {
+            "server": server,
+            "server_name": (nova and nova.name) or None,
+            "host": nova and nova.host,
+            "status": (nova and nova.status) or None,
+            "migration": migration,
+            "ports": summaries,
+        }
+        if not arguments.json:
+            state = f"{nova.status} on {nova.host}" if nova else "Nova was not asked"
+            if migration:
+                state += f"; its migration is {migration.status}"
+                state += (
+                    f", to {migration.destination}" if migration.destination else ""
+                )
+            output.line(((nova and nova.name) or server, "bold"), f": {state}")
     if not arguments.json:
-        _show(summary)
-    as_json = vars(summary) if arguments.json else None
-    return output.report(findings, case.evidence.unseen, as_json, name_ports=False)
+        for summary in summaries:
+            _show(summary, indent=2 if server else 0)
+        output.driver(case.evidence.driver)
+    as_json = document | {"driver": case.evidence.driver} if arguments.json else None
+    return output.report(
+        findings, questions.unseen(case, ports), as_json, len(ports) > 1
+    )
 
 
 def _explain_vm(arguments: argparse.Namespace) -> int:
@@ -58,7 +92,7 @@ def _explain_vm(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"--vm takes NAMESPACE/NAME, not {arguments.vm!r}")
     if arguments.to:
         raise ConfigError("--to is for a port; KubeVirt knows a VM's target")
-    case = sources.of(arguments).case(vm=arguments.vm)
+    case = sources.of(arguments).case(vm=arguments.vm, other_rows=True)
     vm = case.vm(arguments.vm)
     ports = [questions.summary(case, port) for port in case.ports_of(vm)]
     migration = next(iter([*vm.routes().values(), *vm.in_flight]), None)
@@ -80,11 +114,12 @@ def _explain_vm(arguments: argparse.Namespace) -> int:
             _show(summary, indent=2)
     findings = questions.explain_vm(case, vm, arguments.underlay_mtu)
     as_json = document if arguments.json else None
-    return output.report(findings, case.evidence.unseen, as_json, len(ports) > 1)
+    unseen = questions.unseen(case, case.ports_of(vm))
+    return output.report(findings, unseen, as_json, len(ports) > 1)
 
 
 def _show(summary: "Summary", indent: int = 0) -> None:
-    route = f"on {summary.chassis or 'no chassis'}"
+    route = f"on {summary.host or 'no chassis'}"
     if summary.destinations:
-        route += f", to {', '.join(summary.destinations)}"
+        route += f", to {', '.join(summary.destination_hosts)}"
     output.line((summary.port, "bold"), f": {summary.stage} ({route})", indent=indent)

@@ -9,6 +9,7 @@ from neutron_ovn_migration.cli.common import print_json
 from neutron_ovn_migration.core.text import printable
 
 if TYPE_CHECKING:
+    from neutron_ovn_migration.diagnosis.rules.evidence import Driver
     from neutron_ovn_migration.diagnosis.rules.findings import Finding
 
 _STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
@@ -55,6 +56,18 @@ def table(
     Console().print(shown)
 
 
+def driver(state: "Driver | None") -> None:
+    if not state:
+        return
+    said = "not attached"
+    if state.attached:
+        verb = "runs" if state.engine_works else "does not work; it was last started"
+        said = (
+            f"attached, and its engine {verb} on {state.server or 'an unknown server'}"
+        )
+    line((f"Neutron driver: {said}", "dim"))
+
+
 def report(
     findings: Sequence["Finding"],
     unseen: Mapping[str, str],
@@ -67,7 +80,7 @@ def report(
         print_json({**as_json, "findings": listed, "unseen": unseen})
     else:
         for finding in findings:
-            _finding(finding, name_ports)
+            show_finding(finding, name_ports)
         if not findings:
             line(("Nothing is wrong in what could be seen.", "green"))
         if unseen:
@@ -77,7 +90,7 @@ def report(
     return int(any(finding.severity == "error" for finding in findings))
 
 
-def _finding(finding: "Finding", name_port: bool) -> None:
+def show_finding(finding: "Finding", name_port: bool) -> None:
     print()
     subject = finding.port or finding.vm
     port = f" {subject}" if name_port and subject else ""

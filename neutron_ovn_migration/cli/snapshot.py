@@ -15,15 +15,18 @@ def register(commands: Commands) -> None:
         "snapshot stuck.json vm1",
     )
     parser.add_argument("file", metavar="FILE")
-    parser.add_argument("ports", nargs="*", metavar="PORT", help="only these; else all")
+    parser.add_argument(
+        "ports", nargs="*", metavar="SERVER|PORT", help="only these; else all"
+    )
     sources.add_flags(parser, snapshot=False, hypervisor=True)
 
 
 def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.diagnosis import snapshot
 
-    ports = arguments.ports
-    evidence = sources.of(arguments).case(ports, lambda ovn: ports or None).evidence
+    named = arguments.ports
+    find = (lambda ovn: ()) if named else None
+    evidence = sources.of(arguments).case(named, find, other_rows=True).evidence
     snapshot.save(evidence, arguments.file)
     count = len(evidence.ports)
     if arguments.json:

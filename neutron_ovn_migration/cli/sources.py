@@ -4,7 +4,11 @@ import argparse
 import dataclasses
 from typing import TYPE_CHECKING
 
-from neutron_ovn_migration.cli.common import add_kubeconfig_flag, load_configuration
+from neutron_ovn_migration.cli.common import (
+    add_cloud_flag,
+    add_kubeconfig_flag,
+    load_configuration,
+)
 from neutron_ovn_migration.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -32,16 +36,31 @@ def add_flags(
         metavar="SECONDS",
         help="how long to watch for flaps and lags (default: %(default)s)",
     )
+    add_cloud_flag(group)
     add_kubeconfig_flag(group)
     if snapshot:
         group.add_argument("--from-snapshot", metavar="FILE", help="read this, not OVN")
     if hypervisor:
+        add_ovs(group)
         group.add_argument(
-            "--ovs", metavar="REMOTE", help="a hypervisor's OVS database"
+            "--controller-log",
+            metavar="FILE",
+            action="append",
+            help="its ovn-controller log; repeat it for rotated ones",
         )
-        group.add_argument(
-            "--controller-log", metavar="FILE", help="its ovn-controller log"
-        )
+
+
+def add_login(parser: argparse.ArgumentParser) -> None:
+    """For a command that acts through Nova, and so takes no other evidence."""
+    parser.set_defaults(
+        from_snapshot=None, ovs=None, controller_log=None, kubeconfig=None
+    )
+    parser.set_defaults(reads_hypervisor=False, observe=OBSERVE)
+    add_cloud_flag(parser)
+
+
+def add_ovs(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--ovs", metavar="REMOTE", help="a hypervisor's OVS database")
 
 
 def add_underlay_mtu(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +77,8 @@ def of(arguments: argparse.Namespace) -> "Sources":
     if arguments.from_snapshot and (arguments.ovs or arguments.controller_log):
         raise ConfigError("--from-snapshot takes no other evidence")
     uses = ["nova", "neutron", "ovn_migration_kubevirt"]
-    uses += ["ovs", "ovn_migration_chassis"] * arguments.reads_hypervisor
+    uses += ["ovs", "ovn_migration_chassis"] * bool(
+        arguments.reads_hypervisor or arguments.ovs
+    )
     flags = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(Options)}
     return Sources(load_configuration(arguments, *uses), Options(**flags))

@@ -51,7 +51,7 @@ def _run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             _show(status)
     if arguments.json:
-        print_json({"migrations": status.rows})
+        print_json({"migrations": status.rows, "driver": status.driver})
     return int(
         not arguments.watch and any(r["severity"] == "error" for r in status.rows)
     )
@@ -93,16 +93,19 @@ def _watch(status: "Status", arguments: argparse.Namespace) -> None:
 
 
 def _show(status: "Status") -> None:
+    output.driver(status.driver)
     if not status.rows:
         output.line("No migration is in flight.")
         return
+    servers = any(row["server"] for row in status.rows)
     output.table(
-        ["Port", "From", "To", "Stage", "First finding"],
+        [*["Server"] * servers, "Port", "From", "To", "Stage", "First finding"],
         [
             [
+                *[row["server_name"] or row["server"] or "-"] * servers,
                 row["port"],
-                row["chassis"] or "-",
-                ",".join(row["destinations"]),
+                row["host"] or "-",
+                ",".join(row["destination_hosts"]),
                 row["stage"],
                 f"{row['severity']}: {row['code']}" if row["code"] else "-",
             ]

@@ -16,7 +16,7 @@ from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers import nova, webhook
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
-from neutron_ovn_migration.openstack.clients import clients
+from neutron_ovn_migration.openstack.clients import Clients, clients, with_login
 from neutron_ovn_migration.ovn.placement import activation_strategy
 from neutron_ovn_migration.ovn.switch import Switch
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, tls_contents, uses_tls
@@ -149,9 +149,18 @@ class Configuration:
                 notifiers[name] = classes[name].from_config(self.conf)
         return notifiers
 
-    def clients(self) -> tuple[NeutronApi | None, NovaApi | None]:
+    def clients(self) -> Clients:
         with self._blaming("the clients for Neutron and Nova"):
             return clients(self.conf)
+
+    def both_clients(self, cloud: str | None) -> tuple[NeutronApi, NovaApi]:
+        neutron, nova = with_login(self.clients(), cloud)
+        if nova is None or neutron is None:
+            group = "nova" if nova is None else "neutron"
+            raise ConfigError(
+                f"calling {group.title()} needs [{group}] auth_type, --os-cloud or an openrc"
+            )
+        return neutron, nova
 
     def _remote(self, db: str, given: str | None) -> str:
         option, variable = f"ovn_{db}_connection", f"OVN_{db.upper()}_DB"

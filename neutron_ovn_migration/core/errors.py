@@ -15,3 +15,10 @@ class RefusedError(MigrationError):
 
 class UnreachableError(MigrationError):
     """A service did not answer; trying again may help."""
+
+
+def ambiguous(name: str, servers: list[str]) -> RefusedError:
+    some = ", ".join(sorted(servers)[:5]) + ", ..." * bool(servers[5:])
+    return RefusedError(
+        f"{len(servers)} servers are named {name!r}; give an ID: {some}"
+    )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from neutron_ovn_migration.core.errors import UnreachableError
+from neutron_ovn_migration.core.writes import Writes
 from neutron_ovn_migration.diagnosis.collect.sources import Sources
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.claim_rules import stale_activations
@@ -18,6 +19,12 @@ from neutron_ovn_migration.ovn.ports import (
     clear_activation,
 )
 from neutron_ovn_migration.ovsdb.client import Client
+
+#: The findings that a port's repair ends.
+MENDS = (
+    *("unknown-chassis", "left-multichassis", "host-mismatch", "pinned-elsewhere"),
+    *("stale-activation", "multichassis"),
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,9 @@ def _apply(repair: Repair, nb: Client, sb: Client) -> bool:
     return True
 
 
-def carry_out(evidence: Sources, planned: list[Repair]) -> dict[Repair, str]:
+def carry_out(
+    evidence: Sources, planned: list[Repair], writes: Writes
+) -> dict[Repair, str]:
     """Returns what became of each."""
     # Look again, since the first look at a large cloud takes a while.
     case = evidence.case(find=lambda ovn: [repair.port for repair in planned])
@@ -93,7 +102,10 @@ def carry_out(evidence: Sources, planned: list[Repair]) -> dict[Repair, str]:
         if repair not in [repair_of(last, port) for port in last.vm_ports]:
             return False
         with evidence.ovn() as ovn:
-            return _apply(repair, ovn.nb, ovn.sb)
+            nb, sb = ovn.nb.client, ovn.sb.client
+            return writes.make(
+                f"{repair.port}: {repair}", lambda: _apply(repair, nb, sb)
+            )
 
     return {
         repair: "done"
@@ -106,6 +118,4 @@ def carry_out(evidence: Sources, planned: list[Repair]) -> dict[Repair, str]:
 def require_managers(evidence: Sources, unseen: dict[str, str]) -> None:
     if evidence.manager_failed:
         causes = "; ".join(f"{layer}: {why}" for layer, why in unseen.items())
-        raise UnreachableError(
-            f"nothing was repaired, for lack of an answer ({causes})"
-        )
+        raise UnreachableError(f"a manager does not answer ({causes})")

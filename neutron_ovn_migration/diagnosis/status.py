@@ -6,8 +6,9 @@ from typing import Any
 from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
 from neutron_ovn_migration.diagnosis.collect.sources import Sources
 from neutron_ovn_migration.diagnosis.rules import questions
+from neutron_ovn_migration.diagnosis.rules.evidence import Driver
 
-#: Reading all of NB is dear, so a watch does it only once in this many rounds.
+#: Searching all of NB is dear, so a watch does it only once in this many rounds.
 _WHOLE_EVERY = 30
 
 
@@ -15,6 +16,7 @@ class Status:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self.rows: list[dict[str, Any]] = []
+        self.driver: Driver | None = None
         self.connected = False
         self._rounds = 0
 
@@ -24,7 +26,7 @@ class Status:
         for port in case.vm_ports:
             vm = case.vm_of(port)
             if len(set(port.requested_chassis)) > 1 or (vm and vm.in_flight):
-                findings = questions.explain(case, port)
+                findings = questions.progress(case, port)
                 first = findings[0] if findings else None
                 rows.append(
                     vars(questions.summary(case, port))
@@ -33,7 +35,7 @@ class Status:
                         "severity": first and first.severity,
                     }
                 )
-        self.rows = rows
+        self.rows, self.driver = rows, case.evidence.driver
 
     def _find(self, ovn: Ovn) -> Collection[str]:
         whole = self._rounds % _WHOLE_EVERY == 0

@@ -1,17 +1,13 @@
 """Rebuild migrations from the `timeline` lines of any number of logs."""
 
-import gzip
-import io
 import math
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated
 
 import msgspec
-import webencodings
 
-from neutron_ovn_migration.core.errors import ConfigError
+from neutron_ovn_migration.diagnosis import logfiles
 from neutron_ovn_migration.readiness.rule.timeline import EVACUATION
 
 MARKER = "timeline {"
@@ -49,15 +45,7 @@ class Migration:
 
 
 def read_log(path: str) -> Iterator[Line]:
-    """A plain or gzipped file, or standard input for "-"."""
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as raw:
-            start = raw.peek(3)
-            stream = gzip.GzipFile(fileobj=raw) if start[:2] == b"\x1f\x8b" else raw
-            _, encoding = webencodings.decode(stream.peek(3), "utf-8")
-            yield from read_lines(io.TextIOWrapper(stream, encoding.name, "replace"))
-    except (OSError, EOFError, zlib.error) as error:
-        raise ConfigError(f"cannot read {path!r}: {error}") from None
+    return read_lines(logfiles.lines(path))
 
 
 def read_lines(text: Iterable[str]) -> Iterator[Line]:
@@ -69,7 +57,7 @@ def read_lines(text: Iterable[str]) -> Iterator[Line]:
                 line = msgspec.json.decode(record, type=_JsonRecord).message
             body = line[line.index(MARKER) + len(MARKER) - 1 : line.rindex("}") + 1]
             yield msgspec.json.decode(body, type=Line)
-        except (ValueError, msgspec.DecodeError):
+        except (ValueError, RecursionError, msgspec.DecodeError):
             continue  # A line cut off by a crash, or somebody else's.
 
 

@@ -1,9 +1,11 @@
 """Which of Kube-OVN's interfaces on this node are orphans."""
 
 import dataclasses
+import functools
 import time
 
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
+from neutron_ovn_migration.core.writes import Writes
 from neutron_ovn_migration.kubevirt import ownership
 from neutron_ovn_migration.kubevirt.api import Api
 from neutron_ovn_migration.kubevirt.objects import PODS, text
@@ -68,7 +70,9 @@ class Collector:
             )
         return judged
 
-    def delete(self, earlier: list[Judged], grace: float) -> list[Judged]:
+    def delete(
+        self, earlier: list[Judged], grace: float, writes: Writes
+    ) -> list[Judged]:
         """Look again later, and delete those that were orphans both times, unchanged."""
         suspects = [each.row for each in earlier if each.verdict == "orphan"]
         time.sleep(grace)
@@ -78,7 +82,10 @@ class Collector:
                 dataclasses.replace(each, verdict="deleted")
                 if each.verdict == "orphan"
                 and each.row in suspects
-                and bridges.delete_port(ovs, each.row)
+                and writes.make(
+                    f"deleted the interface {each.name!r}",
+                    functools.partial(bridges.delete_port, ovs, each.row),
+                )
                 else each
                 for each in judged
             ]

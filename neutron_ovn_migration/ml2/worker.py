@@ -1,5 +1,6 @@
 """What runs in each of Neutron's API workers. One of them, in the cloud, has the engine."""
 
+import socket
 import time
 from collections.abc import Iterator
 
@@ -13,8 +14,8 @@ from neutron_ovn_migration.ml2.post_migration import PostMigrationSync
 from neutron_ovn_migration.ml2.promoter import Promoter
 from neutron_ovn_migration.ml2.unclaimed import Unclaimed
 from neutron_ovn_migration.notifiers.base import Notifier
-from neutron_ovn_migration.ovn import leases
-from neutron_ovn_migration.ovn.schema import NORTHBOUND
+from neutron_ovn_migration.ovn import engine_record, leases
+from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
@@ -62,6 +63,10 @@ class Worker:
         self._nb = ReconnectingClient(
             databases.nb, NORTHBOUND, databases.timeout, databases.tls
         )
+        self._sb = ReconnectingClient(
+            databases.sb, SOUTHBOUND, databases.timeout, databases.tls
+        )
+        self._recorded: EngineRunner | None = None
         self._keeper = Loop("run the engine", self._keep_engine)
         self._election = Election(databases, self._is_ready, self._keeper.wake)
         self._fallback = fallback
@@ -78,6 +83,7 @@ class Worker:
             *(self._status.loop, self.no_tap.loop),
             Loop("time out unclaimed ports", self._watch_unclaimed),
             Loop("check finished migrations", self._check_finished),
+            Loop("record the engine's host", self._record_host),
             Loop("delete old leases", self._delete_leases),
             *([self._promoter.loop] if self._promote else []),
         )
@@ -167,6 +173,17 @@ class Worker:
         self._migrating = migrating
         self.sync.look(now)
         return _TICK
+
+    def _record_host(self) -> float:
+        engine = self._engine
+        if engine is not self._recorded:
+            try:
+                if engine:
+                    engine_record.write(self._sb, socket.gethostname(), self._promote)
+            finally:
+                self._sb.close_if_idle(0)
+            self._recorded = engine
+        return 1
 
     def _delete_leases(self) -> float:
         if not self._engine:

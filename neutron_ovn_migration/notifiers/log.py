@@ -17,11 +17,12 @@ class LogNotifier(Notifier):
             doubtful &= event.reason != NO_TAP  # The start has said so, once.
             LOG.log(
                 logging.WARNING if doubtful else logging.INFO,
-                "%sport=%r chassis=%r outcome=%s waited=%.3fs: %s",
+                "%sport=%r chassis=%r outcome=%s waited=%.3fs: %s%s",
                 f"network-vif-plugged status={event.status} " if event.status else "",
                 event.port,
                 event.chassis,
                 event.outcome,
                 event.waited,
                 event.reason,
+                f" host={event.hostname!r}" if event.hostname else "",
             )

@@ -5,15 +5,15 @@ Nova decides. Whatever cannot be proved stale is kept.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from neutron_ovn_migration.core.errors import MigrationError, RefusedError
-from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi, Server
+from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.core.writes import Writes
+from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi, Server, has_ended
 
-# Both list what is known to be safe, so that a new state keeps the binding.
-# A cold migration that is "finished" still waits to be confirmed or reverted.
-_ENDED = {"cancelled", "completed", "confirmed", "done", "error", "failed", "reverted"}
+# It lists what is known to be safe, so that a new state keeps the binding.
 _AT_REST = {"ACTIVE", "ERROR", "PAUSED", "RESCUE", "SHUTOFF", "SUSPENDED"}
 
 
@@ -29,7 +29,7 @@ class Duplicate:
 
 def why_busy(server: Server, migrations: Sequence[str]) -> str | None:
     """Why the server may be moving; None if Nova has it at rest."""
-    if running := [status for status in migrations if status not in _ENDED]:
+    if running := [status for status in migrations if not has_ended(status)]:
         return f"Nova has a migration in status {running[0]!r}"
     if server.task_state:
         return f"the server's task is {server.task_state!r}"
@@ -57,21 +57,14 @@ class Cleaner:
 
     def plan(self, only: Sequence[str] = ()) -> list[Duplicate]:
         """Judge every inactive binding. Raises if any question goes unanswered."""
-        ports = map(self._named, dict.fromkeys(only)) if only else self._neutron.ports()
+        ports: Iterable[dict[str, Any]] = (
+            {port["id"]: port for name in only for port in self._named(name)}.values()
+            if only
+            else self._neutron.ports()
+        )
         return [found for port in ports for found in self._judge(port)]
 
-    def carry_out_all(self, plan: Sequence[Duplicate]) -> Iterator[Duplicate]:
-        gone: list[str] = []
-        for planned in plan:
-            try:
-                result = self.carry_out(planned)
-            except MigrationError as error:
-                raise type(error)(f"{error}; deleted before that: {gone}") from None
-            if result.action == "deleted":
-                gone.append(f"{result.port} on {result.host}")
-            yield result
-
-    def carry_out(self, planned: Duplicate) -> Duplicate:
+    def carry_out(self, planned: Duplicate, writes: Writes) -> Duplicate:
         """Judge it afresh, and delete it if it is still stale."""
         if planned.action != "delete":
             return planned
@@ -81,15 +74,22 @@ class Cleaner:
                 continue
             if fresh.action != "delete":
                 return fresh
-            if self._neutron.delete_binding(fresh.port, fresh.host):
+            if writes.make(
+                f"deleted the binding of {fresh.port} on {fresh.host}",
+                functools.partial(self._neutron.delete_binding, fresh.port, fresh.host),
+            ):
                 return dataclasses.replace(fresh, action="deleted")
         reason = "it is no longer an inactive binding"
         return dataclasses.replace(planned, action="keep", reason=reason)
 
-    def _named(self, port: str) -> dict[str, Any]:
-        if port.strip(".") and (found := self._neutron.port(port)):
-            return found
-        raise RefusedError(f"Neutron has no port with the ID {port!r}")
+    def _named(self, name: str) -> list[dict[str, Any]]:
+        if name.strip(".") and (port := self._neutron.port(name)):
+            return [port]
+        if name and (server := self._nova.find_server(name)):
+            return list(self._neutron.ports(device_id=server.id))
+        raise RefusedError(
+            f"Neutron has no port with the ID {name!r}, nor Nova a server"
+        )
 
     def _judge(self, port: dict[str, Any]) -> Iterator[Duplicate]:
         server = port["device_id"]

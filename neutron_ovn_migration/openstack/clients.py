@@ -1,13 +1,15 @@
-"""Clients for Neutron's and Nova's APIs, where the configuration names them."""
+"""Clients for Neutron's and Nova's APIs, from the configuration or a login."""
 
 from keystoneauth1 import adapter
 from oslo_config import cfg
 
-from neutron_ovn_migration.openstack import keystone
+from neutron_ovn_migration.openstack import keystone, login
 from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
 
+Clients = tuple[NeutronApi | None, NovaApi | None]
 
-def clients(conf: cfg.ConfigOpts) -> tuple[NeutronApi | None, NovaApi | None]:
+
+def clients(conf: cfg.ConfigOpts) -> Clients:
     def load(group: str, service_type: str) -> adapter.Adapter | None:
         conf.register_opts(keystone.options(group.title()), group)
         given = conf[group].auth_type or conf[group].auth_section
@@ -25,3 +27,11 @@ def clients(conf: cfg.ConfigOpts) -> tuple[NeutronApi | None, NovaApi | None]:
         )
     nova = NovaApi(compute) if compute else None
     return NeutronApi(network) if network else None, nova
+
+
+def with_login(configured: Clients, cloud: str | None) -> Clients:
+    """The operator's login stands in for what the configuration lacks."""
+    neutron, nova = configured
+    if (neutron and nova) or not (own := login.adapters(cloud)):
+        return configured
+    return neutron or NeutronApi(own[0]), nova or NovaApi(own[1])

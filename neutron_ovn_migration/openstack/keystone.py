@@ -19,7 +19,7 @@ get_logger("keystoneauth.session")
 get_logger("keystoneauth.identity.v3.base")
 get_logger("urllib3.connectionpool")
 
-_DEFAULT_TIMEOUT = 10
+DEFAULT_TIMEOUT = 10
 #: Far above a page of ports. The rest of an answer is not read.
 _LONGEST_ANSWER = 8 << 20
 
@@ -58,7 +58,7 @@ def load_adapter(
         if values[name] and not os.access(values[name], os.R_OK):
             raise ConfigError(f"[{group}] {name}: cannot read {values[name]!r}")
     session = loading.load_session_from_conf_options(conf, group, auth=auth)
-    session.timeout = session.timeout or _DEFAULT_TIMEOUT
+    session.timeout = session.timeout or DEFAULT_TIMEOUT
     check_seconds(f"[{group}] timeout", session.timeout)
     client = adapter.Adapter(
         session,
@@ -90,7 +90,7 @@ def call(
 ) -> requests.Response:
     """The answer, whatever its status. Nothing is logged, since it may be secret."""
     # A session that is not ours may have no limit.
-    timeout = client.session.timeout or _DEFAULT_TIMEOUT
+    timeout = client.session.timeout or DEFAULT_TIMEOUT
     arguments |= {"timeout": timeout, "hooks": {"response": _read_start}}
     with _calling(service):
         return client.request(url, method, raise_exc=False, log=False, **arguments)

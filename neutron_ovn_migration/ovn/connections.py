@@ -20,6 +20,7 @@ from neutron_ovn_migration.ovn.schema import (
     southbound_for,
 )
 from neutron_ovn_migration.ovsdb import compat
+from neutron_ovn_migration.ovsdb.cluster import Prefer
 from neutron_ovn_migration.ovsdb.idl import (
     Connection,
     FilteredIdl,
@@ -99,7 +100,7 @@ def open_own(
     reports: Reports | None,
 ) -> Iterator[Connections]:
     """Monitor just the needed columns, and just the ports that are migrating."""
-    with connect_both(databases, leader=False) as (nb_client, sb_client):
+    with connect_both(databases, prefer=Prefer.ANY) as (nb_client, sb_client):
         nb = FilteredIdl(databases.nb, WITH_REQUESTS, nb_client, databases)
         sb = FilteredIdl(databases.sb, southbound_for(settings), sb_client, databases)
     handler = _Handler()

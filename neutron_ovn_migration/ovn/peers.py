@@ -38,6 +38,7 @@ class QueriedPeers:
         """With `reports`, SB is asked only who is near, and only if somebody lags."""
         self._client, self._reports = client, reports
         self._near: _Near = {}
+        self._hosts: dict[str, str] = {}
 
     def status(self, query: PeerQuery) -> PeerStatus:
         if self._reports:
@@ -48,7 +49,7 @@ class QueriedPeers:
         if behind and (new := query.ports.keys() - known.keys()):
             known |= self._look_around({port: query.ports[port] for port in new})
         self._near = known
-        return PeerStatus(query, behind, known)
+        return PeerStatus(query, behind, known, self._hosts)
 
     def rest(self) -> None:
         """No port waits for its peers, so what we know of networks would go stale."""
@@ -85,13 +86,14 @@ class QueriedPeers:
         distinct = list(set(networks.values()))
         # Equal rows are returned once, so each answer has about a row a chassis.
         chassis, *members = self._client.transact(
-            select("Chassis", ["_uuid", "name"]),
+            select("Chassis", ["_uuid", "name", "hostname"]),
             *(
                 select("Port_Binding", _HOLDERS, ["datapath", "==", ["uuid", network]])
                 for network in distinct
             ),
         )
         names = {row["_uuid"][1]: row["name"] for row in chassis["rows"]}
+        self._hosts = {row["name"]: row["hostname"] for row in chassis["rows"]}
         near = {
             network: frozenset(
                 names[uuid]
@@ -134,7 +136,9 @@ class ReplicatedPeers:
                     if row.logical_port in query.ports:
                         networks[row.logical_port] = network
                 self._near = {p: frozenset(members[n]) for p, n in networks.items()}
-        return PeerStatus(query, behind, self._near)
+            chassis = tables["Chassis"].rows.values() if behind else ()
+            hosts = {row.name: row.hostname for row in chassis if row.name in behind}
+        return PeerStatus(query, behind, self._near, hosts)
 
     def rest(self) -> None:
         self._near = {}

@@ -10,6 +10,14 @@ class Chassis:
     hostname: str = ""
     datapath_type: str = ""
 
+    def __str__(self) -> str:
+        return named(self.name, self.hostname)
+
+
+def named(chassis: str, host: str) -> str:
+    """For a sentence. A chassis's name is often a UUID, which tells a reader nothing."""
+    return repr(chassis) if host in ("", chassis) else f"{chassis!r} on host {host!r}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:
@@ -72,6 +80,8 @@ class PeerStatus:
     behind: Mapping[str, int]
     #: The chassis on each port's network. Empty if none is behind.
     near: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    #: Their host names.
+    hosts: Mapping[str, str] = field(default_factory=dict)
 
 
 def split_list(text: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Find a member of a cluster that works."""
 
+import enum
 import functools
 import random
 import time
@@ -20,10 +21,18 @@ from neutron_ovn_migration.service.supervisor import in_background
 MEMBER_PATIENCE = 4.0
 #: Seconds for one member before the next is tried as well.
 _STAGGER = 0.1
-#: Seconds for the leader, once a follower has answered.
-_LEADER_PATIENCE = 0.5
+#: Seconds for the preferred member, once another has answered.
+_PREFERENCE_PATIENCE = 0.5
 
 _Member = tuple[Client, bool]  # And whether it leads.
+
+
+class Prefer(enum.Enum):
+    """Each value lists what a member may answer when asked whether it leads."""
+
+    LEADER = (True,)
+    FOLLOWER = (False,)
+    ANY = (True, False)
 
 
 class _NoQuorumError(UnreachableError):
@@ -40,21 +49,21 @@ def connect(
     timeout: float,
     tls: Tls | None,
     *,
-    leader: bool = True,
+    prefer: Prefer = Prefer.LEADER,
 ) -> Client:
-    """Connect to the cluster's leader, or failing that to any healthy member.
+    """Connect to a preferred member, or failing that to any healthy one.
 
-    Without `leader`, any will do. Waits up to `timeout` for an election or for a
-    slow server, but not for servers that are down.
+    Waits up to `timeout` for an election or for a slow server, but not for servers
+    that are down.
     """
     members, deadline = parse_remotes(remotes), time.monotonic() + timeout
-    if not leader:
+    if prefer is not Prefer.LEADER:
         random.shuffle(members)
     patience, pause = MEMBER_PATIENCE if members[1:] else timeout, 0.05
     while True:
         patience = min(patience, max(deadline - time.monotonic(), 0.1))
         failures: list[MigrationError] = []
-        if client := _best_member(members, schema, patience, tls, leader, failures):
+        if client := _best_member(members, schema, patience, tls, prefer, failures):
             client.timeout = timeout
             return client
         may_pass = any(isinstance(e, NoAnswerError | _NoQuorumError) for e in failures)
@@ -73,7 +82,7 @@ def _best_member(
     schema: Schema,
     patience: float,
     tls: Tls | None,
-    leader: bool,
+    prefer: Prefer,
     failures: list[MigrationError],
 ) -> Client | None:
     """Tries overlap, so that a silent member holds up no other."""
@@ -91,7 +100,7 @@ def _best_member(
                 remote = untried.pop(0)
                 job = functools.partial(_open, remote, schema, patience, tls)
                 tries[in_background(job)] = remote
-            wait = _STAGGER if untried else _LEADER_PATIENCE if best else patience
+            wait = _STAGGER if untried else _PREFERENCE_PATIENCE if best else patience
             done, _ = futures.wait(tries, wait, futures.FIRST_COMPLETED)
             if not (done or untried):
                 failures += map(NoAnswerError.of, tries.values())
@@ -106,7 +115,7 @@ def _best_member(
                 if best:
                     best.close()
                 best = client
-                if leads or not leader:
+                if leads in prefer.value:
                     return best
         return best
     finally:

@@ -15,6 +15,19 @@ def atoms(datum: Json) -> list[Json]:
     return list(datum[1]) if isinstance(datum, list) and datum[0] == "set" else [datum]
 
 
+def optional(datum: Json) -> Json:
+    """The member of a set that has at most one; else None."""
+    return next(iter(atoms(datum)), None)
+
+
+def uuids_in(datum: Json) -> list[str]:
+    return [uuid for _, uuid in atoms(datum)]
+
+
+def as_dict(datum: Json) -> dict[str, str]:
+    return dict(datum[1])
+
+
 def as_map(mapping: Mapping[str, str]) -> Json:
     return ["map", [list(pair) for pair in mapping.items()]]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.ovsdb.client import Client
-from neutron_ovn_migration.ovsdb.cluster import connect
+from neutron_ovn_migration.ovsdb.cluster import Prefer, connect
 from neutron_ovn_migration.ovsdb.operations import Json
 from neutron_ovn_migration.ovsdb.remotes import Tls
 from neutron_ovn_migration.ovsdb.schema import Schema
@@ -23,7 +23,7 @@ class ReconnectingClient:
         self, remotes: str, schema: Schema, timeout: float, tls: Tls | None
     ) -> None:
         self._connect = functools.partial(
-            connect, remotes, schema, timeout, tls, leader=False
+            connect, remotes, schema, timeout, tls, prefer=Prefer.ANY
         )
         # A thread takes a connection out while it uses it, so none waits for another.
         self._idle: dict[Client, float] = {}  # Since when.

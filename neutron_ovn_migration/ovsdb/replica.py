@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from neutron_ovn_migration.ovsdb.cluster import connect
+from neutron_ovn_migration.ovsdb.cluster import Prefer, connect
 from neutron_ovn_migration.ovsdb.compat import Row, current_session, table_of
 from neutron_ovn_migration.ovsdb.idl import (
     Connection,
@@ -39,7 +39,9 @@ class Replica:
     def running(self, supervisor: Supervisor) -> Iterator[None]:
         remotes, databases, needs = self._remotes, self._databases, self._needs
         timeout = databases.timeout
-        with connect(remotes, needs, timeout, databases.tls, leader=False) as client:
+        with connect(
+            remotes, needs, timeout, databases.tls, prefer=Prefer.ANY
+        ) as client:
             client.check_schema(needs)
             idl = FilteredIdl(remotes, needs, client, databases)
         idl.notify = lambda event, row, old=None: self._changed(

@@ -26,6 +26,7 @@ class Metrics(Reporter):
             "Timeouts, by destination and by who lagged.",
             "chassis",
             "laggard",
+            "host",
         )
         self._bumps = counter("bumps", "Conditional bumps sent to NB.", "result")
         self._failures = counter(
@@ -62,7 +63,8 @@ class Metrics(Reporter):
         super().outcome(event)
         self._waits.labels(event.outcome.value).inc()
         if event.outcome is Outcome.TIMED_OUT:
-            self._timeouts.labels(printable(event.chassis), event.laggard or "").inc()
+            chassis, host = printable(event.chassis), printable(event.hostname)
+            self._timeouts.labels(chassis, event.laggard or "", host).inc()
 
     def bump(self, committed: bool) -> None:
         self._bumps.labels("committed" if committed else "failed").inc()

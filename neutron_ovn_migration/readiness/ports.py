@@ -122,7 +122,9 @@ def wait_for_port(
     with connect_both(databases) as (nb, sb):
         state = SwitchPort(nb, port).state(sb)
     names = [plans.resolve(name, state.fleet) for name in plans.destinations(state, to)]
+    last = next((each for each in state.fleet if [each.name] == names[-1:]), None)
     cancelled = MigrationEvent(
+        hostname=last.hostname if last else "",
         port=port,
         chassis=names[-1] if names else "",
         source=state.binding.chassis,
@@ -164,7 +166,7 @@ def wait_for_port(
     return dataclasses.replace(
         cancelled,
         outcome=Outcome.TIMED_OUT,
-        reason=f"chassis {names[-1]!r} has not claimed the port after {timeout:g} s; "
+        reason=f"chassis {last} has not claimed the port after {timeout:g} s; "
         f"is its interface plugged there?",
         waited=timeout,
     )

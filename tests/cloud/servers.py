@@ -16,11 +16,11 @@ def slowly(probe, what, timeout=400):
 
 
 class Server:
-    def __init__(self, api, host, networks):
+    def __init__(self, api, host, networks, name="guest"):
         """Each network is a name, or a port."""
         self._api, self.nova = api, api.compute
         self.id = self.nova.create_server(
-            name="guest",
+            name=name,
             flavor_id=self.nova.find_flavor("tiny").id,
             image_id=api.image.find_image("guest").id,
             availability_zone=f"nova:{host}",

@@ -176,6 +176,32 @@ def test_repair_never_touches_what_may_be_running(sim, repair, recorder, doubt):
     assert {options(sim, p)["requested-chassis"] for p in (UUID, "q")} == {"src,dst"}
 
 
+@pytest.mark.parametrize("ending", ["an outage", "a signal"])
+def test_a_repair_that_is_cut_short_owns_up(
+    sim, repair, recorder, background, config, ending
+):
+    second = "1" + UUID[1:]
+    sim.add_ports(second, on="src", external_ids=OF_A_SERVER)
+    recorder.show_port(second, "src")
+    sim.request([UUID, second], "src", "dst")
+    page = recorder.pages[path := f"/v2.0/ports/{second}"]
+
+    def answer_or_fail():
+        if options(sim, UUID)["requested-chassis"] != "src":
+            return page
+        if ending == "a signal":
+            running.process.terminate()
+        return 503, {}
+
+    recorder.pages[path] = answer_or_fail
+    flags = ["--observe", 1, "--config-file", config(recorder.neutron_config())]
+    running = background("audit", "--repair", *flags, *remotes(sim))
+    assert running.process.wait(30) == (143 if ending == "a signal" else 3)
+    last = running.log.splitlines()[-1]
+    assert f"done before that: {UUID}: change requested-chassis" in last
+    assert second not in last.partition("done before")[2]
+
+
 def test_repair_clears_an_activation_that_outlived_its_request(sim, repair):
     sim.northd.kill()  # A running northd would drop it by itself.
     mark_activated(sim, "p")

@@ -1,6 +1,5 @@
 """Each finding, provoked on real OVN, comes first. Neutron and Nova are stand-ins."""
 
-import contextlib
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,39 +9,23 @@ import pytest
 from neutron_ovn_migration import finish_port, prepare_port, wait_for_port
 from neutron_ovn_migration.diagnosis.rules.findings import CODES
 from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.ovsdb.locks import Locks
+from neutron_ovn_migration.readiness import election
+from tests.diagnosis import host_cases, row_cases  # noqa: F401 (they register)
+from tests.diagnosis.cases import (
+    CASES,
+    add_provider_network,
+    nb,
+    ovs,
+    provokes,
+    question,
+    request,
+)
 from tests.kubevirt.test_findings import CASES as VM_CASES
 from tests.support.diagnosis import UUID, ask
 from tests.support.http import OF_A_SERVER, SERVER
 from tests.support.manual import DOCS
 from tests.support.steps import claim, claimed_but_stalled
-
-CASES = {}
-
-
-def provokes(code, severity, *words):
-    """The function yields its question, while the fault lasts."""
-
-    def register(function):
-        CASES[function.__name__] = (
-            contextlib.contextmanager(function),
-            code,
-            severity,
-            words,
-        )
-
-    return register
-
-
-def question(*arguments, **options):
-    return arguments, options
-
-
-def ovs(lab):
-    return ["--ovs", lab.chassis["dst"].ovs.remote]
-
-
-def request(lab, value, port="p"):
-    lab.nbctl("--wait=sb", "lsp-set-options", port, *value.split())
 
 
 @pytest.fixture
@@ -100,22 +83,6 @@ def acknowledgements_off_with_a_relay_beside_neutron(lab, managed):
         "[ovn_migration]\nchassis_relay = true"
     )
     yield question("check", "--to", "dst", evidence=["--config-file", file])
-
-
-def add_provider_network(lab, *hosts):
-    lab.nbctl(
-        *("lsp-add", "net", "uplink", "--", "lsp-set-type", "uplink", "localnet", "--"),
-        *("lsp-set-options", "uplink", "network_name=public", "--"),
-        *("set", "Logical_Switch", "net", "external_ids:neutron\\:mtu=9000"),
-    )
-    for host in hosts:
-        lab.chassis[host].vsctl(
-            *("add-br", "br-ex", "--", "set", "Bridge", "br-ex"),
-            f"datapath_type={'netdev' if lab.datapath == 'netdev' else 'system'}",
-            *("--", "set", "Open_vSwitch", "."),
-            "external_ids:ovn-bridge-mappings=public:br-ex",
-        )
-    lab.settle()
 
 
 @provokes("physical-network-missing", "error", "public")
@@ -276,6 +243,107 @@ def a_destination_silent_for_minutes(lab, managed):
     yield question("explain", "p")
 
 
+@provokes("chassis-dead", "error", "Chassis 'src'", "port finish")
+def a_dead_host_that_holds_the_port(lab, managed):
+    lab.chassis["src"].controller.kill()
+    lab.set_generation(lab.generation + 5)
+    long_ago = f"nb_cfg_timestamp={int((time.time() - 495) * 1000)}"
+    lab.sbctl("set", "Chassis_Private", "src", long_ago)
+    yield question("explain", "p")
+
+
+def waiting(lab, managed, seconds, status="preparing"):
+    """Nova has been at this stage for so long. Returns the flags that name it."""
+    nb(lab, "clear Logical_Switch_Port p external_ids")
+    flags = managed() + managed.with_nova
+    managed.neutron.show_port(UUID, "src", "dst")
+    managed.neutron.show_server(
+        SERVER, "src", "migrating", "MIGRATING", [status], seconds
+    )
+    prepare_port(lab.databases, UUID, to="dst")
+    return flags
+
+
+@provokes("event-lost", "error", "'dst' has its flows", f"release {SERVER}")
+def nova_waits_for_a_port_that_is_ready(lab, managed):
+    flags = waiting(lab, managed, 5)
+    lab.chassis["dst"].plug(UUID)
+    wait_for_port(lab.databases, UUID)
+    assert ask(lab, "explain", UUID, evidence=flags)["codes"] == ["not-activated"]
+    managed.neutron.show_server(
+        SERVER, "src", "migrating", "MIGRATING", ["preparing"], 45
+    )
+    with lab.chassis["dst"].controller.frozen():
+        lab.set_generation(lab.generation + 1)
+        report = ask(lab, "explain", UUID, evidence=flags)
+        assert report["codes"] == ["chassis-behind", "not-activated"]
+        assert "Mend what is named above" in report["findings"][1]["fix"]
+    lab.settle()
+    yield question("explain", "web-1", evidence=flags)
+
+
+@provokes("not-claimed", "error", "Nova has waited for 4")
+def nova_waits_for_another_port_of_the_server(lab, managed):
+    flags = waiting(lab, managed, 40)
+    lab.add_ports("second", on="src", external_ids=OF_A_SERVER)
+    lab.request(["second"], "src", "dst")
+    lab.chassis["dst"].plug(UUID)
+    wait_for_port(lab.databases, UUID)
+    assert "event-lost" not in ask(lab, "explain", UUID, evidence=flags)["codes"]
+    yield question("explain", SERVER, evidence=flags)
+
+
+@provokes("migration-stalled", "error", "'running' for 60")
+def nova_has_stopped_following_the_copy(lab, managed):
+    flags = waiting(lab, managed, 600, "running")
+    lab.chassis["dst"].plug(UUID)
+    wait_for_port(lab.databases, UUID)
+    yield question("explain", UUID, evidence=flags)
+
+
+@provokes("port-down", "info", "bound to no chassis")
+def an_unplugged_port_and_nobody_to_ask(lab, managed):
+    lab.chassis["src"].unplug("p")
+    lab.settle()
+    assert not ask(lab, "audit")["codes"]
+    yield question("explain", "p")
+
+
+@provokes("port-down", "error", "no interface there", "at rest on 'src'")
+def a_running_guest_that_was_unplugged(lab, managed):
+    lab.chassis["src"].unplug("p")
+    lab.settle()
+    flags = managed.with_nova + ovs(lab, "src")
+    managed.neutron.show_server(SERVER, "src", status="SHUTOFF")
+    stopped = ask(lab, "explain", "p", evidence=flags, ports=["p"])
+    assert [finding["severity"] for finding in stopped["findings"]] == ["info"]
+    managed.neutron.show_server(SERVER, "src")
+    yield question("explain", "p", evidence=flags, ports=["p"])
+
+
+@provokes("port-down", "warning", "disabled")
+def a_disabled_port(lab, managed):
+    lab.nbctl("--wait=hv", "lsp-set-enabled", "p", "disabled")
+    yield question("explain", "p")
+
+
+@provokes("engine-down", "warning", "'ctl2'")
+def a_driver_whose_engine_does_not_work(lab, managed):
+    def driver():
+        return ask(lab, "check", "--to", "dst")["driver"]
+
+    assert driver() is None
+    lab.nbctl("pg-add", "neutron_pg_drop")
+    lab.sbctl("set", "SB_Global", ".", 'external_ids:"ovn-migration:engine"=ctl2')
+    assert (driver()["attached"], driver()["server"]) == (False, None)
+    with lab.nb._connect() as worker:
+        (locks := Locks(worker)).queue(election.LEADER)
+        locks.queue(election.READY)
+        assert (driver()["engine_works"], driver()["server"]) == (True, "ctl2")
+        locks.release(election.READY)
+        yield question("check", "--to", "dst")
+
+
 @provokes("activation-unsatisfiable", "error", "vhostuser", "sends no RARP")
 def rarp_for_a_vhost_user_guest(lab, managed):
     flags = managed()
@@ -399,7 +467,7 @@ def test_a_healthy_migration_gives_no_error_at_any_stage(lab, managed):
     def expect(stage):
         report = ask(lab, "explain", UUID, evidence=flags + ovs(lab), ports=[UUID])
         assert (report["stage"], report["errors"]) == (stage, [])
-        assert list(report["unseen"]) == ["controller-log"]
+        assert list(report["unseen"]) == ["controller-log", "tunnels"]
 
     neutron.show_port(UUID, "src")
     neutron.show_server(SERVER, "src")

@@ -27,6 +27,7 @@ def test_version_1_opens_whole_however_it_was_saved(config, tmp_path, content):
     case = Case(evidence)
     findings = questions.explain(case, case.port("vm"))
     assert [finding.code for finding in findings] == ["chassis-behind", "not-activated"]
+    assert "other-rows" in questions.unseen(case, ())
     snapshot.save(evidence, again := str(tmp_path / "again.json"))
     assert_contains(json.loads(Path(again).read_text()), json.loads(TEXT))
 

@@ -41,11 +41,12 @@ from neutron_ovn_migration.lab.sandbox import free_ports
 from neutron_ovn_migration.notifiers.log import LogNotifier
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
 from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
-from neutron_ovn_migration.ovn import leases, relay
+from neutron_ovn_migration.ovn import engine_record, leases, relay
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.readiness import election, reporter
 from neutron_ovn_migration.service.http import serving
 from tests.support.command import remotes, run
+from tests.support.http import SERVER
 from tests.support.surface import PINNED, SEEN_ELSEWHERE, keys, lines_of
 
 DATA = Path(__file__).parent / "data"
@@ -125,11 +126,13 @@ def stored(kind, path="snapshot"):
 
 def answers(sim, tmp_path):
     quick = ["--observe", 0]
+    sim.nbctl("pg-add", "neutron_pg_drop")
     for name, *arguments in (
         ("port prepare", "p", "--to", "dst"),
         ("port wait", "p", "--timeout", 0.1),
         ("status",),
         ("explain", "p", *quick),
+        ("explain", SERVER, *quick),
         ("check", "p", "--to", "dst", "--probe", *quick),
         ("audit", *quick),
         ("snapshot", tmp_path / "saved.json", *quick),
@@ -154,6 +157,9 @@ def names():
     yield from (f"finding {code}" for code in findings.CODES)
     yield from (f"event {reason.value}" for reason in events.Reason)
     yield from (f"fixture {name}" for name in vars(fixtures) if name.startswith("ovn_"))
+    yield from (
+        f"stored mark {k}" for k in (engine_record.HOST, engine_record.PROMOTES)
+    )
     for key in (relay.AGENT, relay.RELAYED, relay.VERIFIED, haproxy._OWNER):
         yield f"stored mark {key}"
     for value in (relay.RELAY, relay.VERIFY, relay.STOPPED):
@@ -197,7 +203,7 @@ def lab_objects():
         ("database", Database, "leader"),
         ("server", Server, "listen"),
         ("daemon", Daemon, "kill start freeze thaw frozen"),
-        ("guest", Guest, "announce"),
+        ("guest", Guest, "announce ping"),
         ("link", Link, "cut mend"),
         ("simulated", SimulatedChassis, "add claim withdraw acknowledge acknowledging"),
     ):
@@ -209,7 +215,12 @@ def attributes(running):
     binding = Binding(row="", port="")
     for name, found, members in (
         ("lab.Lab", running, "nb sb chassis northd simulated datapath"),
-        ("lab <chassis>", running.chassis["dst"], "controller vswitchd"),
+        (
+            "lab <chassis>",
+            running.chassis["dst"],
+            "controller vswitchd ovs_remote controller_log",
+        ),
+        ("lab <guest>", running.chassis["dst"].guest("p"), "address"),
         ("lab <database>", running.sb, "remote servers"),
         ("lab <link>", running.link(running.sb.leader()), "remote"),
         ("<binding>", binding, "port standing"),
@@ -222,7 +233,8 @@ def test_nothing_changes_unseen(sim, ovn_lab_factory, recorder, tmp_path):
         found = {*python(), *commands(build_parser()), *options(), *names()}
         found |= {*stored(snapshot._Snapshot), *answers(sim, tmp_path)}
         found |= {*delivered(recorder), *metrics(sim, tmp_path), *lab_objects()}
-    found |= set(attributes(ovn_lab_factory(["dst"])))
+    (running := ovn_lab_factory(["dst"])).add_ports("p")
+    found |= set(attributes(running))
     elsewhere = {line for command in SEEN_ELSEWHERE for line in lines_of(command)}
     assert PINNED - elsewhere - found == set(), "these promises are broken"
     assert found - PINNED == set(), "if these are meant to be public, append them"

@@ -88,3 +88,12 @@ def test_the_demo_shows_the_difference():
     assert None not in barrier["timeline"].values()
     assert claimed["timeline"]["bumped"] is None
     assert (barrier["packets_lost"] is None) == (report["datapath"] == "dummy")
+
+
+def test_a_guest_can_ping(as_root, lab):
+    lab.add_ports("q", on="dst")
+    guest, other = lab.chassis["src"].guest("p"), lab.chassis["dst"].guest("q")
+    assert guest.ping(other.address)
+    lab.chassis["dst"].unplug("q")
+    assert not guest.ping(other.address, timeout=0.5)
+    assert not guest.ping("192.0.2.200", timeout=0.2)

@@ -6,6 +6,7 @@ import pytest
 
 from neutron_ovn_migration.cli.bindings import _cleaner
 from neutron_ovn_migration.conf.configuration import read_files
+from neutron_ovn_migration.core.writes import Writes
 from neutron_ovn_migration.openstack import apis
 from tests.ml2.conftest import on
 from tests.support import command
@@ -73,10 +74,10 @@ def test_each_deletion_is_checked_again(cloud, leftover):
     (planned,) = cleaner.plan()
     assert planned.action == "delete"
     leftover.tell_nova("migrating", "MIGRATING")
-    assert cleaner.carry_out(planned).action == "keep"
+    assert cleaner.carry_out(planned, Writes()).action == "keep"
     leftover.tell_nova()
     leftover.activate()
-    assert cleaner.carry_out(planned).action == "keep"
+    assert cleaner.carry_out(planned, Writes()).action == "keep"
     assert leftover.bindings()[leftover.dst] == "ACTIVE"
 
 

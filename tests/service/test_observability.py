@@ -204,3 +204,12 @@ def test_a_bad_or_busy_address_is_refused(sim):
         ):
             done = run("agent", "--metrics", address, *remotes(sim))
             assert cause in the_one_error(done, 2)
+
+
+def test_timeline_skips_lines_that_are_too_deep_or_too_long(config):
+    good = (
+        b'x timeline {"port": "vm1", "chassis": "hv2", "stage": "claimed", "at": 1}\n'
+    )
+    deep = b'x timeline {"x": ' + b"[" * 5000 + b"]" * 5000 + b"}\n"
+    done = run("timeline", "--json", config(deep + bytes(5 << 20) + good))
+    assert [each["port"] for each in json.loads(done.stdout)["migrations"]] == ["vm1"]

@@ -11,7 +11,9 @@ COMMAND = [sys.executable, "-m", "neutron_ovn_migration"]
 
 def environment(**extra):
     ours = ("OVN_NB_DB", "OVN_SB_DB", "NOTIFY_SOCKET")
-    return {k: v for k, v in os.environ.items() if k not in ours} | extra
+    return {
+        k: v for k, v in os.environ.items() if k not in ours and not k.startswith("OS_")
+    } | extra
 
 
 def run(*arguments, **env):

@@ -5,11 +5,16 @@ import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 from neutron_ovn_migration.lab import wait_until
 
 SERVER = "6f1e3b52-0c1d-4a57-9a0e-3f5d7c9b1a20"
 OF_A_SERVER = {"neutron:device_id": SERVER, "neutron:device_owner": "compute:nova"}
+
+
+def utc(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%S.000000", time.gmtime(seconds))
 
 
 @dataclass
@@ -42,6 +47,7 @@ class Recorder:
                 self.reply(status, reply)
 
             def do_GET(self):
+                recorder.query = dict(parse_qsl(self.path.partition("?")[2]))
                 page = recorder.pages.get(self.path.partition("?")[0], (404, {}))
                 page = page() if callable(page) else page
                 self.reply(*(page if isinstance(page, tuple) else (200, page)))
@@ -88,15 +94,24 @@ class Recorder:
         wait_until(lambda: len(self.accepted) >= count, f"{count} events", 30)
         return self.accepted
 
-    def show_server(self, server, host, task=None, status="ACTIVE", migrations=()):
+    def show_server(
+        self, server, host, task=None, status="ACTIVE", migrations=(), ago=0
+    ):
+        """Each migration is a status, which it has had for `ago` seconds."""
         details = {
+            "id": server,
+            "name": "web-1",
             "status": status,
             "OS-EXT-STS:task_state": task,
             "OS-EXT-SRV-ATTR:host": host,
         }
         self.pages[f"/v2.1/servers/{server}"] = {"server": details}
+        self.pages["/v2.1/servers/detail"] = {"servers": [details]}
+        common = {"dest_compute": "dst", "updated_at": utc(time.time() - ago)}
         self.pages["/v2.1/os-migrations"] = {
-            "migrations": [{"status": each} for each in migrations]
+            "migrations": [
+                common | {"id": n, "status": each} for n, each in enumerate(migrations)
+            ]
         }
 
     def show_port(self, port, host, migrating_to=None, inactive=None):

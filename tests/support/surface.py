@@ -13,6 +13,8 @@ SEEN_ELSEWHERE = {
     "demo": "lab/test_lab.py",
     "demo --kubevirt": "kubevirt/test_hotplug.py",
     "demo --qemu": "qemu/test_demo.py",
+    "drain": "drain/test_drain.py",
+    "release": "diagnosis/test_servers.py",
     "explain --vm": "kubevirt/test_findings.py",
     "timeline": "service/test_observability.py",
 }

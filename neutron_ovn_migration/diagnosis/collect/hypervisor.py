@@ -1,55 +1,128 @@
-"""Read evidence from one hypervisor: its OVS database and its controller's log."""
+"""Read evidence from one hypervisor's own OVS database."""
 
-import collections
-import os
-import re
-import stat
 import time
-from collections.abc import Container
+from collections.abc import Callable, Iterator, Mapping
 
 from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import FlapDetector
-from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.diagnosis.rules.evidence import (
-    ControllerLog,
+    HostSettings,
     Hypervisor,
     Interface,
+    Tunnel,
 )
 from neutron_ovn_migration.ovn.switch import Switch, external_ids_of
 from neutron_ovn_migration.ovsdb.client import Client
-from neutron_ovn_migration.ovsdb.operations import Json, atoms
+from neutron_ovn_migration.ovsdb.operations import (
+    Json,
+    as_dict,
+    optional,
+    select,
+    uuids_in,
+)
 
-_TAIL_BYTES = 8 << 20
-_LINES_KEPT = 4
-_LONGEST_LINE = 300
-_SLOW = re.compile(r"Unreasonably long \d+ms|\|inc_proc_eng\|.* took \d+ms")
-_CLAIM = re.compile(r"\|(?:binding|if_status)\|.*?\b(?:lport|iface) (\S+?)\.?(?: |$)")
+_INTERFACE = [
+    *("_uuid", "name", "type", "ofport", "error", "external_ids", "options"),
+    *("admin_state", "link_state", "bfd_status"),
+]
 
 
 def read_database(switch: Switch, watch: float, state_dir: str) -> Hypervisor:
-    """Every interface that has an `iface-id`, after a watch for flaps."""
+    """Its settings, its tunnels and its guests' interfaces, after a watch for flaps."""
     with switch.connect() as ovs:
-        recorded = flap_file.load(state_dir, time.time())
-        seen = _watch(ovs, watch) if watch else {}
-        chassis = switch.chassis(external_ids_of(ovs))
-        columns = ["_uuid", "name", "type", "ofport", "error", "external_ids"]
-        rows = ovs.rows("Interface", columns)
-    interfaces = []
-    for row in sorted(rows, key=lambda row: row["name"]):
-        ids, uuid = dict(row["external_ids"][1]), row["_uuid"][1]
-        if "iface-id" in ids:
-            interfaces.append(
-                Interface(
-                    name=row["name"],
-                    port=ids["iface-id"],
-                    type=row["type"],
-                    ofport=next(iter(atoms(row["ofport"])), None),
-                    error=next(iter(atoms(row["error"])), None),
-                    ovn_installed=_installed(row),
-                    flaps=(*recorded.get(uuid, ()), *seen.get(uuid, ())),
-                )
+        flaps = flap_file.load(state_dir, time.time())
+        asked = ovs.rows("Open_vSwitch", ["next_cfg"])
+        was_up = {
+            row["name"]
+            for row in ovs.rows("Interface", ["name", "bfd_status"])
+            if _bfd(row).get("state") == "up"
+        }
+        for uuid, seen in (_watch(ovs, watch) if watch else {}).items():
+            flaps[uuid] = [*flaps.get(uuid, ()), *seen]
+        ids = external_ids_of(ovs)
+        applied, bridges, ports, rows = (
+            result["rows"]
+            for result in ovs.transact(
+                select("Open_vSwitch", ["cur_cfg"]),
+                select("Bridge", ["name", "ports"]),
+                select("Port", ["_uuid", "interfaces", "external_ids"]),
+                select("Interface", _INTERFACE),
             )
-    return Hypervisor(chassis=chassis, interfaces=tuple(interfaces))
+        )
+    bridge_of = {
+        uuid: row["name"] for row in bridges for uuid in uuids_in(row["ports"])
+    }
+    port_of = {uuid: row for row in ports for uuid in uuids_in(row["interfaces"])}
+    interfaces, tunnels = list[Interface](), []
+    for row in sorted(rows, key=lambda row: row["name"]):
+        port = port_of[uuid := row["_uuid"][1]]
+        if far_end := as_dict(port["external_ids"]).get("ovn-chassis-id"):
+            tunnels.append(_tunnel(row, far_end, row["name"] in was_up))
+        else:
+            interfaces += _interface(row, bridge_of[port["_uuid"][1]], flaps)
+    lags = bool(watch and asked and applied[0]["cur_cfg"] < asked[0]["next_cfg"])
+    names = tuple(sorted(row["name"] for row in bridges))
+    return Hypervisor(
+        chassis=switch.chassis(ids),
+        interfaces=tuple(interfaces),
+        settings=_settings(lambda key: switch.setting(ids, key), names, lags),
+        tunnels=tuple(tunnels),
+    )
+
+
+def _settings(
+    setting: Callable[[str], str], bridges: tuple[str, ...], switch_lags: bool
+) -> HostSettings:
+    def listed(key: str) -> tuple[str, ...]:
+        return tuple(filter(None, setting(key).split(",")))
+
+    return HostSettings(
+        hostname=setting("hostname"),
+        has_remote=bool(setting("ovn-remote")),
+        encap_types=listed("ovn-encap-type"),
+        encap_ips=listed("ovn-encap-ip"),
+        integration_bridge=setting("ovn-bridge") or "br-int",
+        bridge_mappings=listed("ovn-bridge-mappings"),
+        bridges=bridges,
+        match_northd_version=setting("ovn-match-northd-version").lower() == "true",
+        flow_based=setting("ovn-enable-flow-based-tunnels").lower() == "true",
+        switch_lags=switch_lags,
+    )
+
+
+def _interface(row: Json, bridge: str, flaps: flap_file.History) -> Iterator[Interface]:
+    ids = as_dict(row["external_ids"])
+    if "iface-id" in ids or "attached-mac" in ids:
+        yield Interface(
+            name=row["name"],
+            port=ids.get("iface-id", ""),
+            type=row["type"],
+            ofport=optional(row["ofport"]),
+            error=optional(row["error"]),
+            ovn_installed=_installed(row),
+            flaps=tuple(flaps.get(row["_uuid"][1], ())),
+            bridge=bridge,
+            iface_id_ver=ids.get("iface-id-ver"),
+            attached_mac=ids.get("attached-mac", "").lower() or None,
+            admin_state=optional(row["admin_state"]),
+            link_state=optional(row["link_state"]),
+        )
+
+
+def _tunnel(row: Json, far_end: str, was_up: bool) -> Tunnel:
+    state = _bfd(row).get("state")
+    return Tunnel(
+        name=row["name"],
+        chassis=far_end.partition("@")[0],
+        remote_ip=as_dict(row["options"]).get("remote_ip", ""),
+        error=optional(row["error"]),
+        bfd_up=None if state is None else was_up or state == "up",
+        bfd_diagnostic=_bfd(row).get("diagnostic", ""),
+    )
+
+
+def _bfd(row: Json) -> Mapping[str, str]:
+    return as_dict(row["bfd_status"])
 
 
 def _watch(ovs: Client, seconds: float) -> flap_file.History:
@@ -68,26 +141,3 @@ def _watch(ovs: Client, seconds: float) -> flap_file.History:
 
 def _installed(row: Json) -> bool:
     return ["ovn-installed", "true"] in row["external_ids"][1]
-
-
-def read_log(path: str, ports: Container[str]) -> ControllerLog:
-    """Keep the few latest lines, from the log's end, that bear on a migration."""
-    try:
-        with open(path, "rb") as file:
-            details = os.fstat(file.fileno())
-            if stat.S_ISREG(details.st_mode):
-                file.seek(max(details.st_size - _TAIL_BYTES, 0))
-            text = file.read(_TAIL_BYTES).decode(errors="replace")
-    except OSError as error:
-        raise ConfigError(f"cannot read {path!r}: {error.strerror}") from None
-    if "\0" in text:
-        raise ConfigError(f"{path!r} is not a text log; unpack it first")
-    slow: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
-    claims: dict[str, tuple[str, ...]] = {}
-    for whole in text.splitlines():
-        line = whole[:_LONGEST_LINE]
-        if _SLOW.search(line):
-            slow.append(line)
-        elif (match := _CLAIM.search(line)) and match[1] in ports:
-            claims[match[1]] = (*claims.get(match[1], ()), line)[-_LINES_KEPT:]
-    return ControllerLog(slow=tuple(slow), claims=claims)

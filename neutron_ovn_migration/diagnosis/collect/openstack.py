@@ -1,32 +1,44 @@
 """Ask Neutron and Nova what they know of some ports."""
 
+import contextlib
 import dataclasses
-import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from neutron_ovn_migration.core.errors import MigrationError
-from neutron_ovn_migration.diagnosis.rules.evidence import NeutronView, NovaView, Port
-from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
+from neutron_ovn_migration.diagnosis.rules.evidence import (
+    NeutronView,
+    NovaMigration,
+    NovaView,
+    Port,
+)
+from neutron_ovn_migration.openstack.apis import (
+    Migration,
+    NeutronApi,
+    is_uuid,
+    timestamp,
+)
 from neutron_ovn_migration.openstack.bindings import why_busy
+from neutron_ovn_migration.openstack.clients import Clients
 
-# For more ports than this, paging through all of Neutron's is quicker.
+# In a cloud with more ports than this, paging through all of Neutron's is quicker.
 _FEW = 50
 
 
 class Managers:
     """A manager that fails is left out whole, and `unseen` says why."""
 
-    def __init__(self, neutron: NeutronApi | None, nova: NovaApi | None) -> None:
-        self._neutron, self._nova = neutron, nova
+    def __init__(self, clients: Clients, why_none: str | None = None) -> None:
+        self._neutron, self.nova = clients
         self.unseen: dict[str, str] = {}
         #: Whether a manager that we were given did not answer.
         self.failed = False
-        for layer, api in (("neutron", neutron), ("nova", nova)):
+        for layer, api in zip(("neutron", "nova"), clients, strict=True):
             if api is None:
-                self.unseen[layer] = f"no [{layer}] credentials were given"
+                lacking = f"no [{layer}] credentials were given, nor a login"
+                self.unseen[layer] = why_none or lacking
 
-    def ask(self, ports: list[Port], closely: Collection[str]) -> list[Port]:
+    def ask(self, ports: list[Port], closely: Collection[str]) -> Iterator[Port]:
         """Bindings and Nova cost requests for each port, so they are read `closely` only."""
         neutron: dict[str, NeutronView] = {}
         nova: dict[str, NovaView] = {}
@@ -39,26 +51,34 @@ class Managers:
             nova = self._ask_nova({p.device_id for p in ours if p.name in closely})
         except MigrationError as error:
             self.unseen["nova"], self.failed = str(error), True
-        return [
-            dataclasses.replace(
-                port,
-                neutron=neutron.get(port.name),
-                nova=nova.get(port.device_id or "") if port.name in closely else None,
-            )
-            for port in ours
-        ]
+        for port in ours:
+            server = nova.get(port.device_id or "") if port.name in closely else None
+            view = neutron.pop(port.name, None)
+            if view or server:
+                yield dataclasses.replace(port, neutron=view, nova=server)
+
+    def ask_again(self, ports: Iterable[Port]) -> Iterator[Port]:
+        """Nova may have had its event while OVN was watched."""
+        latest: dict[str, NovaMigration | None] = {}
+        for port in ports:
+            server, view = port.device_id or "", port.nova
+            if self.nova and view and view.migration:
+                if server not in latest:
+                    latest[server] = view.migration
+                    with contextlib.suppress(MigrationError):
+                        latest[server] = _current(self.nova.migrations(server))
+                view = dataclasses.replace(view, migration=latest[server])
+                port = dataclasses.replace(port, nova=view)
+            yield port
 
     def _ask_neutron(
         self, names: list[str], closely: Collection[str]
     ) -> dict[str, NeutronView]:
         if self._neutron is None:
             return {}
-        wanted = set(filter(_is_uuid, names))
-        rows = (
-            self._neutron.ports()
-            if len(wanted) > _FEW
-            else map(self._neutron.port, wanted)
-        )
+        wanted = set(filter(is_uuid, names))
+        whole = len(wanted) > _FEW and not wanted <= set(closely)
+        rows = self._neutron.ports() if whole else map(self._neutron.port, wanted)
         return {
             row["id"]: self._view(self._neutron, row, row["id"] in closely)
             for row in rows
@@ -81,21 +101,36 @@ class Managers:
             vif_type=row["binding:vif_type"],
             migrating_to=str(migrating_to) if migrating_to else None,
             inactive=inactive,
+            updated_at=timestamp(row.get("updated_at")),
         )
 
     def _ask_nova(self, servers: set[str | None]) -> dict[str, NovaView]:
         views = {}
         for name in servers:
-            if not (self._nova and name and _is_uuid(name)):
-                continue
-            if server := self._nova.server(name):
-                busy = why_busy(server, self._nova.migration_statuses(name))
-                views[name] = NovaView(host=server.host, busy=busy)
+            if (
+                self.nova
+                and name
+                and is_uuid(name)
+                and (server := self.nova.server(name))
+            ):
+                migrations = self.nova.migrations(name)
+                views[name] = NovaView(
+                    host=server.host,
+                    busy=why_busy(server, [each.status for each in migrations]),
+                    name=server.name,
+                    status=server.status,
+                    migration=_current(migrations),
+                )
         return views
 
 
-def _is_uuid(text: str) -> bool:
-    try:
-        return str(uuid.UUID(text)) == text
-    except ValueError:
-        return False
+def _current(migrations: list[Migration]) -> NovaMigration | None:
+    """Only the latest counts, since Nova can leave an older one unfinished for good."""
+    latest = max(migrations, key=lambda each: each.id, default=None)
+    if not latest or latest.ended:
+        return None
+    return NovaMigration(
+        status=latest.status,
+        destination=latest.destination,
+        updated_at=latest.updated_at,
+    )

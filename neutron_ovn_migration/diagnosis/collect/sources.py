@@ -2,21 +2,31 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 
 from neutron_ovn_migration.conf.configuration import Configuration
-from neutron_ovn_migration.core.errors import UnreachableError
+from neutron_ovn_migration.core.errors import (
+    ConfigError,
+    RefusedError,
+    UnreachableError,
+)
 from neutron_ovn_migration.diagnosis import snapshot
-from neutron_ovn_migration.diagnosis.collect import hypervisor
+from neutron_ovn_migration.diagnosis.collect import controller_log, fleet, hypervisor
 from neutron_ovn_migration.diagnosis.collect.kubernetes import Kubernetes
 from neutron_ovn_migration.diagnosis.collect.openstack import Managers
 from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
 from neutron_ovn_migration.diagnosis.collect.probe import Probe, probe
+from neutron_ovn_migration.diagnosis.rules import addresses
 from neutron_ovn_migration.diagnosis.rules.case import Case, no_such
 from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Hypervisor, Port
 from neutron_ovn_migration.kubevirt.vms import Vm
-from neutron_ovn_migration.ovn.clients import connect_both
+from neutron_ovn_migration.openstack.apis import NovaApi
+from neutron_ovn_migration.openstack.clients import Clients, with_login
+from neutron_ovn_migration.ovn.clients import read_both
+from neutron_ovn_migration.ovsdb.cluster import Prefer
+from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.service.supervisor import in_background
 
 
@@ -30,8 +40,9 @@ class Options:
     kubeconfig: str | None
     from_snapshot: str | None
     ovs: str | None
-    controller_log: str | None
-    #: Whether the command takes the last two.
+    controller_log: list[str] | None
+    os_cloud: str | None
+    #: Whether the command takes both, and looks for a hypervisor in the configuration.
     reads_hypervisor: bool
 
 
@@ -51,64 +62,124 @@ class Sources:
         #: Whether a manager that we were given did not answer.
         self.manager_failed = False
 
+    @property
+    def databases(self) -> Databases:
+        return self.configuration.databases(self._options.nb, self._options.sb)
+
     @contextlib.contextmanager
-    def ovn(self) -> Iterator[Ovn]:
-        options = self._options
-        databases = self.configuration.databases(options.nb, options.sb)
-        with connect_both(databases) as (nb, sb):
+    def ovn(self, prefer: Prefer = Prefer.LEADER) -> Iterator[Ovn]:
+        with read_both(self.databases, prefer) as (nb, sb):
             yield Ovn(nb, sb)
+
+    @functools.cached_property
+    def _clients(self) -> tuple[Clients, str | None]:
+        """And why a login is of no use. One that is merely in the shell stops nothing."""
+        configured = self.configuration.clients()
+        try:
+            return with_login(configured, self._options.os_cloud), None
+        except ConfigError as error:
+            if self._options.os_cloud is not None:
+                raise
+            return configured, str(error)
+
+    @property
+    def has_neutron(self) -> bool:
+        return self._clients[0][0] is not None
+
+    def require_nova(self) -> NovaApi:
+        (_, nova), why = self._clients
+        if nova is None:
+            raise ConfigError(
+                why or "calling Nova needs an openrc, --os-cloud or [nova] auth_type"
+            )
+        return nova
 
     def probe(self, to: str | None) -> Probe:
         with self.ovn() as ovn:
             case = Case(ovn.read(()))
             host = case.host(to) if case.evidence.acks_enabled else None
-            return probe(ovn.nb, ovn.sb, host.name if host else None, ovn.sb.timeout)
+            nb, sb = ovn.nb.client, ovn.sb.client
+            return probe(nb, sb, host.name if host else None, sb.timeout)
 
     def case(
         self,
         named: Collection[str] = (),
-        find: Callable[[Ovn], Collection[str] | None] = lambda ovn: (),
+        find: Callable[[Ovn], Collection[str]] | None = lambda ovn: (),
         *,
         vm: str | None = None,
         node: str | None = None,
         moving_vms: bool = False,
         watch: bool = True,
+        other_rows: bool = False,
     ) -> Case:
-        """Evidence on the `named` ports, which must exist, and on those `find` adds.
+        """Evidence on the `named` ports or servers, which must exist, and more ports.
 
-        If it returns None, that is all ports. The KubeVirt VM `vm`, which must
-        exist, those on `node`, and with `moving_vms` those in flight, are added
+        Those are what `find` returns, or with None all. The KubeVirt VM `vm`, which
+        must exist, those on `node`, and with `moving_vms` those in flight, are added
         with their ports.
         """
         settings = self.configuration.settings
         if self._options.from_snapshot is not None:
             return Case(snapshot.load(self._options.from_snapshot), settings)
-        with self.ovn() as ovn:
+        with self.ovn(Prefer.LEADER if find else Prefer.FOLLOWER) as ovn:
             switch = self._start_on_switch()
-            found = find(ovn)
-            if found is not None and vm:
-                found = {*found, *ovn.ports_of([vm])}
-            scope = None if found is None else {*named, *found}
+            ports, servers = self._resolve(ovn, named)
+            scope = (
+                {*ports, *find(ovn), *ovn.ports_of([vm] if vm else [])}
+                if find
+                else None
+            )
             also = _Vms(vm, ovn.names_of(node) if node else set(), moving_vms)
             seconds = self._options.observe if watch else 0
-            evidence = self._read(ovn, named, scope, also, seconds)
-        return Case(self._with_hypervisor(evidence, switch), settings)
+            evidence = self._read(ovn, scope, also, seconds, other_rows)
+            evidence = self._with_hypervisor(evidence, switch, ovn)
+            if evidence.neutron:
+                with contextlib.nullcontext(ovn) if find else self.ovn() as leaders:
+                    driver = fleet.driver(leaders.nb.client, leaders.sb.client)
+                evidence = dataclasses.replace(evidence, driver=driver)
+        return Case(evidence, settings, servers)
+
+    def _resolve(
+        self, ovn: Ovn, named: Collection[str]
+    ) -> tuple[set[str], dict[str, str]]:
+        """The ports that these names stand for, and each server's ID by its name."""
+        ports, servers, ((_, nova), why) = ovn.port_names(named), {}, self._clients
+        # Nova waits for all of a server's ports, so one cannot be judged alone.
+        siblings = ovn.ports_of_servers(ovn.migrating_servers(ports) if nova else ())
+        for name in sorted(set(named) - ports):
+            found = ovn.ports_of_servers([name] if name else [])
+            if not found and name and nova and (server := nova.find_server(name)):
+                servers[name] = server.id
+                if not (found := ovn.ports_of_servers([server.id])):
+                    raise RefusedError(f"server {name!r} has no port in this OVN")
+            if not found:
+                what = "logical switch port" + " or server" * bool(nova)
+                error = no_such(what, name, ovn.port_names())
+                raise (
+                    RefusedError(f"{error} (Nova was not asked: {why})")
+                    if why
+                    else error
+                )
+            ports |= found
+        return ports | siblings, servers
 
     def _read(
         self,
         ovn: Ovn,
-        named: Collection[str],
         scope: set[str] | None,
         also: _Vms,
         seconds: float,
+        other_rows: bool,
     ) -> Evidence:
-        managers = Managers(*self.configuration.clients())
+        managers = Managers(*self._clients)
         kubeconfig = self.configuration.kubeconfig(self._options.kubeconfig)
-        kubernetes = Kubernetes(kubeconfig, ovn.nb.timeout)
+        kubernetes = Kubernetes(kubeconfig, self.databases.timeout)
 
-        def ask(ports: list[Port]) -> list[Port]:
-            if unknown := set(named) - {port.name for port in ports}:
-                raise no_such("logical switch port", min(unknown), ovn.port_names())
+        def ask(ports: list[Port]) -> Iterable[Port]:
+            known = ovn.known_names()
+            if any(self._clients[0]) or kubeconfig:
+                ovn.nb.close()  # Their servers would log that we do not answer.
+                ovn.sb.close()
             owners = {port.owner for port in ports if port.owner}
             if also.named:
                 kubernetes.require(also.named)
@@ -118,7 +189,6 @@ class Sources:
                 kubernetes.ask(
                     owners, also.covers if also.nodes or also.moving else None
                 )
-            known = ovn.known_names()
             suspects = {
                 port.name
                 for port in ports
@@ -126,27 +196,28 @@ class Sources:
             }
             return managers.ask(ports, suspects if scope is None else scope)
 
-        evidence = ovn.read(scope, seconds, ask)
+        evidence = ovn.read(scope, seconds, ask, other_rows)
+        if seconds:
+            ports = tuple(managers.ask_again(evidence.ports))
+            evidence = dataclasses.replace(evidence, ports=ports)
         self.manager_failed = managers.failed or kubernetes.failed
         on_kubernetes = kubernetes.vms is not None or kubernetes.unseen
         unseen = {} if on_kubernetes and not managers.failed else dict(managers.unseen)
         unseen |= kubernetes.unseen
         if not evidence.watched:
             unseen["flapping"] = "OVN was not watched; give --observe"
-        if kubernetes.vms and (also.nodes or also.moving):
+        if kubernetes.vms and scope is not None and (also.nodes or also.moving):
             # Those of a VM whose pin is wrong are bound to no chassis.
-            more = ovn.ports_of({each.key for each in kubernetes.vms}) - (
-                scope or set()
-            )
-            if more and scope is not None:
-                return self._read(ovn, named, scope | more, also, seconds)
+            more = ovn.ports_of({each.key for each in kubernetes.vms}) - scope
+            if more:
+                return self._read(ovn, scope | more, also, seconds, other_rows)
         return dataclasses.replace(evidence, unseen=unseen, vms=kubernetes.vms)
 
     def _start_on_switch(self) -> Future[Hypervisor] | None:
         """It is watched at the same time as OVN."""
         options, conf = self._options, self.configuration.conf
         if not (
-            options.reads_hypervisor and (options.ovs or conf.ovs.ovsdb_connection)
+            options.ovs or (options.reads_hypervisor and conf.ovs.ovsdb_connection)
         ):
             return None
         switch = self.configuration.switch(options.ovs)
@@ -156,28 +227,44 @@ class Sources:
         )
 
     def _with_hypervisor(
-        self, evidence: Evidence, switch: Future[Hypervisor] | None
+        self, evidence: Evidence, switch: Future[Hypervisor] | None, ovn: Ovn
     ) -> Evidence:
         options, unseen = self._options, dict(evidence.unseen)
-        if not options.reads_hypervisor:
-            return evidence
-        ports = {port.name for port in evidence.ports}
         database = log = None
         if switch:
             try:
-                database = switch.result()
-                ours = tuple(each for each in database.interfaces if each.port in ports)
-                database = dataclasses.replace(database, interfaces=ours)
+                database = _relevant(switch.result(), evidence, ovn)
             except UnreachableError as error:
                 if options.ovs:
                     raise
                 unseen["ovs"] = str(error)
-        else:
+        elif options.reads_hypervisor:
             unseen["ovs"] = "give --ovs on the destination"
         if options.controller_log:
-            log = hypervisor.read_log(options.controller_log, ports)
-        else:
+            ports = {port.name for port in evidence.ports}
+            if not (log := controller_log.read(options.controller_log, ports)):
+                unseen["controller-log"] = (
+                    "it has no line of ovn-controller's; if it was rotated, give the "
+                    "older file too"
+                )
+        elif options.reads_hypervisor:
             unseen["controller-log"] = "give --controller-log on the destination"
         return dataclasses.replace(
             evidence, hypervisor=database, controller_log=log, unseen=unseen
         )
+
+
+def _relevant(database: Hypervisor, evidence: Evidence, ovn: Ovn) -> Hypervisor:
+    """Only the interfaces of these ports; for all ports, those of no port too."""
+    names = {port.name for port in evidence.ports}
+    others = {each.port for each in database.interfaces} - names - {""}
+    orphans = others - ovn.port_names(others) if evidence.whole else set()
+    macs = {
+        mac for port in evidence.ports for mac, _ in addresses.entries(port.addresses)
+    }
+    interfaces = tuple(
+        dataclasses.replace(each, orphan=each.port in orphans)
+        for each in database.interfaces
+        if each.port in names or each.port in orphans or each.attached_mac in macs
+    )
+    return dataclasses.replace(database, interfaces=interfaces)

@@ -2,17 +2,19 @@
 
 import difflib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.core.errors import RefusedError, ambiguous
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.diagnosis.rules.evidence import (
     Evidence,
     Host,
+    Hypervisor,
     Interface,
     Port,
 )
 from neutron_ovn_migration.kubevirt.vms import Vm
+from neutron_ovn_migration.ovn.placement import near_names
 
 # difflib is slow on UUIDs, so among many names it gets only the likely ones.
 _FEW_NAMES = 2000
@@ -31,8 +33,16 @@ def no_such(what: str, name: str, known: Collection[str]) -> RefusedError:
 
 
 class Case:
-    def __init__(self, evidence: Evidence, settings: Settings | None = None) -> None:
-        self.evidence = evidence
+    def __init__(
+        self,
+        evidence: Evidence,
+        settings: Settings | None = None,
+        servers: Mapping[str, str] | None = None,
+    ) -> None:
+        """`servers` has the IDs of those that Nova was asked to find by name."""
+        self.evidence, self._ids = evidence, servers or {}
+        self._of_server: dict[str, list[Port]] = {}
+        self._near: dict[str, list[str]] = {}
         #: The engine's, as far as the command was told.
         self.settings = settings or Settings()
         self._ports = {port.name: port for port in evidence.ports}
@@ -43,6 +53,8 @@ class Case:
                 self._subports.setdefault(port.parent, []).append(port)
             elif port.owner and not port.type:
                 self._owned.setdefault(port.owner, []).append(port)
+            elif port.device_id and not port.type:
+                self._of_server.setdefault(port.device_id, []).append(port)
         self.vms = {vm.key: vm for vm in evidence.vms or ()}
         self._hosts: dict[str, list[Host]] = {}
         for host in evidence.hosts:
@@ -63,6 +75,28 @@ class Case:
                 f"port {name!r} is of type {port.type!r}, not a VM's port"
             )
         return port
+
+    def server(self, name: str) -> str | None:
+        """The ID of the server that `name` stands for. A port's name comes first."""
+        if name in self._ports:
+            return None
+        if (server := self._ids.get(name, name)) in self._of_server:
+            return server
+        named = [
+            server
+            for server, ports in self._of_server.items()
+            if any(port.nova and port.nova.name == name for port in ports)
+        ]
+        if named[1:]:
+            raise ambiguous(name, named)
+        return named[0] if named and name else None
+
+    def ports_of_server(self, server: str | None) -> list[Port]:
+        return self._of_server.get(server or "", [])
+
+    def ports_named(self, name: str) -> list[Port]:
+        """A port, or all of a server's."""
+        return self.ports_of_server(self.server(name)) or [self.port(name)]
 
     def vm(self, key: str) -> Vm:
         if key not in self.vms:
@@ -86,6 +120,31 @@ class Case:
         found = self.matches(name) if name else []
         return found[0] if len(found) == 1 else None
 
+    def label(self, name: str) -> str:
+        """What an operator calls this chassis."""
+        host = self.host(name)
+        return host.label if host else name
+
+    def near_names(self, name: str) -> list[str]:
+        if name not in self._near:  # It is slow, and all ports of a lost host ask.
+            self._near[name] = near_names(
+                name, [h.chassis for h in self.evidence.hosts]
+            )
+        return self._near[name]
+
+    def holder(self, port: Port) -> Host | None:
+        chassis = port.binding and port.binding.chassis
+        return next((h for h in self.matches(chassis or "") if h.name == chassis), None)
+
+    def home(self, port: Port) -> Host | None:
+        """The chassis that it is pinned to, or else the one that holds it."""
+        return self.host(next(iter(port.requested_chassis), None)) or self.holder(port)
+
+    def seen_host(self, host: Host) -> Hypervisor | None:
+        """Its OVS database, if that is the one which was read."""
+        hypervisor = self.evidence.hypervisor
+        return hypervisor if hypervisor and hypervisor.chassis == host.name else None
+
     def same_host(self, one: str, other: str) -> bool:
         return one == other or any(h in self.matches(other) for h in self.matches(one))
 
@@ -94,11 +153,18 @@ class Case:
         found = [host for name in port.requested_chassis if (host := self.host(name))]
         return [host for host in found[1:] if host != found[0]]
 
+    def interfaces(self, port: Port, host: Host) -> list[Interface]:
+        hypervisor = self.seen_host(host)
+        return (
+            [i for i in hypervisor.interfaces if i.port == port.name]
+            if hypervisor
+            else []
+        )
+
     def interface(self, port: Port, host: Host) -> Interface | None:
-        hypervisor = self.evidence.hypervisor
-        if not hypervisor or hypervisor.chassis != host.name:
-            return None
-        return next((i for i in hypervisor.interfaces if i.port == port.name), None)
+        """One that works, if there is one."""
+        found = self.interfaces(port, host)
+        return min(found, key=lambda each: each.ofport in (None, -1), default=None)
 
     def stage(self, port: Port) -> str:
         """One of not-migrating, requested, claimed and activated."""

@@ -1,8 +1,9 @@
 """Rules about a port's request, its claim and its activation."""
 
+import functools
 from collections.abc import Iterator
 
-from neutron_ovn_migration.diagnosis.rules import fleet_rules
+from neutron_ovn_migration.diagnosis.rules import fleet_rules, manager_rules, nova_rules
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
 from neutron_ovn_migration.diagnosis.rules.findings import Finding
@@ -30,7 +31,7 @@ def is_flapping(port: Port) -> bool:
 def flapping(case: Case, port: Port) -> Iterator[Finding]:
     if not is_flapping(port):
         return
-    rivals = " and ".join(map(repr, sorted(set(port.takeovers))))
+    rivals = " and ".join(map(repr, sorted({*map(case.label, port.takeovers)})))
     yield Finding(
         "binding-flapping",
         "error",
@@ -75,13 +76,13 @@ def pinned_elsewhere(case: Case, port: Port, to: Host | None) -> Iterator[Findin
         return
     facts = [f"NB has requested-chassis={','.join(pins)!r}"]
     if interface:
-        facts.append(f"{host.name!r} has the interface {interface.name!r} for it")
+        facts.append(f"{host.label!r} has the interface {interface.name!r} for it")
     # Nova plugs before it asks, and unplugs the source after the finish.
     may_be_normal = not to and port.binding and port.binding.chassis
     yield Finding(
         "pinned-elsewhere",
         "warning" if may_be_normal else "error",
-        f"requested-chassis keeps {host.name!r} from claiming the port",
+        f"requested-chassis keeps {host.label!r} from claiming the port",
         facts,
         "If the guest is to move there, run 'port prepare --to' with that chassis. If it "
         "already runs there, as after its old host has died, run 'port finish' after "
@@ -91,40 +92,83 @@ def pinned_elsewhere(case: Case, port: Port, to: Host | None) -> Iterator[Findin
 
 
 def claim(case: Case, port: Port, host: Host) -> Iterator[Finding]:
-    binding, interface = port.binding, case.interface(port, host)
-    if interface and (interface.error or interface.ofport == -1):
-        yield Finding(
-            "interface-broken",
-            "error",
-            f"Open vSwitch on {host.name!r} cannot open the port's interface",
-            [f"{interface.name!r} has ofport {interface.ofport}: {interface.error}"],
-            "The device is missing. With OpenStack, check that Nova 33 or later makes "
-            "the TAP, or turn ovs_create_tap off.",
-            port.name,
-        )
+    binding = port.binding
     if not binding or binding.requested_chassis != port.requested_chassis:
         return  # The destination has not been asked yet.
-    if host.name in (binding.chassis, *binding.claimed, *binding.activated):
+    if has_claimed(port, host) or host.name in binding.activated:
         return
-    facts = [f"it is requested, and additional_chassis is {list(binding.claimed)}"]
-    hypervisor = case.evidence.hypervisor
-    if interface:
-        facts.append(
-            f"{interface.name!r} is plugged there, with ofport {interface.ofport}"
-        )
-    elif hypervisor and hypervisor.chassis == host.name:
-        facts.append("no interface there has this iface-id")
+    others = [case.label(name) for name in binding.claimed]
+    waited = nova_rules.waited(case, port) or 0
     yield Finding(
         "not-claimed",
-        "warning",  # Every migration passes through this.
-        f"Chassis {host.name!r} has not claimed the port",
-        facts + _log_lines(case, port),
+        # Every migration passes through this, but not for long.
+        "error" if waited > nova_rules.TOO_LONG else "warning",
+        f"Chassis {host.label!r} has not claimed the port",
+        [f"it is requested, and additional_chassis is {others}"]
+        + [f"Nova has waited for {waited:.0f} s"] * (waited >= 1)
+        + _plugged(case, port, host),
         "Look at that host's ovn-controller."
-        if interface
+        if case.interface(port, host)
         else "It claims once an interface with this iface-id is on br-int there. If the "
         "TAP appears only with the guest, nothing should wait for the claim.",
         port.name,
     )
+
+
+def has_claimed(port: Port, host: Host) -> bool:
+    binding = port.binding
+    return bool(binding and host.name in (binding.chassis, *binding.claimed))
+
+
+def _plugged(case: Case, port: Port, host: Host) -> list[str]:
+    facts = []
+    if interface := case.interface(port, host):
+        facts.append(
+            f"{interface.name!r} is plugged there, with ofport {interface.ofport}"
+        )
+    elif case.seen_host(host):
+        facts.append("no interface there has this iface-id")
+    return facts + _log_lines(case, port)
+
+
+def down(case: Case, port: Port) -> Iterator[Finding]:
+    """Whether the port is up on the chassis where its guest should be."""
+    binding, home, holder = port.binding, case.home(port), case.holder(port)
+    if not binding or not port.steady or port.takeovers:
+        return
+    if binding.requested_chassis != port.requested_chassis:
+        return
+    finding = functools.partial(Finding, "port-down", port=port.name)
+    facts = manager_rules.said(case, port) + (
+        _plugged(case, port, home) if home else []
+    )
+    if not holder:
+        runs = manager_rules.guest_runs(case, port)
+        seen = home and case.seen_host(home)
+        yield finding(
+            "error" if runs else "warning" if seen and runs is None else "info",
+            "The port is bound to no chassis",
+            facts,
+            "That is right if the guest is stopped. If it runs, its interface has left "
+            "the bridge: plug it again, as a hard reboot does.",
+        )
+    elif not port.enabled:
+        fix = "Enable it. In Neutron, that is the port's admin state."
+        yield finding("warning", "The port is disabled", ["NB has enabled=false"], fix)
+    elif home and home != holder and not case.destinations(port):
+        yield finding(
+            "warning",
+            f"The port is pinned to {home.label!r}, and still bound to {holder.label!r}",
+            facts,
+            "Look at ovn-controller on both hosts.",
+        )
+    elif not binding.up and not case.destinations(port):
+        yield finding(
+            "warning",
+            f"The port is bound to {holder.label!r}, but not up",
+            facts,
+            "Its flows are not in. Look at ovn-controller and ovs-vswitchd there.",
+        )
 
 
 def propagation(case: Case, port: Port) -> Iterator[Finding]:
@@ -183,25 +227,54 @@ def activation(case: Case, port: Port) -> Iterator[Finding]:
         yield Finding(
             "stale-activation",
             "error",
-            f"The port is open on {name!r} from an earlier attempt",
+            f"The port is open on {case.label(name)!r} from an earlier attempt",
             [f"additional-chassis-activated names {name!r}, which has not claimed it"],
             "An interface plugged there would get traffic before the guest arrives. "
             "Roll the migration back, which clears that option, before you try again.",
             port.name,
         )
-    if case.stage(port) == "claimed" and port.activation_strategy and port.binding:
-        yield Finding(
-            "not-activated",
-            "warning",  # Normal for as long as the guest's memory is being copied.
-            "The port is claimed, and blocked until the guest announces itself",
-            [
-                f"activation-strategy is {port.activation_strategy!r}",
-                f"{port.binding.claimed[0]!r} has claimed it, and seen no such packet",
-            ],
-            "Nothing, while the guest is on its way. If it already runs there, its "
-            "announcement was missed: finish the migration, or have QEMU announce again.",
-            port.name,
+
+
+def announcement(case: Case, port: Port, destination_lags: bool) -> Iterator[Finding]:
+    if not (
+        case.stage(port) == "claimed" and port.activation_strategy and port.binding
+    ):
+        return
+    host, nova = case.label(port.binding.claimed[0]), port.nova
+    migration = nova and nova.migration
+    arrived = nova and (
+        case.same_host(nova.host or "", host)
+        or (migration and migration.status == "post-migrating")
+    )
+    missed = (
+        "announcement was missed: finish the migration, or have QEMU announce again."
+    )
+    if arrived:
+        fix = f"Nova has the guest there, so its {missed}"
+    elif destination_lags:
+        fix = "Mend what is named above first. Until then no guest should be let go."
+    elif migration and migration.status == nova_rules.WAITING:
+        fix = "Nova has not started the guest's move, and is waiting for its event."
+    elif migration:
+        fix = (
+            f"Wait while Nova copies the guest. If it already runs there, its {missed}"
         )
+    else:
+        fix = (
+            "If its manager has not started the move, it may have lost the event; with "
+            f"Nova's credentials this command tells. If the guest runs there, its {missed}"
+        )
+    yield Finding(
+        "not-activated",
+        "warning",  # It lasts for as long as the guest's memory is being copied.
+        "The port is claimed, and blocked until the guest announces itself",
+        [
+            f"activation-strategy is {port.activation_strategy!r}",
+            f"{host!r} has claimed it, and seen no such packet",
+        ],
+        fix,
+        port.name,
+    )
 
 
 def _vhost_user(case: Case, port: Port, to: Host) -> str | None:

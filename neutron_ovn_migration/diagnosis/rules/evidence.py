@@ -11,6 +11,12 @@ from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.ovn.state import Chassis
 
 
+@dataclass(frozen=True)
+class Encap:
+    type: str
+    ip: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Host:
     """A chassis, as SB has it."""
@@ -26,6 +32,13 @@ class Host:
     reported_at: float = 0
     #: Its `ovn-migration:agent`; None if it has never had one.
     agent: str | None = None
+    encaps: tuple[Encap, ...] = ()
+    transport_zones: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """What an operator calls it."""
+        return self.hostname or self.name
 
     @property
     def chassis(self) -> Chassis:
@@ -57,6 +70,57 @@ class FloatingIp:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conflict:
+    """Another row, which gives one of a port's addresses to something else."""
+
+    table: str
+    address: str
+    #: The port, the router or the router's port that the row belongs to.
+    owner: str
+    #: What it maps the address to, and what would be right. Empty for a port's row.
+    found: str = ""
+    expected: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detour:
+    """A router's policy or route that picks a port's traffic by its source."""
+
+    router: str
+    #: The port group or the address that it matches.
+    source: str
+    #: The group's `external_ids:node`.
+    node: str | None = None
+    next_hops: tuple[str, ...] = ()
+    #: The ports that have these addresses, if none of them is on a chassis.
+    unbound: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gateway:
+    """A router, or one of its ports, that lives on one chassis at a time."""
+
+    router: str
+    #: None if it is the whole router.
+    port: str | None = None
+    candidates: tuple[str, ...] = ()
+    chassis: str | None = None
+    #: The networks behind it, by `Port.network`.
+    networks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Driver:
+    """The Neutron driver, as the election's locks and its record in SB show it."""
+
+    attached: bool
+    engine_works: bool
+    #: Where its engine was last started.
+    server: str | None = None
+    promotes: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class NeutronView:
     host: str
     status: str
@@ -64,6 +128,16 @@ class NeutronView:
     migrating_to: str | None = None
     #: The VIF type of each inactive binding, by host; None if they were not read.
     inactive: dict[str, str] | None = None
+    #: Seconds since the epoch; 0 if unknown.
+    updated_at: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class NovaMigration:
+    status: str
+    destination: str | None = None
+    #: Seconds since the epoch; 0 if unknown.
+    updated_at: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +145,13 @@ class NovaView:
     host: str | None
     #: Why the server may be moving; None if it is at rest.
     busy: str | None
+    name: str = ""
+    status: str = ""
+    #: The one that has not ended.
+    migration: NovaMigration | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Port:
     name: str
     type: str = ""
@@ -95,12 +173,23 @@ class Port:
     owner: str | None = None
     #: None if that was not read.
     in_port_group: bool | None = None
+    enabled: bool = True
+    iface_id_ver: str | None = None
+    #: Its datapath's UUID.
+    network: str | None = None
+    #: Each entry of these two is a MAC address, and any number of IP addresses.
+    addresses: tuple[str, ...] = ()
+    port_security: tuple[str, ...] = ()
+    #: Whether an `allow-related` ACL of its switch or its groups applies.
+    stateful: bool = False
+    conflicts: tuple[Conflict, ...] = ()
+    detours: tuple[Detour, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Interface:
     name: str
-    #: Its `iface-id`.
+    #: Its `iface-id`; empty if it has only a guest's MAC address.
     port: str
     type: str = ""
     ofport: int | None = None
@@ -108,6 +197,42 @@ class Interface:
     ovn_installed: bool = False
     #: Seen during the watch, or recorded by the chassis agent.
     flaps: tuple[Flap, ...] = ()
+    bridge: str | None = None
+    iface_id_ver: str | None = None
+    attached_mac: str | None = None
+    admin_state: str | None = None
+    link_state: str | None = None
+    #: Whether NB is known to have no such port.
+    orphan: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tunnel:
+    name: str
+    #: The far end's.
+    chassis: str
+    remote_ip: str = ""
+    error: str | None = None
+    #: None without BFD. Else whether it was up at the watch's start or at its end.
+    bfd_up: bool | None = None
+    bfd_diagnostic: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostSettings:
+    """What ovn-controller reads from the Open_vSwitch row, and the bridges there are."""
+
+    hostname: str = ""
+    has_remote: bool = True
+    encap_types: tuple[str, ...] = ()
+    encap_ips: tuple[str, ...] = ()
+    integration_bridge: str = "br-int"
+    bridge_mappings: tuple[str, ...] = ()
+    bridges: tuple[str, ...] = ()
+    match_northd_version: bool = False
+    flow_based: bool = False
+    #: Whether ovs-vswitchd left a change unapplied for the whole watch.
+    switch_lags: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +241,16 @@ class Hypervisor:
 
     chassis: str
     interfaces: tuple[Interface, ...] = ()
+    #: None if they were not read; nor were the tunnels then.
+    settings: HostSettings | None = None
+    tunnels: tuple[Tunnel, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogLine:
+    text: str
+    #: Seconds since the epoch, by its host's clock; 0 if the line does not say.
+    at: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +259,8 @@ class ControllerLog:
     slow: tuple[str, ...] = ()
     #: Each port's latest lines about claims.
     claims: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The latest line of each of `controller_states` that no later line has ended.
+    states: dict[str, LogLine] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +271,8 @@ class Evidence:
     #: Whether `ports` has every VM port.
     whole: bool = False
     ovn_version: str | None = None
+    #: What `ovn-match-northd-version` compares.
+    northd_version: str | None = None
     acks_enabled: bool = True
     #: Whether NB shows that Neutron manages it.
     neutron: bool = False
@@ -147,5 +286,9 @@ class Evidence:
     vms: tuple[Vm, ...] | None = None
     hypervisor: Hypervisor | None = None
     controller_log: ControllerLog | None = None
+    #: None if routers and the ports' neighbours were not read.
+    gateways: tuple[Gateway, ...] | None = None
+    #: None if there is no sign of Neutron.
+    driver: Driver | None = None
     #: Each layer that was not read, and why.
     unseen: dict[str, str] = field(default_factory=dict)

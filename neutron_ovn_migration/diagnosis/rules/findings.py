@@ -23,7 +23,12 @@ CODES = (
     "no-chassis-agent",
     "acks-disabled",
     "acks-disabled-beside-neutron",
+    # The host.
+    "host-misconfigured",
+    "controller-halted",
     "physical-network-missing",
+    "no-tunnel",
+    "tunnel-down",
     # What the manager wants.
     "left-multichassis",
     "host-mismatch",
@@ -36,6 +41,7 @@ CODES = (
     "binding-flapping",
     "installed-flapping",
     "interface-broken",
+    "interface-mismatch",
     "not-claimed",
     # northd.
     "northd-behind",
@@ -43,6 +49,11 @@ CODES = (
     # The chassis.
     "chassis-dead",
     "chassis-behind",
+    "port-down",
+    # The event.
+    "engine-down",
+    "event-lost",
+    "migration-stalled",
     # Activation.
     "activation-unsatisfiable",
     "stale-activation",
@@ -53,11 +64,20 @@ CODES = (
     "subports-will-flap",
     "tunnel-mtu",
     "floating-ip-centralized",
+    # Other rows.
+    "port-security-mismatch",
+    "address-conflict",
+    "stale-mac-binding",
+    "gateway-unhosted",
+    "egress-elsewhere",
+    "leftover-interface",
     # KubeVirt, after the network.
     "pod-not-ready",
     "migration-failed",
     "interface-gc-exposed",
     # Nothing wrong, as far as can be seen.
+    "floating-ip-silent",
+    "connections-stay",
     "no-ovn-port",
     "no-port-group",
     "multichassis",

@@ -1,12 +1,12 @@
 """Rules about names, northd and chassis: what all ports depend on."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from neutron_ovn_migration.diagnosis.rules.case import Case
-from neutron_ovn_migration.diagnosis.rules.evidence import Host
+from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
 from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
 from neutron_ovn_migration.ovn import relay
-from neutron_ovn_migration.ovn.placement import near_names
 
 #: Seconds of silence after which Neutron, too, calls a host dead.
 DEAD_AFTER = 75
@@ -28,7 +28,7 @@ def name(
             port,
         )
     elif not matches:
-        near = near_names(wanted, [host.chassis for host in case.evidence.hosts])
+        near = case.near_names(wanted)
         yield Finding(
             "unknown-chassis",
             "error",
@@ -55,7 +55,7 @@ def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
         yield Finding(
             "no-chassis-agent",
             "error" if key and to else "warning",
-            f"No chassis agent on {host.name!r} will {part} the acknowledgement",
+            f"No chassis agent on {host.label!r} will {part} the acknowledgement",
             [
                 f"its {relay.AGENT} is {host.agent!r}"
                 if host.agent
@@ -130,7 +130,7 @@ def chassis(case: Case, host: Host) -> Iterator[Finding]:
     owed = (
         evidence.taken_at - evidence.after.bumped_at if evidence.after.bumped_at else 0
     )
-    if evidence.controller_log and _log_may_be_of(case, host):
+    if evidence.controller_log and log_may_be_of(case, host):
         facts += [f"the controller log has: {s}" for s in evidence.controller_log.slow]
     missed = wanted - host.generation >= _MISSED_GENERATIONS
     if owed > DEAD_AFTER or (missed and silent > DEAD_AFTER):
@@ -139,10 +139,45 @@ def chassis(case: Case, host: Host) -> Iterator[Finding]:
         yield Finding(
             "chassis-behind",
             lag_severity(case),
-            f"Chassis {host.name!r} has not acknowledged generation {wanted}",
+            f"Chassis {host.label!r} has not acknowledged generation {wanted}",
             [*facts, _watch(case)],
             "Its ovn-controller or its ovs-vswitchd is busy or stuck. Look for "
             "'Unreasonably long' in their logs on that host.",
+        )
+
+
+def is_dead(case: Case, host: Host) -> bool:
+    return any(finding.code == "chassis-dead" for finding in chassis(case, host))
+
+
+def holder(case: Case, port: Port) -> Iterator[Finding]:
+    """Flows that are in go on working, so here a mere lag is no error."""
+    host = case.holder(port)
+    for finding in chassis(case, host) if host else ():
+        if finding.code == "chassis-dead":
+            fix = (
+                "Check that ovn-controller runs on that host and reaches SB. If the host "
+                "is lost, evacuate the guest. With no manager, run 'port prepare --to' "
+                "with its new host, and then 'port finish'."
+            )
+            yield dataclasses.replace(finding, fix=fix)
+        elif not case.destinations(port):
+            yield dataclasses.replace(finding, severity="warning")
+
+
+def engine(case: Case) -> Iterator[Finding]:
+    driver = case.evidence.driver
+    if driver and driver.attached and not driver.engine_works:
+        yield Finding(
+            "engine-down",
+            "warning",
+            "The Neutron driver is attached, but its engine does not work",
+            [
+                "a worker holds the election's lock, and does not report itself ready",
+                f"the engine was last started on {driver.server or 'an unknown server'!r}",
+            ],
+            "Look for 'ovn-migration' in Neutron's log there. Meanwhile Neutron behaves "
+            "as without the driver.",
         )
 
 
@@ -155,9 +190,9 @@ def _dead(host: Host, facts: list[str]) -> Finding:
     return Finding(
         "chassis-dead",
         "error",
-        f"Chassis {host.name!r} is dead, or stuck for over a minute"
+        f"Chassis {host.label!r} is dead, or stuck for over a minute"
         if host.generation is not None
-        else f"Chassis {host.name!r} cannot report, and is probably dead",
+        else f"Chassis {host.label!r} cannot report, and is probably dead",
         facts,
         "Check that ovn-controller runs on that host and reaches SB. Until then, "
         "migrate to another host.",
@@ -169,6 +204,6 @@ def _watch(case: Case) -> str:
     return f"it did not catch up in {watched:g} s" if watched else "seen in one look"
 
 
-def _log_may_be_of(case: Case, host: Host) -> bool:
+def log_may_be_of(case: Case, host: Host) -> bool:
     hypervisor = case.evidence.hypervisor
     return hypervisor is None or hypervisor.chassis == host.name

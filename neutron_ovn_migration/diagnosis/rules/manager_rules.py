@@ -19,6 +19,15 @@ def resting_host(case: Case, port: Port) -> str | None:
     return (hosts.pop() or None) if len(hosts) == 1 else None
 
 
+def guest_runs(case: Case, port: Port) -> bool | None:
+    """None if no manager has said, or if the guest may be changing hosts."""
+    if vm := case.vm_of(port):
+        return None if vm.unfinished else bool(vm.running)
+    if (nova := port.nova) and nova.status and not nova.busy:
+        return None if nova.status == "ERROR" else nova.status in ("ACTIVE", "PAUSED")
+    return None
+
+
 def said(case: Case, port: Port) -> list[str]:
     facts = [f"NB has requested-chassis={','.join(port.requested_chassis)!r}"]
     if neutron := port.neutron:

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.diagnosis.rules import (
     claim_rules,
+    controller_states,
     fleet_rules,
+    host_rules,
     manager_rules,
+    nova_rules,
+    row_rules,
     traffic_rules,
+    tunnel_rules,
     vm_rules,
 )
 from neutron_ovn_migration.diagnosis.rules.case import Case
@@ -25,20 +30,46 @@ class Summary:
     chassis: str | None
     #: As requested, so a name that matches no chassis shows too.
     destinations: list[str]
+    #: The same two, by host name.
+    host: str | None
+    destination_hosts: list[str]
+    server: str | None
+    server_name: str | None
 
 
 def summary(case: Case, port: Port) -> Summary:
     holder = port.binding.chassis if port.binding else None
+    destinations = list(port.requested_chassis[1:])
     return Summary(
-        port.name, case.stage(port), holder, list(port.requested_chassis[1:])
+        port=port.name,
+        stage=case.stage(port),
+        chassis=holder,
+        destinations=destinations,
+        host=holder and case.label(holder),
+        destination_hosts=[case.label(name) for name in destinations],
+        server=port.device_id,
+        server_name=(port.nova.name if port.nova else None) or None,
     )
 
 
 def explain(
     case: Case, port: Port, to: str | None = None, underlay_mtu: int | None = None
 ) -> list[Finding]:
-    """Why is this migration stuck?"""
-    destinations = case.destinations(port)
+    """Why is this migration stuck, or this port cut off?"""
+    return in_order(
+        [
+            *progress(case, port, to, underlay_mtu),
+            *row_rules.of_port(case, port),
+            *row_rules.gateways(case, port),
+        ]
+    )
+
+
+def progress(
+    case: Case, port: Port, to: str | None = None, underlay_mtu: int | None = None
+) -> list[Finding]:
+    """As `explain`, but with no need of the port's routers and neighbours."""
+    destinations, home = case.destinations(port), case.home(port)
     findings = [
         *_port_itself(case, port),
         *(fleet_rules.name(case, to) if to else ()),
@@ -49,17 +80,78 @@ def explain(
         ),
         *traffic_rules.floating_ips(case, port),
         *fleet_rules.northd(case),
+        *fleet_rules.holder(case, port),
+        *claim_rules.down(case, port),
+        *host_rules.settings(case),
+        *_log(case, port),
+        *nova_rules.lost_event(case, port),
+        *nova_rules.stalled(case, port),
+        *(_on_host(case, port, home, not destinations) if home else ()),
     ]
     for host in destinations:
         findings += [
             *fleet_rules.acknowledgements(case, host),
-            *traffic_rules.physical_networks(port, host),
+            *fleet_rules.engine(case),
+            *_on_host(case, port, host, at_rest=False),
+            *(tunnel_rules.between(case, home, host) if home else ()),
             *claim_rules.claim(case, port, host),
             *fleet_rules.chassis(case, host),
             *claim_rules.strategy(case, port, port.activation_strategy, host),
             *traffic_rules.tunnel_mtu(port, underlay_mtu),
         ]
+    codes = {finding.code for finding in findings}
+    if "event-lost" not in codes:
+        lags = bool(codes & {"chassis-behind", "chassis-dead", "northd-behind"})
+        findings += claim_rules.announcement(case, port, lags)
     return in_order(findings)
+
+
+def _on_host(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Finding]:
+    yield from traffic_rules.physical_networks(port, host)
+    yield from host_rules.bridge_mappings(case, port, host)
+    yield from host_rules.interfaces(case, port, host, at_rest)
+    yield from tunnel_rules.health(case, host)
+
+
+def _log(case: Case, port: Port) -> Iterator[Finding]:
+    """It is of the host whose database was read, or else of where the port is going."""
+    hypervisor = case.evidence.hypervisor
+    wanted = [host for host in (*case.destinations(port), case.home(port)) if host]
+    host = case.host(hypervisor.chassis) if hypervisor else next(iter(wanted), None)
+    if not host or not all(map(case.matches, port.requested_chassis)):
+        yield from controller_states.halted(case, None, "that host")
+        return
+    unplugged = hypervisor and not case.interface(port, host)
+    owes_claim = host in wanted and not (
+        unplugged or claim_rules.has_claimed(port, host)
+    )
+    owes_up = host == case.holder(port) and port.binding and not port.binding.up
+    if owes_claim or owes_up or any(fleet_rules.chassis(case, host)):
+        yield from controller_states.halted(case, host, host.label)
+
+
+def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
+    """What `explain` and `audit` could not see, and why."""
+    evidence, older = (
+        case.evidence,
+        "this snapshot is from a release that did not read it",
+    )
+    layers, hypervisor = dict(evidence.unseen), evidence.hypervisor
+    if evidence.gateways is None:
+        layers["other-rows"] = older
+    if evidence.controller_log and evidence.controller_log.states is None:
+        layers["controller-states"] = older
+    if hypervisor and not hypervisor.settings:
+        layers["host-settings"] = layers["tunnels"] = older
+    elif hypervisor and any(each.bfd_up is None for each in hypervisor.tunnels):
+        layers["tunnels"] = "OVN runs BFD only to gateways that have a spare"
+    if any(traffic_rules.floating_ip_may_be_dead(case, port) for port in ports):
+        layers["floating-ip-flows"] = (
+            "this OVN can lose them in a migration; if only the floating IP is dead, run "
+            "'ovn-appctl -t ovn-controller recompute' on its host while no port is "
+            "migrating there"
+        )
+    return layers
 
 
 def explain_vm(case: Case, vm: Vm, underlay_mtu: int | None = None) -> list[Finding]:
@@ -82,7 +174,7 @@ def check_move(
     underlay_mtu: int | None,
 ) -> tuple[list[str], list[Finding]]:
     """Which ports would move, given these and all of `source`'s; and the findings."""
-    ports = {name: case.port(name) for name in named}
+    ports = {port.name: port for name in named for port in case.ports_named(name)}
     for port in ports.values():
         if port.parent:
             raise RefusedError(
@@ -128,13 +220,16 @@ def check(
         *(fleet_rules.name(case, to) if to is not None else ()),
         *fleet_rules.acknowledgements(case, host),
         *fleet_rules.neutron_liveness(case),
+        *fleet_rules.engine(case),
         *fleet_rules.northd(case),
         *(fleet_rules.chassis(case, host) if host else ()),
         *claim_rules.strategy(case, None, strategy, None),
+        *traffic_rules.future_floating_ips(case, ports),
+        *traffic_rules.future_connections(ports),
     ]
     for port in ports:
         findings += [
-            *(f for f in _port_itself(case, port) if f.code != "not-activated"),
+            *_port_itself(case, port),
             *_starting_point(case, port, host),
             *traffic_rules.future_subports(case, port),
             *traffic_rules.tunnel_mtu(port, underlay_mtu),
@@ -143,17 +238,23 @@ def check(
         if host:
             findings += traffic_rules.physical_networks(port, host)
             findings += manager_rules.leftover_binding(case, port, host)
+            if home := case.home(port):
+                findings += tunnel_rules.between(case, home, host)
     return in_order(findings)
 
 
 def audit(case: Case) -> list[Finding]:
     """What have past migrations left behind?"""
-    findings = []
+    findings = [
+        *row_rules.gateways(case),
+        *host_rules.settings(case),
+        *host_rules.leftovers(case),
+    ]
     for port in case.vm_ports:
         found = [
             *claim_rules.names(case, port),
             *manager_rules.agreement(case, port),
-            *(f for f in claim_rules.activation(case, port) if f.severity == "error"),
+            *claim_rules.activation(case, port),
         ]
         if len(set(port.requested_chassis)) > 1 and not found:
             asked = port.neutron or port.nova or case.vm_of(port)
@@ -170,7 +271,9 @@ def audit(case: Case) -> list[Finding]:
                     port.name,
                 )
             )
-        findings += found
+        findings += [*found, *row_rules.of_port(case, port)]
+        if holder := case.holder(port):
+            findings += _on_host(case, port, holder, not case.destinations(port))
     for vm in case.vms.values():
         findings += vm_rules.placement(case, vm)
     return in_order(findings)
@@ -197,11 +300,11 @@ def _starting_point(case: Case, port: Port, to: Host | None) -> Iterator[Finding
         yield Finding(
             "already-migrating",
             "info" if same else "error",
-            f"The port is already migrating to {destinations[0].name!r}",
+            f"The port is already migrating to {destinations[0].label!r}",
             request,
             "" if same else "Finish that migration, or roll it back.",
             port.name,
         )
     elif to and port.binding and port.binding.chassis == to.name:
-        summary = f"The port is already on {to.name!r}"
+        summary = f"The port is already on {to.label!r}"
         yield Finding("already-there", "info", summary, request, "", port.name)

@@ -1,6 +1,7 @@
 """Rules about what moves with a port: subports, provider networks, floating IPs."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.claim_rules import is_flapping
@@ -16,6 +17,8 @@ _TRUNK_ADVICE = (
     "Upgrade OVN to 25.03, 24.09.1, 24.03.4 or 23.09.6. Until then subports lose "
     "traffic for as long as the parent is on both hosts, so keep that short."
 )
+#: Likewise, that in which a late release no longer costs a floating IP its flows.
+_RESIDENCY_FIX: dict[tuple[int, ...], int] = {(23, 3): 3, (23, 6): 3, (23, 9): 1}
 _MOST_NAMED = 10
 
 
@@ -44,10 +47,10 @@ def subports(case: Case, parent: Port) -> Iterator[Finding]:
         yield Finding(
             "subport-lagging",
             "warning",
-            f"{len(lagging)} of {len(children)} subports are not up on {home!r}, where "
-            f"their parent is",
+            f"{len(lagging)} of {len(children)} subports are not up on "
+            f"{case.label(home or '')!r}, where their parent is",
             [
-                f"{child.name!r} is on {child.binding and child.binding.chassis!r}"
+                f"{child.name!r} is on {(held := case.holder(child)) and held.label!r}"
                 for child in lagging[:_MOST_NAMED]
             ],
             "Look at ovn-controller on both hosts. A trunk's status does not show this.",
@@ -78,7 +81,7 @@ def physical_networks(port: Port, to: Host) -> Iterator[Finding]:
         yield Finding(
             "physical-network-missing",
             "error",
-            f"Chassis {to.name!r} is not connected to the port's provider network",
+            f"Chassis {to.label!r} is not connected to the port's provider network",
             [
                 f"the network is on {list(port.physical_networks)}",
                 f"its ovn-bridge-mappings have {list(to.physical_networks)}",
@@ -127,3 +130,52 @@ def floating_ips(case: Case, port: Port) -> Iterator[Finding]:
                 "associate the floating IP again.",
                 port.name,
             )
+
+
+def future_floating_ips(case: Case, ports: Sequence[Port]) -> Iterator[Finding]:
+    driver = case.evidence.driver
+    silent = [
+        ip.address for port in ports for ip in port.floating_ips if ip.external_mac
+    ]
+    if silent and not (driver and driver.promotes):
+        yield Finding(
+            "floating-ip-silent",
+            "info",
+            "Each distributed floating IP will be silent for a second or more after its "
+            "guest has moved",
+            [
+                f"that is {_some(silent)}",
+                "they follow the port's main chassis, which changes only when the "
+                "migration is finished",
+            ],
+            "Turn on promote_on_activation in the Neutron driver, and "
+            "announce_floating_ips in the chassis agents.",
+        )
+
+
+def future_connections(ports: Sequence[Port]) -> Iterator[Finding]:
+    if stateful := [port.name for port in ports if port.stateful]:
+        yield Finding(
+            "connections-stay",
+            "info",
+            "Connection tracking does not move with a guest",
+            [f"stateful ACLs apply to {_some(stateful)}"],
+            "On a connection that the guest opened, the other end is not heard until the "
+            "guest next sends. TCP keepalives in the guest shorten that.",
+        )
+
+
+def floating_ip_may_be_dead(case: Case, port: Port) -> bool:
+    """Its flows cannot be seen from here. A recompute is safe only after a migration."""
+    binding, version = port.binding, case.version
+    if not (binding and binding.up and version) or binding.claimed:
+        return False
+    has_fault = version < (24, 3) and version[2] < _RESIDENCY_FIX.get(
+        version[:2], math.inf
+    )
+    return has_fault and any(ip.external_mac for ip in port.floating_ips)
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(map(repr, sorted(names)[:_MOST_NAMED])) + more

@@ -1,6 +1,7 @@
 """A stand-in for a VM: a network namespace behind one interface."""
 
 import socket
+import time
 from dataclasses import dataclass
 
 from neutron_ovn_migration.chassis.linux import finish_checksums
@@ -8,6 +9,9 @@ from neutron_ovn_migration.core import frames
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.sandbox import LabError
+
+_ECHO_REQUEST, _ECHO_REPLY = bytes.fromhex("0800f7ff00000000"), 0
+_PING_EVERY = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,27 @@ class Guest:
     @property
     def namespace(self) -> Namespace:
         raise LabError("the dummy datapath carries no packets")
+
+    @property
+    def address(self) -> str:
+        return self.port.ip
+
+    def ping(self, address: str, timeout: float = 5) -> bool:
+        """Whether this IPv4 address answers within `timeout` seconds."""
+        kind = (socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
+        with self.namespace.socket(*kind) as icmp:
+            icmp.settimeout(_PING_EVERY)
+            deadline = time.monotonic() + timeout
+            while time.monotonic() < deadline:
+                try:
+                    icmp.sendto(_ECHO_REQUEST, (address, 0))
+                    packet, (sender, _) = icmp.recvfrom(2048)
+                except OSError:  # Silence, or no route.
+                    time.sleep(_PING_EVERY)
+                    continue
+                if sender == address and packet[4 * (packet[0] & 15)] == _ECHO_REPLY:
+                    return True
+        return False
 
     def announce(self) -> None:
         """Send one RARP."""

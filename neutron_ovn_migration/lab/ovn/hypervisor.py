@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 from collections.abc import Mapping
+from pathlib import Path
 
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.guests.guest import Guest, Port, RealGuest
@@ -64,6 +65,14 @@ class Hypervisor:
         self.controller = Daemon(
             sandbox, self.folder, "ovn-controller", [self.ovs.remote], enter
         )
+
+    @property
+    def ovs_remote(self) -> str:
+        return self.ovs.remote
+
+    @property
+    def controller_log(self) -> Path:
+        return self.controller.log
 
     def vsctl(self, *arguments: str) -> str:
         argv = [programs.require("ovs-vsctl"), f"--db={self.ovs.remote}", *arguments]

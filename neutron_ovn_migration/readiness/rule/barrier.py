@@ -341,14 +341,15 @@ class Barrier:
 
     def _let_go(self, attempt: Attempt, lagging: list[str] | None, now: float) -> None:
         why = (
-            f"chassis {attempt.chassis.name!r} acknowledged generation "
+            f"chassis {attempt.chassis} acknowledged generation "
             f"{attempt.acknowledged}, newer than its claim"
         )
         if lagging is None:
             why += "; SB did not say in time whether its peers have"
         elif lagging:
             more = f" and {len(lagging) - _NAMED} more" if lagging[_NAMED:] else ""
-            why += f"; these peers lag: {', '.join(map(repr, lagging[:_NAMED]))}{more}"
+            names = ", ".join(map(self._peers.named, lagging[:_NAMED]))
+            why += f"; these peers lag: {names}{more}"
         self._end_wait(attempt, Outcome.READY, why, now, peers=tuple(lagging or ()))
 
     def _stop_waiting_for_peers(self, now: float) -> None:
@@ -388,12 +389,12 @@ class Barrier:
         self._waiting.move_to_end(attempt)
 
     def _timeout_cause(self, attempt: Attempt) -> tuple[str | None, str]:
-        name = attempt.chassis.name
+        chassis = attempt.chassis
         if not self._connected or attempt.state is State.WAITING_FOR_PEERS:
             return "southbound", self._why_suspended
-        value = self._destinations[name].ack.value
+        value = self._destinations[chassis.name].ack.value
         if value is None:
-            return "chassis", f"chassis {name!r} has no Chassis_Private row"
+            return "chassis", f"chassis {chassis} has no Chassis_Private row"
         if self._generation <= attempt.baseline:
             laggard, why = self._limiter.timeout_cause(attempt.baseline)
             relay = laggard == "northd" and self._floors is not None
@@ -403,11 +404,11 @@ class Barrier:
         if key := ack_key(self._settings, self._acks_enabled):
             verb = "verified" if key == VERIFIED else "relayed"
             return "chassis", (
-                f"chassis {name!r} did not answer: its chassis agent has {verb} "
+                f"chassis {chassis} did not answer: its chassis agent has {verb} "
                 f"generation {value}, while SB is at {self._generation}"
             )
         return "chassis", (
-            f"chassis {name!r} lags: its ovn-controller reports generation {value}, "
+            f"chassis {chassis} lags: its ovn-controller reports generation {value}, "
             f"while SB is at {self._generation}"
         )
 

@@ -7,7 +7,7 @@ with a port on its network.
 
 import math
 
-from neutron_ovn_migration.ovn.state import PeerStatus
+from neutron_ovn_migration.ovn.state import PeerStatus, named
 
 #: Seconds between queries, while some peer lags. Each pause is half as long again.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
@@ -59,6 +59,9 @@ class Peers:
             return None
         near = {source or "", *status.near.get(port, ())}
         return sorted(n for n in near if status.behind.get(n, math.inf) <= baseline)
+
+    def named(self, name: str) -> str:
+        return named(name, self._status.hosts.get(name, "") if self._status else "")
 
     def is_dead(self, name: str, now: float) -> bool:
         return now - self._stuck[name][1] > DEAD_AFTER

@@ -1,0 +1,74 @@
+"""What `check` and `audit` cost their client and the databases, as the cloud grows."""
+
+import contextlib
+import dataclasses
+import os
+import statistics
+import subprocess
+import time
+
+from benchmarks.measure import Result, resident_megabytes
+from benchmarks.rig import fill
+from neutron_ovn_migration.lab import Lab
+from tests.support.command import COMMAND
+from tests.support.traffic import Counter
+
+_SIZES = (1_000, 100_000)
+_NAMED = [f"port-0-{n}" for n in range(100)]
+
+
+@dataclasses.dataclass
+class _Cost:
+    cpu: float
+    bytes: int
+    megabytes: float
+    longest_request: float
+
+
+def _cost(lab: Lab, *words: str) -> _Cost:
+    before, peak = sum(os.times()[2:4]), 0.0
+    with Counter(lab.nb) as nb, Counter(lab.sb) as sb:
+        argv = [*COMMAND, *words, "--nb", nb.remote, "--sb", sb.remote]
+        with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                with contextlib.suppress(OSError, TypeError):
+                    peak = resident_megabytes(process.pid, "VmHWM")
+                time.sleep(0.01)
+    if process.returncode:
+        raise RuntimeError(f"{words[0]} ended with {process.returncode}")
+    cpu = sum(os.times()[2:4]) - before
+    return _Cost(cpu, nb.bytes + sb.bytes, peak, max(nb.longest, sb.longest))
+
+
+def diagnosis() -> list[Result]:
+    with contextlib.ExitStack() as stack:
+        labs = [stack.enter_context(Lab(())) for _ in _SIZES]
+        for lab, size in zip(labs, _SIZES, strict=True):
+            lab.simulated.add("src", "dst")
+            fill(lab, size)
+        check = ("check", *_NAMED, "--to", "dst")
+        rounds = [[_cost(lab, *check) for lab in labs] for _ in range(5)]
+        costs = {
+            "check": max((each[1] for each in rounds), key=lambda c: c.longest_request),
+            "status": _cost(labs[1], "status"),
+            "explain": _cost(labs[1], "explain", _NAMED[0]),
+            "audit": _cost(labs[1], "audit"),
+        }
+
+    def ratio(field: str) -> float:
+        small, large = (
+            statistics.median(getattr(each[size], field) for each in rounds)
+            for size in (0, 1)
+        )
+        return large / small
+
+    name, details = "100,000 ports", {k: vars(cost) for k, cost in costs.items()}
+    longest = max(cost.longest_request for cost in costs.values())
+    return [
+        Result(f"{name} over 1,000: check of 100, CPU", ratio("cpu"), 2),
+        Result(f"{name} over 1,000: check of 100, bytes", ratio("bytes"), 2),
+        Result(f"{name}: audit's memory, MB", costs["audit"].megabytes, 300),
+        Result(
+            f"{name}: a database's CPU for one request, seconds", longest, 0.5, details
+        ),
+    ]

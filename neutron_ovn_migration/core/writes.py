@@ -1,0 +1,29 @@
+"""The writes of a command, so that it can report them however it ends."""
+
+from collections.abc import Callable
+
+from neutron_ovn_migration.core.errors import RefusedError
+
+
+class Writes:
+    def __init__(self) -> None:
+        self.made: list[str] = []
+        #: One that was sent, or about to be, and has had no answer.
+        self.in_doubt: str | None = None
+
+    def make(self, what: str, write: Callable[[], bool]) -> bool:
+        """`write` returns whether it changed anything."""
+        self.in_doubt = what
+        try:
+            if changed := write():
+                self.made.append(what)
+        except RefusedError:
+            self.in_doubt = None
+            raise
+        self.in_doubt = None
+        return changed
+
+    def __str__(self) -> str:
+        parts = [f"done before that: {'; '.join(self.made)}"] * bool(self.made)
+        parts += [f"perhaps done: {self.in_doubt}"] * bool(self.in_doubt)
+        return "; ".join(parts)

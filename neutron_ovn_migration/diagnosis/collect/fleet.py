@@ -1,0 +1,82 @@
+"""Read what all ports depend on: the counters, the chassis and Neutron's driver."""
+
+from collections.abc import Iterator
+
+from neutron_ovn_migration.diagnosis.rules.evidence import Counters, Driver, Encap, Host
+from neutron_ovn_migration.ovn import engine_record
+from neutron_ovn_migration.ovn.relay import AGENT
+from neutron_ovn_migration.ovn.state import split_list
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.locks import Locks
+from neutron_ovn_migration.ovsdb.operations import Json, as_dict, atoms, uuids_in
+from neutron_ovn_migration.readiness import election
+
+#: Neutron makes it when it starts.
+_NEUTRONS_GROUP = ["name", "==", "neutron_pg_drop"]
+
+
+def root(database: Client, table: str) -> Json:
+    """NB_Global's or SB_Global's row, which ovn-northd makes at its first run."""
+    empty: Json = {"nb_cfg": 0, "options": ["map", []], "external_ids": ["map", []]}
+    empty |= {"nb_cfg_timestamp": 0} if table == "NB_Global" else {}
+    return next(iter(database.rows(table, list(empty))), empty)
+
+
+def counters(nb: Client, sb: Client) -> Counters:
+    north, south = root(nb, "NB_Global"), root(sb, "SB_Global")
+    return Counters(
+        nb=north["nb_cfg"],
+        sb=south["nb_cfg"],
+        bumped_at=north["nb_cfg_timestamp"] / 1000,
+    )
+
+
+def chassis_names(sb: Client) -> dict[str, str]:
+    """By UUID."""
+    return {
+        row["_uuid"][1]: row["name"] for row in sb.rows("Chassis", ["_uuid", "name"])
+    }
+
+
+def hosts(sb: Client) -> Iterator[Host]:
+    columns = ["name", "nb_cfg", "nb_cfg_timestamp", "external_ids"]
+    private = {row["name"]: row for row in sb.rows("Chassis_Private", columns)}
+    columns = ["name", "hostname", "other_config", "encaps", "transport_zones"]
+    rows = sb.rows("Chassis", columns)
+    encaps = {
+        row["_uuid"][1]: Encap(row["type"], row["ip"])
+        for row in sb.rows("Encap", ["_uuid", "type", "ip"])
+    }
+    for row in sorted(rows, key=lambda row: row["name"]):
+        config, report = as_dict(row["other_config"]), private.get(row["name"], {})
+        mappings = split_list(config.get("ovn-bridge-mappings", ""))
+        yield Host(
+            name=row["name"],
+            hostname=row["hostname"],
+            datapath_type=config.get("datapath-type", ""),
+            physical_networks=tuple(m.partition(":")[0].strip() for m in mappings),
+            generation=report.get("nb_cfg"),
+            reported_at=report.get("nb_cfg_timestamp", 0) / 1000,
+            agent=as_dict(report["external_ids"]).get(AGENT) if report else None,
+            encaps=tuple(encaps[u] for u in uuids_in(row["encaps"]) if u in encaps),
+            transport_zones=tuple(filter(None, atoms(row["transport_zones"]))),
+        )
+
+
+def has_neutron(nb: Client) -> bool:
+    return bool(nb.rows("Port_Group", ["name"], _NEUTRONS_GROUP))
+
+
+def driver(nb: Client, sb: Client) -> Driver | None:
+    """None unless `nb` is the leader, since a lock is local to a server."""
+    if not nb.served()[nb.database]["leader"]:
+        return None
+    locks, record = Locks(nb), as_dict(root(sb, "SB_Global")["external_ids"])
+    works = locks.is_taken(election.READY)
+    attached = works or locks.is_taken(election.LEADER)
+    return Driver(
+        attached=attached,
+        engine_works=works,
+        server=record.get(engine_record.HOST) if attached else None,
+        promotes=attached and record.get(engine_record.PROMOTES) == "true",
+    )

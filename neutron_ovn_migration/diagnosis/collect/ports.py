@@ -1,0 +1,208 @@
+"""Read ports, and the rows that they refer to. For `names`, None stands for all."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import sys
+from collections.abc import Collection, Iterator, Mapping
+
+from neutron_ovn_migration.diagnosis.collect.fleet import chassis_names
+from neutron_ovn_migration.diagnosis.rules.evidence import FloatingIp, Port, PortBinding
+from neutron_ovn_migration.ovn.kube_ovn import owner_of
+from neutron_ovn_migration.ovn.rows import ACTIVATED
+from neutron_ovn_migration.ovn.schema import PORTS
+from neutron_ovn_migration.ovn.state import split_list
+from neutron_ovn_migration.ovsdb.operations import (
+    Json,
+    as_dict,
+    atoms,
+    optional,
+    uuids_in,
+)
+from neutron_ovn_migration.ovsdb.reader import Reader
+
+_LSP = ["name", "type", "parent_name", "enabled", "options", "external_ids"]
+_BINDING = [
+    *("logical_port", "chassis", "additional_chassis", "up", "options"),
+    *("datapath", "mac", "port_security"),
+]
+#: One group can list every port.
+_GROUPS_A_REQUEST = 50
+# A large cloud has few distinct values, so its ports share them.
+_names = functools.lru_cache(4096)(split_list)
+_binding = functools.lru_cache(4096)(PortBinding)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Found:
+    port: Port
+    #: The UUIDs of its rows in NB and SB.
+    row: str
+    binding_row: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    name: str
+    node: str | None
+    stateful: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    physical_networks: tuple[str, ...] = ()
+    mtu: int | None = None
+    stateful: bool = False
+
+
+def read(nb: Reader, sb: Reader, names: Collection[str] | None) -> Iterator[Found]:
+    """Those named and their subports, or all ports of VMs."""
+    rows = (
+        nb.where(PORTS, _LSP, ["type", "==", ""])
+        if names is None
+        else nb.any_of(
+            PORTS,
+            _LSP,
+            [[key, "==", n] for key in ("name", "parent_name") for n in names],
+        )
+    )
+    unbound = {row["name"]: Found(_port(row), row["_uuid"]) for row in rows}
+    chassis, wanted = chassis_names(sb.client), None if names is None else list(unbound)
+    for row in sb.having("Port_Binding", _BINDING, "logical_port", wanted):
+        if found := unbound.pop(row["logical_port"], None):
+            yield Found(
+                _with_binding(found.port, row, chassis), found.row, row["_uuid"]
+            )
+    yield from unbound.values()
+
+
+def _port(row: Json) -> Port:
+    options, ids = as_dict(row["options"]), as_dict(row["external_ids"])
+    return Port(
+        name=row["name"],
+        type=row["type"],
+        parent=optional(row["parent_name"]) or None,
+        enabled=optional(row["enabled"]) is not False,
+        requested_chassis=_names(options.get("requested-chassis", "")),
+        activation_strategy=options.get("activation-strategy", ""),
+        iface_id_ver=options.get("iface-id-ver"),
+        device_id=ids.get("neutron:device_id") or None,
+        owner=owner_of(ids),
+    )
+
+
+def _with_binding(port: Port, row: Json, chassis: Mapping[str, str]) -> Port:
+    def named(column: str) -> tuple[str, ...]:
+        return tuple(sorted(chassis.get(uuid, uuid) for uuid in uuids_in(row[column])))
+
+    options = as_dict(row["options"])
+    addresses, allowed = tuple(atoms(row["mac"])), tuple(atoms(row["port_security"]))
+    return dataclasses.replace(
+        port,
+        binding=_binding(
+            chassis=next(iter(named("chassis")), None),
+            up=bool(optional(row["up"])),
+            requested_chassis=_names(options.get("requested-chassis", "")),
+            claimed=named("additional_chassis"),
+            activated=_names(options.get(ACTIVATED, "")),
+        ),
+        network=sys.intern(row["datapath"][1]),
+        addresses=addresses,
+        port_security=addresses if allowed == addresses else allowed,
+    )
+
+
+def watch(
+    sb: Reader, ports: Collection[Found], seconds: float
+) -> dict[str, tuple[str, ...]]:
+    """Who took each port meanwhile. A flap can last milliseconds, so this is no poll."""
+    by_row = {each.binding_row: each.port for each in ports}
+    request = {"columns": ["chassis"], "select": {"initial": False}}
+    takers: dict[str, list[str]] = collections.defaultdict(list)
+    for update in sb.client.monitor({"Port_Binding": request}, seconds):
+        for uuid, change in update.get("Port_Binding", {}).items():
+            if uuid in by_row and "new" in change:
+                takers[uuid] += uuids_in(change["new"]["chassis"])
+    chassis, takeovers = chassis_names(sb.client), {}
+    for uuid, seen in takers.items():
+        port = by_row[uuid]
+        names = [
+            port.binding and port.binding.chassis,
+            *(chassis.get(u, u) for u in seen),
+        ]
+        takeovers[port.name] = tuple(
+            str(name) for before, name in itertools.pairwise(names) if name != before
+        )
+    return takeovers
+
+
+def groups(nb: Reader, rows: Collection[str], whole: bool) -> dict[str, list[Group]]:
+    """The port groups of each of these Logical_Switch_Port rows."""
+    members: dict[str, list[str]] = collections.defaultdict(list)
+    if whole:
+        uuids = [row["_uuid"][1] for row in nb.client.rows("Port_Group", ["_uuid"])]
+        for row in nb.by_uuid("Port_Group", ["ports"], uuids, _GROUPS_A_REQUEST):
+            members[row["_uuid"]] = list(map(sys.intern, uuids_in(row["ports"])))
+    else:
+        conditions = (["ports", "includes", ["uuid", uuid]] for uuid in rows)
+        answers = nb.each("Port_Group", ["_uuid"], conditions)
+        for uuid, found in zip(rows, answers, strict=True):
+            for row in found:
+                members[row["_uuid"][1]].append(uuid)
+    details = list(nb.by_uuid("Port_Group", ["name", "external_ids", "acls"], members))
+    stateful, of_port = _stateful(nb, details), collections.defaultdict(list)
+    for row in details:
+        node = as_dict(row["external_ids"]).get("node")
+        group = Group(row["name"], node, row["_uuid"] in stateful)
+        for uuid in members.pop(row["_uuid"]):
+            of_port[uuid].append(group)
+    return of_port
+
+
+def _stateful(nb: Reader, owners: list[Json]) -> set[str]:
+    """Which of these groups or switches have an ACL that tracks connections."""
+    uuids = {uuid for owner in owners for uuid in uuids_in(owner["acls"])}
+    rows = nb.by_uuid("ACL", ["action"], uuids)
+    tracking = {row["_uuid"] for row in rows if row["action"] == "allow-related"}
+    return {o["_uuid"] for o in owners if not tracking.isdisjoint(uuids_in(o["acls"]))}
+
+
+def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Network]:
+    if not datapaths:
+        return {}
+    physical = collections.defaultdict(set)
+    where: list[Json] = [["type", "==", "localnet"]]
+    where += [["datapath", "==", ["uuid", min(datapaths)]]] * (len(datapaths) == 1)
+    for row in sb.where("Port_Binding", ["datapath", "options"], *where):
+        physical[row["datapath"][1]].add(
+            as_dict(row["options"]).get("network_name", "")
+        )
+    of_switch = {
+        switch: row["_uuid"]
+        for row in sb.by_uuid("Datapath_Binding", ["external_ids"], datapaths)
+        if (switch := as_dict(row["external_ids"]).get("logical-switch"))
+    }
+    switches = list(nb.by_uuid("Logical_Switch", ["external_ids", "acls"], of_switch))
+    stateful, found = _stateful(nb, switches), {}
+    for row in switches:
+        datapath = of_switch[row["_uuid"]]
+        mtu = as_dict(row["external_ids"]).get("neutron:mtu", "")
+        found[datapath] = Network(
+            tuple(sorted(physical[datapath])),
+            int(mtu) if physical[datapath] and mtu.isdecimal() else None,
+            row["_uuid"] in stateful,
+        )
+    return found
+
+
+def floating_ips(
+    nb: Reader, names: Collection[str] | None
+) -> dict[str, list[FloatingIp]]:
+    found = collections.defaultdict(list)
+    columns = ["type", "logical_port", "external_ip", "external_mac"]
+    for row in nb.having("NAT", columns, "logical_port", names):
+        if row["type"] == "dnat_and_snat" and (port := optional(row["logical_port"])):
+            mac = optional(row["external_mac"])
+            found[port].append(FloatingIp(address=row["external_ip"], external_mac=mac))
+    return found

@@ -1,0 +1,233 @@
+"""Rules that compare a host's own OVS database with NB and SB."""
+
+import functools
+from collections.abc import Iterator
+
+from neutron_ovn_migration.diagnosis.rules import addresses, manager_rules
+from neutron_ovn_migration.diagnosis.rules.case import Case
+from neutron_ovn_migration.diagnosis.rules.evidence import (
+    Host,
+    HostSettings,
+    Interface,
+    Port,
+)
+from neutron_ovn_migration.diagnosis.rules.findings import Finding
+
+_TUNNEL_TYPES = {"geneve", "vxlan", "stt"}
+
+
+def settings(case: Case) -> Iterator[Finding]:
+    hypervisor = case.evidence.hypervisor
+    if not (hypervisor and (own := hypervisor.settings)):
+        return
+    name = hypervisor.chassis
+    label = own.hostname or case.label(name) or "that host"
+    for what, fact, fix in _faults(case, name, own):
+        yield Finding(
+            "host-misconfigured", "error", f"On {label!r}, {what}", [fact], fix
+        )
+
+
+def _faults(case: Case, name: str, own: HostSettings) -> Iterator[tuple[str, str, str]]:
+    hosts, unset = case.evidence.hosts, "its Open_vSwitch row has no external_ids:"
+    registered = next((host for host in hosts if host.name == name), None)
+    for key, value in (
+        ("system-id", name),
+        ("ovn-remote", own.has_remote),
+        ("ovn-encap-type", own.encap_types),
+        ("ovn-encap-ip", own.encap_ips),
+    ):
+        if not value:
+            yield f"ovn-controller lacks {key}", unset + key, "Set it."
+    if unknown := set(own.encap_types) - _TUNNEL_TYPES:
+        fact = f"ovn-encap-type has {min(unknown)!r}"
+        yield "the tunnel type is unknown", fact, "Use geneve."
+    taken = [
+        (host, encap.ip)
+        for host in hosts
+        for encap in host.encaps
+        if host.name != name
+        and encap.ip in own.encap_ips
+        and encap.type in own.encap_types
+    ]
+    for host, ip in taken:
+        yield (
+            f"the encap address {ip!r} is a duplicate, so SB refuses the host's writes",
+            f"chassis {host.name!r} of {host.label!r} has the same",
+            "Give the host an ovn-encap-ip of its own. If the other chassis is this host "
+            "under an old name, delete it with 'ovn-sbctl chassis-del'.",
+        )
+    if name and not registered:
+        others = [host.name for host in case.matches(own.hostname) if own.hostname]
+        yield (
+            f"the system-id {name!r} is no chassis's name in SB",
+            f"SB has that host as {others[0]!r}"
+            if others
+            else "nor has SB its host name",
+            "Check that ovn-controller runs there and reaches this SB, and that the "
+            "system-id has not changed.",
+        )
+    elif registered and not taken:
+        yield from _unapplied(own, registered)
+    if own.integration_bridge not in own.bridges:
+        fact = f"there is no bridge {own.integration_bridge!r}"
+        yield "the integration bridge is missing", fact, "Start ovn-controller there."
+    if own.switch_lags:
+        fact = "cur_cfg stayed below next_cfg"
+        yield "ovs-vswitchd does not apply changes", fact, "Check that it runs there."
+
+
+def _unapplied(own: HostSettings, host: Host) -> Iterator[tuple[str, str, str]]:
+    for key, local, in_sb in (
+        ("hostname", {own.hostname} - {""}, {host.hostname}),
+        ("ovn-encap-ip", set(own.encap_ips), {encap.ip for encap in host.encaps}),
+        ("ovn-encap-type", set(own.encap_types), {encap.type for encap in host.encaps}),
+    ):
+        if local and local != in_sb:
+            yield (
+                f"{key} is not what SB has",
+                f"the host has {sorted(local)}, and SB has {sorted(in_sb)}",
+                "Its ovn-controller has not passed that on. Check that it runs, and "
+                "reaches SB.",
+            )
+
+
+def bridge_mappings(case: Case, port: Port, host: Host) -> Iterator[Finding]:
+    """SB repeats a mapping even if ovn-controller cannot use it."""
+    hypervisor = case.seen_host(host)
+    if not (hypervisor and (own := hypervisor.settings)):
+        return
+    if not {*port.physical_networks} & {*host.physical_networks}:
+        return  # NB and SB alone show that.
+    usable = set()
+    for entry in own.bridge_mappings:
+        network, _, bridge = entry.partition(":")
+        if not (network and bridge):
+            break  # So does ovn-controller.
+        if bridge in own.bridges:
+            usable.add(network)
+    if not usable & {*port.physical_networks}:
+        yield Finding(
+            "physical-network-missing",
+            "error",
+            f"Chassis {host.label!r} has no bridge for the port's provider network",
+            [
+                f"the network is on {list(port.physical_networks)}",
+                f"its ovn-bridge-mappings are {','.join(own.bridge_mappings)!r}",
+                f"its bridges are {list(own.bridges)}",
+            ],
+            "Make that bridge, or correct the mapping.",
+            port.name,
+        )
+
+
+def interfaces(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Finding]:
+    if not (hypervisor := case.seen_host(host)):
+        return
+    mismatch = functools.partial(Finding, "interface-mismatch", port=port.name)
+    found, where = case.interfaces(port, host), f"on {host.label!r}"
+    if not (interface := case.interface(port, host)):
+        macs = {mac for mac, _ in addresses.entries(port.addresses)}
+        for other in hypervisor.interfaces:
+            if other.attached_mac in macs:
+                yield mismatch(
+                    "error",
+                    f"The guest's interface {other.name!r} {where} lacks the port's iface-id",
+                    [
+                        f"its MAC is {other.attached_mac}, and its iface-id {other.port!r}"
+                    ],
+                    "Set its external_ids:iface-id to the port's name.",
+                )
+    elif interface.error or interface.ofport == -1:
+        yield Finding(
+            "interface-broken",
+            "error",
+            f"Open vSwitch {where} cannot open the port's interface",
+            [f"{interface.name!r} has ofport {interface.ofport}: {interface.error}"],
+            "The device is missing. Make it again, as a hard reboot does."
+            if at_rest
+            else "The device is missing. With OpenStack, check that Nova 33 or later "
+            "makes the TAP, or turn ovs_create_tap off.",
+            port.name,
+        )
+    elif own := hypervisor.settings:
+        for what, fact, fix in _mismatches(port, interface, own):
+            summary = f"The interface {interface.name!r} {where} {what}"
+            yield mismatch("error", summary, [fact], fix)
+        rivals = [i.name for i in found if i.bridge == own.integration_bridge]
+        if rivals[1:]:
+            yield mismatch(
+                "error",
+                f"Several interfaces {where} have the port's iface-id, and OVN binds one",
+                [f"they are {rivals}"],
+                "Delete the one that is left over, with 'ovs-vsctl del-port'.",
+            )
+        # A destination's link stays down until its guest has started.
+        stopped = manager_rules.guest_runs(case, port) is False
+        if at_rest and not stopped and interface.link_state == "down":
+            disabled = interface.admin_state == "down"
+            yield mismatch(
+                "error" if disabled else "warning",
+                f"The link of the interface {interface.name!r} {where} is down",
+                [f"its admin_state is {interface.admin_state!r}"],
+                "Set the device up." if disabled else "No guest is attached to it.",
+            )
+
+
+def _mismatches(
+    port: Port, interface: Interface, own: HostSettings
+) -> Iterator[tuple[str, str, str]]:
+    if interface.bridge != own.integration_bridge:
+        yield (
+            "is on the wrong bridge",
+            f"it is on {interface.bridge!r}, and OVN uses {own.integration_bridge!r}",
+            "Plug it into that one.",
+        )
+    if port.iface_id_ver and port.iface_id_ver != interface.iface_id_ver:
+        yield (
+            "will never be claimed, because of its iface-id-ver",
+            f"the port's is {port.iface_id_ver!r}, and its own {interface.iface_id_ver!r}",
+            "Plug it with the port's iface-id-ver, or remove that option from the port.",
+        )
+    entries = addresses.entries((*port.addresses, *port.port_security))
+    macs = sorted({mac for mac, _ in entries})
+    takes_any = "unknown" in port.addresses and not port.port_security
+    if macs and not takes_any and interface.attached_mac not in (None, *macs):
+        yield (
+            "has a MAC address that is not the port's",
+            f"its attached-mac is {interface.attached_mac!r}, and the port has {macs}",
+            "Give the guest the port's address, or the port the guest's.",
+        )
+
+
+def leftovers(case: Case) -> Iterator[Finding]:
+    """Needs the evidence of all ports."""
+    hypervisor, ports = case.evidence.hypervisor, {p.name: p for p in case.vm_ports}
+    if not hypervisor:
+        return
+    for interface in hypervisor.interfaces:
+        port = ports.get(interface.port)
+        if interface.orphan:
+            fact = f"NB has no port {interface.port!r}"
+        elif (
+            port and port.steady and _belongs_elsewhere(case, port, hypervisor.chassis)
+        ):
+            fact = "; ".join(manager_rules.said(case, port))
+        else:
+            continue
+        yield Finding(
+            "leftover-interface",
+            "warning",
+            f"The interface {interface.name!r} on {case.label(hypervisor.chassis)!r} is of "
+            f"a port that does not belong there",
+            [fact],
+            "Unless a guest uses it or a migration has just begun, delete it there with "
+            "'ovs-vsctl del-port'.",
+            interface.port,
+        )
+
+
+def _belongs_elsewhere(case: Case, port: Port, chassis: str) -> bool:
+    if pins := port.requested_chassis:
+        return not any(case.same_host(pin, chassis) for pin in pins)
+    return bool(port.neutron and not port.neutron.host)

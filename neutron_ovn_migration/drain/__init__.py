@@ -1,0 +1,1 @@
+"""Emptying a host through Nova, with diagnosis before and after."""

@@ -1,0 +1,174 @@
+"""Faults in rows that are not the port's binding. Each starts from its near miss."""
+
+import time
+
+from neutron_ovn_migration.lab import wait_until
+from tests.diagnosis.cases import add_router, attach, nb, provokes, question
+from tests.support.diagnosis import ask
+
+FLOATING, ITS_MAC, OLD_MAC = "203.0.113.50", "02:ff:00:00:00:01", "02:dd:00:00:00:99"
+
+
+def is_quiet(lab):
+    lab.settle()
+    return not (ask(lab, "explain", "p")["codes"] or ask(lab, "audit")["codes"])
+
+
+def in_both(lab, code):
+    """`audit` finds it too."""
+    lab.settle()
+    assert code in ask(lab, "audit")["codes"]
+    return question("explain", "p", ports=["p"])
+
+
+def add_floating_ip(lab):
+    add_router(lab, "src")
+    nb(lab, f"lr-nat-add lr dnat_and_snat {FLOATING} {lab.ports['p'].ip} p {ITS_MAC}")
+
+
+def bind_mac(lab, router_port, mac):
+    datapath = lab.sbctl("get", "Port_Binding", router_port, "datapath").strip()
+    columns = [f"logical_port={router_port}", f"ip={FLOATING}", f'mac="{mac}"']
+    return lab.sbctl("create", "MAC_Binding", *columns, f"datapath={datapath}").strip()
+
+
+@provokes("port-security-mismatch", "error", "drops the port's own address 10.0.0.1")
+def port_security_for_another_address(lab, managed):
+    mac = lab.ports["p"].mac
+    for allowed in (mac, f"{mac} 10.0.0.0/24 fd00::1"):
+        lab.nbctl("lsp-set-port-security", "p", allowed)
+        assert is_quiet(lab)
+    lab.nbctl("lsp-set-port-security", "p", f"{mac} 10.0.0.2")
+    yield in_both(lab, "port-security-mismatch")
+
+
+@provokes("address-conflict", "warning", "'twin' has the address 10.0.0.1")
+def a_second_port_with_the_address(lab, managed):
+    address = f"{OLD_MAC} {lab.ports['p'].ip}"
+    nb(
+        lab,
+        "ls-add far",
+        "lsp-add far same",
+        "lsp-add net twin",
+        "lsp-set-type twin virtual",
+    )
+    for port in ("same", "twin"):
+        lab.nbctl("lsp-set-addresses", port, address)
+    assert is_quiet(lab)
+    lab.nbctl("lsp-set-type", "twin", "")
+    yield in_both(lab, "address-conflict")
+
+
+@provokes("address-conflict", "warning", "NAT row of 'old'", FLOATING, "'10.9.9.9'")
+def a_floating_ip_that_another_router_still_has(lab, managed):
+    add_floating_ip(lab)
+    attach(lab, "old", "elsewhere", "02:cc:00:00:00:01", "203.0.113.2/24")
+    nb(lab, f"lr-nat-add old dnat_and_snat {FLOATING} 10.9.9.9")
+    assert is_quiet(lab)
+    attach(lab, "old", "ext", "02:cc:00:00:00:02", "203.0.113.3/24")
+    yield in_both(lab, "address-conflict")
+
+
+@provokes("address-conflict", "warning", "it names 'gone'")
+def a_floating_ip_that_follows_another_port(lab, managed):
+    add_floating_ip(lab)
+    nb(lab, f"set NAT {lab.nb.rows('NAT', ['_uuid'])[0]['_uuid'][1]} logical_port=gone")
+    yield in_both(lab, "address-conflict")
+
+
+@provokes("stale-mac-binding", "warning", "'far-ext'", OLD_MAC, ITS_MAC)
+def a_router_that_remembers_an_old_mac(lab, managed):
+    add_floating_ip(lab)
+    attach(lab, "far", "ext", "02:cc:00:00:00:02", "203.0.113.2/24")
+    attach(lab, "far", "tenant", "02:cc:00:00:00:03", "203.0.113.2/25")
+    bind_mac(lab, "far-tenant", OLD_MAC)  # Another network's own use of that address.
+    row = bind_mac(lab, "far-ext", ITS_MAC.upper())
+    assert is_quiet(lab)
+    lab.sbctl("set", "MAC_Binding", row, f'mac="{OLD_MAC}"')
+    yield in_both(lab, "stale-mac-binding")
+
+
+@provokes(
+    "stale-mac-binding", "warning", "Static_MAC_Binding", "static-mac-binding-del"
+)
+def a_static_binding_to_an_old_mac(lab, managed):
+    add_floating_ip(lab)
+    attach(lab, "far", "ext", "02:cc:00:00:00:02", "203.0.113.2/24")
+    nb(lab, f"static-mac-binding-add far-ext {FLOATING} {OLD_MAC}")
+    yield in_both(lab, "stale-mac-binding")
+
+
+@provokes("gateway-unhosted", "error", "'lr-ext'", "['gone']")
+def a_gateway_on_a_chassis_that_was_removed(lab, managed):
+    add_router(lab, "gone", "dst")
+    wait_until(lambda: is_quiet(lab))
+    nb(lab, "lrp-del-gateway-chassis lr-ext dst")
+    yield in_both(lab, "gateway-unhosted")
+
+
+@provokes("gateway-unhosted", "error", "'dst', which is dead")
+def a_gateway_group_whose_only_chassis_is_dead(lab, managed):
+    add_router(lab)
+    nb(lab, "ha-chassis-group-add edge", "ha-chassis-group-add-chassis edge dst 9")
+    group = lab.nb.rows("HA_Chassis_Group", ["_uuid"])[0]["_uuid"][1]
+    nb(lab, f"set Logical_Router_Port lr-ext ha_chassis_group={group}")
+    wait_until(lambda: is_quiet(lab))
+    lab.chassis["dst"].controller.kill()
+    lab.set_generation(lab.generation + 5)
+    long_ago = f"nb_cfg_timestamp={int((time.time() - 495) * 1000)}"
+    lab.sbctl("set", "Chassis_Private", "dst", long_ago)
+    yield question("explain", "p")
+
+
+@provokes("gateway-unhosted", "error", "gateway router 'lr'")
+def a_gateway_router_on_a_chassis_that_was_removed(lab, managed):
+    attach(lab, "other", "far", "02:cc:00:00:00:01", "172.16.0.1/24")
+    nb(lab, "set Logical_Router other options:chassis=gone")
+    assert not ask(lab, "explain", "p")["codes"]  # The port does not use that one.
+    add_router(lab)
+    nb(lab, "set Logical_Router lr options:chassis=gone")
+    yield in_both(lab, "gateway-unhosted")
+
+
+@provokes("egress-elsewhere", "warning", "'ovn.default.dst'", "another node, 'dst'")
+def a_port_in_another_nodes_group(lab, managed):
+    add_router(lab)
+    for node in ("src", "dst"):
+        group = f"ovn.default.{node}"
+        nb(lab, f"pg-add {group} p", f"set Port_Group {group} external_ids:node={node}")
+        assert is_quiet(lab)  # With no policy, a group takes nothing.
+        match = f"ip4.src == ${group}_ip4"
+        lab.nbctl("lr-policy-add", "lr", "29000", match, "reroute", "203.0.113.9")
+    yield in_both(lab, "egress-elsewhere")
+
+
+@provokes("egress-elsewhere", "error", "on no chassis", "['hop']")
+def a_route_through_a_port_that_is_gone(lab, managed):
+    add_router(lab)
+    lab.add_ports("hop", on="dst", switch="ext")
+    lab.nbctl("lsp-set-addresses", "hop", f"{OLD_MAC} 203.0.113.9")
+    nb(lab, "lsp-set-port-security hop")
+    nb(lab, f"--policy=src-ip lr-route-add lr {lab.ports['p'].ip} 203.0.113.9")
+    assert is_quiet(lab)
+    lab.chassis["dst"].unplug("hop")
+    yield in_both(lab, "egress-elsewhere")
+
+
+@provokes("floating-ip-silent", "info", FLOATING, "promote_on_activation")
+def a_distributed_floating_ip(lab, managed):
+    add_floating_ip(lab)
+    lab.settle()
+    hinted = "floating-ip-flows" in ask(lab, "explain", "p")["unseen"]
+    assert hinted == (lab.version < "23.03.3")
+    yield question("check", "p", "--to", "dst")
+
+
+@provokes("connections-stay", "info", "'p'")
+def stateful_acls(lab, managed):
+    lab.add_ports("q")
+    nb(lab, "pg-add sg q", "acl-add sg to-lport 9 ip allow-related")
+    nb(lab, "acl-add net to-lport 8 ip allow")
+    lab.settle()
+    assert not ask(lab, "check", "p", "--to", "dst")["codes"]
+    nb(lab, "pg-set-ports sg p q")
+    yield question("check", "p", "--to", "dst")

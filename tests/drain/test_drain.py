@@ -1,0 +1,118 @@
+"""`drain` on real OVN, with a stand-in for Nova and Neutron. tests/cloud has real ones."""
+
+import json
+import signal
+
+import pytest
+
+from neutron_ovn_migration.cli.main import _run
+from neutron_ovn_migration.drain import drain as module
+from neutron_ovn_migration.lab import wait_until
+from tests.diagnosis.test_commands import on_a_terminal
+from tests.drain.nova import Nova
+from tests.support.command import remotes, run, the_one_error
+from tests.support.surface import pinned
+
+
+@pytest.fixture
+def nova(lab, recorder, config, cleanup):
+    cleanup.callback((nova := Nova(lab, recorder)).close)
+    for name in "abc":
+        nova.boot(name)
+    nova.boot("far", "dst")
+    file = config(recorder.nova_config() + recorder.neutron_config())
+    nova.flags = ["--config-file", file, *remotes(lab)]
+    return nova
+
+
+def states(document):
+    return [each["state"] for each in document["servers"]]
+
+
+def drain(nova, *flags, code):
+    done = run("drain", "src", "--json", *flags, *nova.flags)
+    assert done.returncode == code, done.stderr + done.stdout
+    return json.loads(done.stdout)
+
+
+def test_it_empties_a_host_so_many_at_a_time(nova, recorder):
+    document = drain(nova, "--parallel", 2, "--to", "dst", code=0)
+    assert states(pinned("drain", document)) == ["moved"] * 3
+    assert (set(nova.hosts().values()), nova.most_at_once) == ({"dst"}, 2)
+    assert (document["empty"], len(recorder.requests)) == (True, 3)
+    assert "is enabled" in document["warnings"][0]
+    nova.services["src"] = "disabled"
+    again = run("drain", "src", *nova.flags)
+    assert (again.returncode, again.stderr) == (0, "")
+
+
+def test_a_dry_run_writes_nothing_and_lists_what_cannot_move(lab, nova, recorder):
+    nova.boot("off", status="SHUTOFF")
+    before, document = lab.generation, drain(nova, "--dry-run", "--to", "dst", code=0)
+    assert states(document) == ["planned"] * 3 + ["unmovable"]
+    assert "SHUTOFF" in document["servers"][3]["reason"]
+    assert (recorder.requests, lab.generation) == ([], before)
+    shown = on_a_terminal("drain", "src", "--parallel", "3", *nova.flags)
+    assert (shown.count("moved"), shown.count("unmovable")) == (3, 1)
+    assert states(drain(nova, code=1)) == ["unmovable"]
+
+
+def test_nothing_starts_towards_a_destination_that_is_frozen_already(lab, nova, config):
+    short = ["--config-file", config("[ovn]\novsdb_connection_timeout = 2")]
+    with lab.chassis["dst"].controller.frozen():
+        document = drain(nova, "--to", "dst", *short, code=1)
+    assert document["findings"][0]["code"] == "chassis-behind"
+    assert nova.migrations == []
+
+
+def test_it_stops_with_the_cause_at_a_destination_that_freezes(nova):
+    nova.faults["a"] = "frozen"
+    nova.may_finish.clear()
+    document = drain(nova, "--patience", 2, code=1)
+    assert states(document) == ["stuck", "planned", "planned"]
+    assert "'dst' has not acknowledged" in document["servers"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("refused", "Nova refused: Instance is locked"),
+        ("rolled back", "ended as 'error'"),
+        ("port left behind", "SB has it up on 'src'"),
+    ],
+)
+def test_it_stops_at_the_first_failure(nova, monkeypatch, capsys, fault, reason):
+    monkeypatch.setattr(module, "_GRACE", 3)
+    nova.faults["b"] = fault
+    assert _run(["drain", "src", "--json", *nova.flags]) == 1
+    document = json.loads(capsys.readouterr().out)
+    assert states(document) == ["moved", "failed", "planned"]
+    assert reason in document["servers"][1]["reason"]
+
+
+def test_after_an_interrupt_it_says_what_is_in_flight_and_carries_on(nova, background):
+    nova.may_finish.clear()
+    first = background("drain", "src", *nova.flags)
+    wait_until(lambda: nova.migrations)
+    first.process.send_signal(signal.SIGINT)
+    assert first.process.wait(20) == 130
+    assert f"Still in flight: a ({nova.servers['a']['id']})" in first.log
+    assert "migrating" in first.output
+    second = background("drain", "src", "--parallel", 2, "--json", *nova.flags)
+    second.wait_for_log("b: migrating")
+    nova.may_finish.set()
+    assert second.process.wait(60) == 0
+    assert states(json.loads(second.output)) == ["moved"] * 3
+    assert (len(nova.migrations), nova.most_at_once) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["scr"], "did you mean 'src'"),
+        (["src", "--to", "src"], "both the source and the destination"),
+        (["src", "--parallel", 0], "1 or more"),
+    ],
+)
+def test_refusals(nova, words, cause):
+    assert cause in the_one_error(run("drain", *words, *nova.flags), 2)
