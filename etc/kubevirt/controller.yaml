@@ -1,11 +1,24 @@
+# Made from the chart by tools/render-manifests. Change the image, and later the --mode.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: ovn-migration
+  namespace: "kube-system"
+spec:
+  maxUnavailable: 1
+  # A replica that cannot reach OVN must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app: ovn-migration}
+---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: ovn-migration, namespace: kube-system}
+metadata:
+  name: ovn-migration
+  namespace: "kube-system"
 data:
   controller.conf: |
     [ovn]
-    # Kube-OVN's own services. With ENABLE_SSL, use ssl: and the files of its secret
-    # kube-ovn-tls, as ovn_{nb,sb}_{private_key,certificate,ca_cert}.
     ovn_nb_connection = tcp:ovn-nb.kube-system.svc:6641
     ovn_sb_connection = tcp:ovn-sb.kube-system.svc:6642
 
@@ -13,12 +26,13 @@ data:
     metrics = 0.0.0.0:9476
 
     [ovn_migration_kubevirt]
-    # Read the Events for a while, and then change this to assist.
-    mode = observe
+    lease_namespace = kube-system
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: ovn-migration, namespace: kube-system}
+metadata:
+  name: ovn-migration
+  namespace: "kube-system"
 spec:
   replicas: 2
   selector:
@@ -26,8 +40,12 @@ spec:
   template:
     metadata:
       labels: {app: ovn-migration}
+      annotations:
+        # The file is read once, so a change must roll the pods.
+        checksum/config: "b1148f6d9e9d2e2c0a667d3d2a7de462c116a1900f6019aedc4a21481403cb62"
     spec:
       serviceAccountName: ovn-migration
+      priorityClassName: "system-cluster-critical"
       # A drain is when it is needed, so keep the replicas apart.
       topologySpreadConstraints:
         - maxSkew: 1
@@ -37,8 +55,14 @@ spec:
             matchLabels: {app: ovn-migration}
       containers:
         - name: controller
-          image: neutron-ovn-migration:0.1.0 # Yours, built from the Containerfile.
-          args: [kubevirt, --config-file, /etc/neutron-ovn-migration/controller.conf]
+          # Yours, built from the Containerfile.
+          image: "neutron-ovn-migration:0.1.0"
+          args:
+            - kubevirt
+            - --config-file
+            - /etc/neutron-ovn-migration/controller.conf
+            - --mode
+            - observe
           ports: [{name: metrics, containerPort: 9476}]
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -46,7 +70,9 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
           resources:
-            requests: {cpu: 50m, memory: 192Mi}
+            requests:
+              cpu: 50m
+              memory: 192Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
@@ -58,3 +84,4 @@ spec:
       volumes:
         - name: config
           configMap: {name: ovn-migration}
+

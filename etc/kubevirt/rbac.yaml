@@ -1,7 +1,9 @@
-# All that the controller needs. The tests run it, and explain --vm, under this role.
+# Made from the chart by tools/render-manifests. It suits every mode.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: ovn-migration, namespace: kube-system}
+metadata:
+  name: ovn-migration
+  namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -21,12 +23,17 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: ovn-migration}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovn-migration}
-subjects: [{kind: ServiceAccount, name: ovn-migration, namespace: kube-system}]
+subjects:
+  - kind: ServiceAccount
+    name: ovn-migration
+    namespace: "kube-system"
 ---
 # Mode observe does not need the rest.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: ovn-migration, namespace: kube-system}
+metadata:
+  name: ovn-migration
+  namespace: "kube-system"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -38,6 +45,11 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: ovn-migration, namespace: kube-system}
+metadata:
+  name: ovn-migration
+  namespace: "kube-system"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovn-migration}
-subjects: [{kind: ServiceAccount, name: ovn-migration, namespace: kube-system}]
+subjects:
+  - kind: ServiceAccount
+    name: ovn-migration
+    namespace: "kube-system"

@@ -1,9 +1,13 @@
 """`kubevirt`."""
 
 import argparse
+import os
+import shlex
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli.common import (
+    PROGRAM,
     Commands,
     add_kubeconfig_flag,
     add_service,
@@ -45,4 +49,34 @@ def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Se
         strategy=configuration.activation_strategy,
         notifiers=lambda: configuration.notifiers().values(),
         settings=configuration.settings,
+        hold=options.hold,
+        namespace_selector=(options.namespace_selector or "").strip(),
+        explain=_explain_command(
+            arguments, databases.nb, databases.sb, options.lease_namespace
+        ),
     )
+
+
+def _explain_command(
+    arguments: argparse.Namespace, nb: str, sb: str, namespace: str
+) -> Callable[[str], str]:
+    """It finds OVN and Kubernetes as this process does."""
+    from neutron_ovn_migration.kubevirt.api import in_cluster
+
+    files = [("--config-file", path) for path in arguments.config_file or ()]
+    files += [("--config-dir", path) for path in arguments.config_dir or ()]
+    flags = []
+    for flag, given, used in (
+        ("--nb", arguments.nb, nb),
+        ("--sb", arguments.sb, sb),
+    ):
+        if given or not files:
+            flags += [flag, used]
+    if arguments.kubeconfig:
+        files.append(("--kubeconfig", arguments.kubeconfig))
+    for flag, path in files:
+        flags += [flag, os.path.abspath(os.path.expanduser(path))]
+    words = [PROGRAM, "explain", "--vm"]
+    if in_cluster():
+        words[:0] = ["kubectl", "-n", namespace, "exec", "deploy/ovn-migration", "--"]
+    return lambda vm: shlex.join([*words, vm, *flags])

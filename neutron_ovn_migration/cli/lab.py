@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--kubernetes",
         action="store_true",
-        help="also get etcd and kube-apiserver, from conda-forge",
+        help="also get etcd, kube-apiserver, kubectl and helm, from conda-forge",
     )
     parser.add_argument(
         "--qemu", action="store_true", help="also get what demo --qemu needs"

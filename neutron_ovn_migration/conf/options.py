@@ -221,6 +221,17 @@ KUBEVIRT: list[cfg.Opt] = [
         regex=r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$",
         help="Where the replicas that write keep their Lease.",
     ),
+    cfg.BoolOpt(
+        "hold",
+        default=False,
+        help="Annotate each target launcher once OVN is ready for its guest, which "
+        "ends the wait of the chart's init container. Not in mode observe.",
+    ),
+    cfg.StrOpt(
+        "namespace_selector",
+        help="A label selector, such as tenant=blue. VMs in other namespaces are left "
+        "to Kube-OVN. If unset, all are looked after.",
+    ),
 ]
 
 

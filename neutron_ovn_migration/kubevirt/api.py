@@ -53,7 +53,7 @@ class Api:
         self._credentials = self._read_credentials()
 
     def request(self, method: str, path: str, body: Json = None, **query: Any) -> Json:
-        """The answer's JSON; None for a 404."""
+        """The answer's JSON; None for a 404. A PATCH merges."""
         response = self._send(method, path, body, query, self._timeout)
         return self._answer(response, f"{method} {path}")
 
@@ -133,7 +133,8 @@ class Api:
     ) -> Any:
         headers = {"Accept": "application/json", "User-Agent": "neutron-ovn-migration"}
         if body is not None:
-            headers["Content-Type"] = "application/json"
+            kind = "merge-patch+json" if method == "PATCH" else "json"
+            headers["Content-Type"] = f"application/{kind}"
         # A refresh can be slow, and meanwhile other threads use the old token.
         if self._refreshing.acquire(blocking=False):
             try:

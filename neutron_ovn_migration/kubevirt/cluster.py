@@ -1,11 +1,11 @@
-"""The controller's view of Kubernetes: three watches, and fresh reads."""
+"""The controller's view of Kubernetes: watches, and fresh reads."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.kubevirt import objects
-from neutron_ovn_migration.kubevirt.api import Api, ExpiredError
+from neutron_ovn_migration.kubevirt.api import Api, ExpiredError, RejectedError
 from neutron_ovn_migration.kubevirt.objects import Json, Kind, text
 from neutron_ovn_migration.kubevirt.vms import Instance, Migration, Vm
 from neutron_ovn_migration.service.logs import get_logger
@@ -83,22 +83,46 @@ class _Informer(Generic[T]):
     def _parse(self, item: Json) -> tuple[str, str, T]:
         vm, value = self._kind.parse(item)
         metadata = item["metadata"]
-        return f"{metadata['namespace']}/{vm}", metadata["name"], value
+        return f"{metadata.get('namespace', '')}/{vm}", metadata["name"], value
 
 
 class Cluster:
     """The watches are not ordered against each other, and any of them may lag."""
 
-    def __init__(self, api: Api, changed: Callable[[str], None]) -> None:
-        self._api = api
+    def __init__(
+        self, api: Api, changed: Callable[[str], None], namespace_selector: str = ""
+    ) -> None:
+        self._api, self._changed, self._selector = api, changed, namespace_selector
         self._instances = _Informer(api, objects.INSTANCES, changed)
         self._migrations = _Informer(api, objects.MIGRATIONS, changed)
         self._launchers = _Informer(api, objects.LAUNCHERS, changed)
-        self._informers = (self._instances, self._migrations, self._launchers)
+        self._of_vms = (self._instances, self._migrations, self._launchers)
+        self._informers: list[_Informer[Any]] = [*self._of_vms]
+        self._namespaces = _Informer(
+            api, objects.namespaces(namespace_selector), self._namespace_changed
+        )
+        if namespace_selector:
+            self._informers.append(self._namespaces)
 
     def list_all(self) -> None:
         for informer in self._informers:
-            informer.list_all()
+            try:
+                informer.list_all()
+            except RejectedError as error:
+                if informer is not self._namespaces:
+                    raise
+                raise ConfigError(
+                    f"namespace_selector {self._selector!r} is no label selector: {error}"
+                ) from None
+
+    def selects(self, key: str) -> bool:
+        namespace = key.partition("/")[0]
+        return not self._selector or f"/{namespace}" in self._namespaces.by_vm
+
+    def _namespace_changed(self, changed: str) -> None:
+        for key in self.keys():
+            if key.partition("/")[0] == changed.removeprefix("/"):
+                self._changed(key)
 
     @property
     def loops(self) -> list[Loop]:
@@ -109,7 +133,7 @@ class Cluster:
         return all(informer.connected for informer in self._informers)
 
     def keys(self) -> set[str]:
-        return {key for informer in self._informers for key in list(informer.by_vm)}
+        return {key for informer in self._of_vms for key in list(informer.by_vm)}
 
     def cached(self, key: str) -> Vm:
         return Vm(

@@ -1,6 +1,7 @@
 """The running controller: watches wake it, and each VM is reconciled from state."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Iterable
 
@@ -13,8 +14,10 @@ from neutron_ovn_migration.kubevirt import lease
 from neutron_ovn_migration.kubevirt.api import Api
 from neutron_ovn_migration.kubevirt.cluster import Cluster
 from neutron_ovn_migration.kubevirt.events import Events, Reason
+from neutron_ovn_migration.kubevirt.hold import Hold, Outcomes
 from neutron_ovn_migration.kubevirt.permissions import check_permissions
 from neutron_ovn_migration.kubevirt.reconciler import Reconciler
+from neutron_ovn_migration.kubevirt.recorder import EventRecorder
 from neutron_ovn_migration.kubevirt.work import WorkQueue
 from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts
 from neutron_ovn_migration.ovn.ports import RowChangedError
@@ -33,6 +36,16 @@ _RESYNC_EVERY = 300
 _FIRST_RETRY, _LONGEST_RETRY = 0.02, 5
 
 
+@dataclasses.dataclass(frozen=True)
+class _UnselectedPorts:
+    cluster: Cluster
+    ovn: KubeOvnPorts
+
+    def __contains__(self, port: object) -> bool:
+        owner = self.ovn.owner(str(port))
+        return owner is not None and not self.cluster.selects(owner)
+
+
 class Controller:
     def __init__(
         self,
@@ -44,22 +57,37 @@ class Controller:
         strategy: str = "rarp",
         notifiers: Callable[[], Iterable[AnyNotifier]] = tuple,
         settings: Settings | None = None,
+        hold: bool = False,
+        namespace_selector: str = "",
+        explain: Callable[[str], str] = "neutron-ovn-migration explain --vm {}".format,
     ) -> None:
+        """`explain` gives the command that an Event recommends for a VM."""
+        self._queue = WorkQueue()
+        self._cluster = Cluster(api, self._queue.add, namespace_selector)
+        self._selects = bool(namespace_selector)
+        self._ovn = KubeOvnPorts(databases, self._queue.add, self._seen_in_sb)
         self._engine = Agent(
-            databases, lambda: [*notifiers(), self._outcome], settings or Settings()
+            databases,
+            lambda: [*notifiers(), self._outcome],
+            settings or Settings(),
+            ignored=_UnselectedPorts(self._cluster, self._ovn),
         )
         self.registry = self._engine.registry
         self._api, self._mode = api, mode
         self._lease_namespace = None if mode == "observe" else lease_namespace
         self._lease = lease.Lease(api, lease_namespace)
-        self._queue = WorkQueue()
         self._events = Events(api, self.registry)
-        self._cluster = Cluster(api, self._queue.add)
-        self._ovn = KubeOvnPorts(databases, self._queue.add, self._seen_in_sb)
+        self._hold = None
+        if hold and mode == "observe":
+            LOG.warning(
+                "Mode observe releases no hold, so each lasts until its deadline"
+            )
+        elif hold:
+            self._hold = Hold(api, self._ovn, self._events, self._outcomes)
         self._reconciler = Reconciler(
             self._cluster,
             self._ovn,
-            self._events,
+            EventRecorder(self._events, explain),
             mode=mode,
             strategy=strategy,
             in_charge=lambda: self.in_charge,
@@ -97,7 +125,12 @@ class Controller:
         return "Watching VMs" if self.in_charge else "Standing by"
 
     def start(self) -> None:
-        check_permissions(self._api, self._lease_namespace)
+        check_permissions(
+            self._api,
+            self._lease_namespace,
+            holds=bool(self._hold),
+            selects=self._selects,
+        )
         self._cluster.list_all()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._ovn.watching(self.supervisor))
@@ -155,7 +188,7 @@ class Controller:
         if (key := self._queue.take(_TICK)) is None:
             return
         try:
-            delay = self._reconciler.reconcile(key) if self.in_charge else None
+            delay = self._reconcile(key)
             self._retries.pop(key, None)
         except Exception as error:
             delay = min(2 * self._retries.get(key, _FIRST_RETRY / 2), _LONGEST_RETRY)
@@ -168,7 +201,24 @@ class Controller:
         if delay is not None:
             self._queue.add(key, delay)
 
+    def _reconcile(self, key: str) -> float | None:
+        if not self._is_ours(key):
+            self._reconciler.forget(key)
+            return None
+        delays = [self._reconciler.reconcile(key)]
+        if self._hold:
+            delays.append(self._hold.review(self._cluster.cached(key)))
+        return min((delay for delay in delays if delay is not None), default=None)
+
+    def _is_ours(self, key: str) -> bool:
+        return self.in_charge and self._cluster.selects(key)
+
+    def _outcomes(self) -> Outcomes:
+        return runner.outcomes() if (runner := self._engine.runner) else {}
+
     def _outcome(self, event: MigrationEvent) -> None:
+        if self._hold and (key := self._ovn.owner(event.port)):
+            self._queue.add(key)
         if event.outcome is Outcome.READY:
             note = f"{event.port!r} has its flows on {event.hostname or event.chassis}"
             self._record(event.port, Reason.FLOWS_READY, note)
@@ -188,5 +238,5 @@ class Controller:
 
     def _record(self, port: str, reason: Reason, note: str) -> None:
         key = self._ovn.owner(port)
-        if key and self.in_charge and (vm := self._cluster.cached(key)).instance:
+        if key and self._is_ours(key) and (vm := self._cluster.cached(key)).instance:
             self._events.record(vm, reason, note, self._reconciler.migration_uid(key))

@@ -39,6 +39,7 @@ _RETRY_FOR = 120
 class Reason(enum.Enum):
     PREPARED = "Prepared"
     FLOWS_READY = "FlowsReady"
+    RELEASED = "Released"
     ACTIVATED = "Activated"
     SETTLED = "Settled"
     WOULD_WRITE = "WouldWrite"

@@ -16,6 +16,9 @@ Json = Any
 T = TypeVar("T")
 
 _KUBEVIRT = "/apis/kubevirt.io/v1"
+#: The chart's admission policies use these two names too.
+HOLD_CONTAINER = "ovn-migration-hold"
+RELEASED = "ovn-migration/released"
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,11 @@ def _instance(found: Json) -> tuple[str, Instance]:
             and text(condition, "status") == "False"
         ),
         volumes=_volumes(found),
+        masqueraded=tuple(
+            text(interface, "name")
+            for interface in _items(found, "spec", "domain", "devices", "interfaces")
+            if dig(interface, "masquerade") is not None
+        ),
     )
 
 
@@ -76,6 +84,8 @@ def _handoff(state: Json) -> MigrationState | None:
         completed=dig(state, "completed") is True,
         failed=dig(state, "failed") is True,
         failure=text(state, "failureReason"),
+        abort=text(state, "abortStatus")
+        or ("requested" if dig(state, "abortRequested") else ""),
     )
 
 
@@ -101,6 +111,7 @@ def _volumes(found: Json) -> tuple[Volume, ...]:
                     access_modes=modes,
                     hotplug=hotplug,
                     copied=name in copied,
+                    disk=bool(source),
                 )
             )
     return tuple(volumes)
@@ -116,6 +127,12 @@ def _migration(found: Json) -> tuple[str, Migration]:
         decentralized=any(
             dig(found, "spec", k) is not None for k in ("sendTo", "receive")
         ),
+        conditions=tuple(
+            ": ".join(filter(None, (text(c, k) for k in ("type", "reason", "message"))))
+            for c in _items(found, "status", "conditions")
+            if text(c, "status") == "True"
+        ),
+        deleted=bool(text(found, "metadata", "deletionTimestamp")),
     )
 
 
@@ -132,21 +149,48 @@ def _pod(found: Json) -> tuple[str, Pod]:
         or text(notes, "kubevirt.io/domain")
         or text(labels, "vmi.kubevirt.io/id")
     )
+    migration = text(labels, "kubevirt.io/migrationJobUID")
     return name, Pod(
         name=text(metadata, "name"),
         launcher=launcher,
         instance_uid=text(owner, "uid") or text(labels, "kubevirt.io/created-by"),
-        migration_uid=text(labels, "kubevirt.io/migrationJobUID"),
+        migration_uid=migration,
         node=text(found, "spec", "nodeName"),
         phase=text(found, "status", "phase"),
-        ready=any(
-            (text(c, "type"), text(c, "status")) == ("Ready", "True")
-            for c in _items(found, "status", "conditions")
-        ),
+        ready=_is_ready(found),
         terminating=bool(text(metadata, "deletionTimestamp")),
         has_guest=bool(text(notes, "kubevirt.io/migration-target-ready-timestamp")),
         hostname=text(labels, "vm.kubevirt.io/name"),
+        held=any(
+            text(container, "name") == HOLD_CONTAINER and _runs(container)
+            for container in _items(found, "status", "initContainerStatuses")
+        ),
+        # A launcher inherits its VMI's annotations, so only this value counts.
+        released=bool(migration) and text(notes, RELEASED) == migration,
     )
+
+
+def _is_ready(pod: Json) -> bool:
+    """A launcher's condition Ready has a gate that opens only once the guest is in it."""
+    if text(pod, "metadata", "deletionTimestamp"):
+        return False
+    return text(pod, "status", "phase") == "Running" and all(
+        _runs(container)
+        if text(container, "name") in ("compute", "istio-proxy")
+        else dig(container, "ready")
+        for container in _items(pod, "status", "containerStatuses")
+    )
+
+
+def _runs(container: Json) -> bool:
+    return dig(container, "state", "running") is not None
+
+
+def namespaces(selector: str) -> Kind[None]:
+    def parse(found: Json) -> tuple[str, None]:
+        return text(found, "metadata", "name"), None
+
+    return Kind("/api/v1", "namespaces", parse, selector)
 
 
 INSTANCES = Kind(_KUBEVIRT, "virtualmachineinstances", _instance)

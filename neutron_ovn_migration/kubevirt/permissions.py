@@ -15,13 +15,24 @@ _EVERYWHERE = (
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
-def check_permissions(api: Api, lease_namespace: str | None) -> None:
+def check_permissions(
+    api: Api, lease_namespace: str | None, *, holds: bool, selects: bool
+) -> None:
     """`lease_namespace` is None for a controller that needs no Lease."""
     needed = [
         {"verb": verb, "group": group, "resource": resource}
         for group, resource, verbs in _EVERYWHERE
         for verb in verbs
     ]
+    if selects:
+        needed += [
+            {"verb": verb, "group": "", "resource": "namespaces"}
+            for verb in ("list", "watch")
+        ]
+    if holds:
+        needed.append(
+            {"verb": "patch", "group": "", "resource": "pods", "subresource": "status"}
+        )
     if lease_namespace is not None:
         leases = {"group": "coordination.k8s.io", "resource": "leases"}
         needed += [
@@ -39,6 +50,8 @@ def check_permissions(api: Api, lease_namespace: str | None) -> None:
         )
         if dig(review, "status", "allowed") is False:
             resource = f"{permission['resource']}.{permission['group']}".rstrip(".")
+            if "subresource" in permission:
+                resource += f"/{permission['subresource']}"
             where = (
                 f" in {permission['namespace']!r}" if "namespace" in permission else ""
             )

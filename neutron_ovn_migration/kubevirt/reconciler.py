@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection
 
 from neutron_ovn_migration.kubevirt.cluster import Cluster
-from neutron_ovn_migration.kubevirt.events import Events
 from neutron_ovn_migration.kubevirt.plan import (
     Action,
     DesiredState,
@@ -23,6 +22,8 @@ from neutron_ovn_migration.ovn.ports import RowChangedError
 REPAIRS_A_MINUTE = 5
 #: When Kube-OVN's CNI gives up on a launcher's network.
 STALLED_AFTER = 30
+#: In a healthy migration, Kube-OVN makes the same writes as we would, a little later.
+WOULD_WRITE_AFTER = 5
 #: A read older than this is no longer fresh.
 _FRESH_FOR = 2
 _WAIT_FOR_OBJECTS = 5
@@ -40,6 +41,9 @@ class VmState:
     #: The nodes that the ports were last seen to have rightly.
     reached: tuple[str, ...] | None = None
     waiting_since: float = math.inf
+    #: In mode observe, what would be written, and since when.
+    unwritten: Changes = dataclasses.field(default_factory=dict)
+    unwritten_since: float = math.inf
     #: When, and of which port.
     repairs: list[tuple[float, str]] = dataclasses.field(default_factory=list)
 
@@ -49,18 +53,21 @@ class Reconciler:
         self,
         cluster: Cluster,
         ovn: KubeOvnPorts,
-        events: Events,
+        recorder: EventRecorder,
         *,
         mode: str,
         strategy: str,
         in_charge: Callable[[], bool],
     ) -> None:
-        self._cluster, self._ovn, self._recorder = cluster, ovn, EventRecorder(events)
+        self._cluster, self._ovn, self._recorder = cluster, ovn, recorder
         self._mode, self._strategy, self._in_charge = mode, strategy, in_charge
         self._states: dict[str, VmState] = {}
 
     def migration_uid(self, key: str) -> str:
         return self._states.get(key, VmState()).migration_uid
+
+    def forget(self, key: str) -> None:
+        self._states.pop(key, None)
 
     def reconcile(self, key: str) -> float | None:
         """Returns the seconds until it wants another look, if it does."""
@@ -72,10 +79,10 @@ class Reconciler:
             if ports:
                 return self._reconcile(vm, ports, state)
             self._recorder.has_no_port(vm)
-            state.migration_uid = ""
+            state.migration_uid, state.unwritten = "", {}
             return None
         finally:
-            if not (state.migration_uid or state.repairs):
+            if not (state.migration_uid or state.repairs or state.unwritten):
                 del self._states[key]
 
     def _reconcile(self, vm: Vm, ports: list[VmPort], state: VmState) -> float | None:
@@ -83,11 +90,11 @@ class Reconciler:
         unknown = not (vm.instance or vm.pods)
         if changes and unknown and self._cluster.is_ordinary_pod(vm.key):
             return None
-        if changes and self._mode == "observe":
-            if desired.migration is None:
-                state.migration_uid = ""
-            self._recorder.would_write(vm, changes, state.migration_uid)
-            return self._watch_progress(vm, desired, state)
+        if self._mode == "observe":
+            if changes != state.unwritten:
+                state.unwritten, state.unwritten_since = changes, time.monotonic()
+            if changes:
+                return self._observe(vm, desired, ports, state)
         if changes:
             read_at = time.monotonic()
             vm = self._confirm(vm, desired, ports, state)
@@ -103,7 +110,9 @@ class Reconciler:
             self._ovn.write(changes, lambda: self._check_may_write(read_at))
             if repair:
                 state.repairs += [(time.monotonic(), port.name) for port in changes]
-                self._recorder.repaired(vm, changes, state.migration_uid, self._mode)
+                self._recorder.repaired(
+                    vm, desired, changes, state.migration_uid, self._mode
+                )
         self._recorder.left_alone(vm, desired, ports, state.migration_uid)
         ours = not all(is_foreign(port.placement) for port in ports)
         if ours and desired.action not in (Action.LEAVE, Action.WAIT):
@@ -112,7 +121,18 @@ class Reconciler:
             self._recorder.reached(vm, desired, moved, state.migration_uid)
         if desired.migration is None:
             state.migration_uid = state.target = ""
-        return self._watch_progress(vm, desired, state)
+        return self._watch_progress(vm, desired, ports, state)
+
+    def _observe(
+        self, vm: Vm, desired: DesiredState, ports: list[VmPort], state: VmState
+    ) -> float | None:
+        if desired.migration is None:
+            state.migration_uid = ""
+        delay = self._watch_progress(vm, desired, ports, state)
+        if (left := state.unwritten_since + WOULD_WRITE_AFTER - time.monotonic()) > 0:
+            return min(left, delay or left)
+        self._recorder.would_write(vm, state.unwritten, state.migration_uid)
+        return delay
 
     def _plan(
         self, vm: Vm, ports: list[VmPort], state: VmState
@@ -148,7 +168,7 @@ class Reconciler:
             raise RowChangedError("the plan is out of date")
 
     def _watch_progress(
-        self, vm: Vm, desired: DesiredState, state: VmState
+        self, vm: Vm, desired: DesiredState, ports: list[VmPort], state: VmState
     ) -> float | None:
         if desired.action is Action.WAIT:
             return _WAIT_FOR_OBJECTS
@@ -156,12 +176,17 @@ class Reconciler:
             desired.action is Action.PAIR and desired.may_arm and desired.migration
         ):
             return None
-        if all(pod.ready for pod in vm.targets(desired.migration)):
+        # Init containers start only once the CNI is done.
+        if all(pod.ready or pod.held for pod in vm.targets(desired.migration)):
             return None
         now = time.monotonic()
         state.waiting_since = min(state.waiting_since, now)
         if now < state.waiting_since + STALLED_AFTER:
             return state.waiting_since + STALLED_AFTER - now
+        if self._ovn.are_claimed({port.name for port in ports}):
+            return (
+                STALLED_AFTER  # It waits for something else, or the engine times out.
+            )
         self._recorder.stalled(vm, desired, STALLED_AFTER, state.migration_uid)
         return None
 

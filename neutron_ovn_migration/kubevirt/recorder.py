@@ -1,6 +1,7 @@
 """Chooses the Events that say what one look at a VM found and did."""
 
 import time
+from collections.abc import Callable
 
 from neutron_ovn_migration.kubevirt.events import Events, Reason
 from neutron_ovn_migration.kubevirt.plan import Action, DesiredState, is_foreign
@@ -16,8 +17,8 @@ _REPEAT_AFTER = 600
 class EventRecorder:
     """`migration` is a UID. Each Event is recorded once for it."""
 
-    def __init__(self, events: Events) -> None:
-        self._record = events.record
+    def __init__(self, events: Events, explain: Callable[[str], str]) -> None:
+        self._record, self._explain = events.record, explain
 
     def has_no_port(self, vm: Vm) -> None:
         for migration in vm.in_flight:
@@ -28,11 +29,22 @@ class EventRecorder:
         note = f"In observe mode, so not written: {_describe(changes)}"
         self._record(vm, Reason.WOULD_WRITE, note, migration)
 
-    def repaired(self, vm: Vm, changes: Changes, migration: str, mode: str) -> None:
+    def repaired(
+        self, vm: Vm, desired: DesiredState, changes: Changes, migration: str, mode: str
+    ) -> None:
+        removed = not any(port.placement.chassis for port in changes)
+        if removed and desired.action is not Action.PAIR and desired.nodes:
+            # No fault: KubeVirt collects an old launcher as a migration ends, and
+            # Kube-OVN then removes the pin.
+            note = (
+                f"Ports pinned to {desired.nodes[0]} again, while an old launcher lives"
+            )
+            self._record(vm, Reason.SETTLED, note, str(time.time()))
+            return
         note = f"Repaired the options: {_describe(changes)}"
         self._record(vm, Reason.REPAIRED, note, str(time.time()))
         # With its handler off, Kube-OVN only ever removes them.
-        if mode == "own" and any(port.placement.chassis for port in changes):
+        if mode == "own" and not removed:
             note = (
                 "Another writer has set requested-chassis; is Kube-OVN's "
                 "--enable-live-migration-optimize still on?"
@@ -75,8 +87,8 @@ class EventRecorder:
         self, vm: Vm, desired: DesiredState, seconds: int, migration: str
     ) -> None:
         note = (
-            f"The target launcher on {desired.nodes[1]} is not ready after "
-            f"{seconds} s; run 'neutron-ovn-migration explain --vm {vm.key}'"
+            f"The target launcher on {desired.nodes[1]} has no network after "
+            f"{seconds} s; run '{self._explain(vm.key)}'"
         )
         self._record(vm, Reason.STALLED, note, migration)
 

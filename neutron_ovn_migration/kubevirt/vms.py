@@ -32,6 +32,8 @@ class MigrationState:
     completed: bool = False
     failed: bool = False
     failure: str = ""
+    #: `abortStatus`, or "requested" while there is none yet.
+    abort: str = ""
 
     @property
     def over(self) -> bool:
@@ -47,6 +49,8 @@ class Volume:
     hotplug: bool = False
     #: Whether it is in `migratedVolumes`, and so is copied.
     copied: bool = False
+    #: Whether KubeVirt needs it shared. A TPM's state or a memory dump need not be.
+    disk: bool = True
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -62,6 +66,8 @@ class Instance:
     #: The reasons of that condition and of StorageLiveMigratable, where false.
     obstacles: tuple[str, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    #: The names of the interfaces with masquerade binding.
+    masqueraded: tuple[str, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -77,6 +83,10 @@ class Migration:
     phase: str = ""
     created: str = ""
     decentralized: bool = False
+    #: Those that are true, each with its reason and message.
+    conditions: tuple[str, ...] = ()
+    #: Deleting a migration asks for its abort.
+    deleted: bool = False
 
     @property
     def finished(self) -> bool:
@@ -93,12 +103,17 @@ class Pod:
     migration_uid: str = ""
     node: str = ""
     phase: str = ""
+    #: As KubeVirt judges it for the hand-off, which is not the condition Ready.
     ready: bool = False
     terminating: bool = False
     #: Whether the guest has been seen to run in it after a migration.
     has_guest: bool = False
     #: The label `vm.kubevirt.io/name`, which is no identity.
     hostname: str = ""
+    #: Whether the hold's init container is running.
+    held: bool = False
+    #: Whether it has the annotation that lets that container end.
+    released: bool = False
 
     @property
     def alive(self) -> bool:

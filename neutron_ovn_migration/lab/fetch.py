@@ -14,21 +14,22 @@ def fetch(
     try:
         if programs.missing() or suite:
             note(f"Unpacking OVN into {programs.cache()}")
-            wanted = (*programs.PROGRAMS, *programs.HELPERS)
-            debian.fetch(programs.cache(), debian.OVN, wanted, suite)
+            ovn = (*programs.PROGRAMS, *programs.HELPERS)
+            debian.fetch(programs.cache(), debian.OVN, ovn, suite)
         if qemu and not (folder := programs.cache("qemu")).exists():
             note(f"Unpacking QEMU and a guest's kernel into {folder}")
             debian.fetch(folder, debian.QEMU, ["qemu-system-x86_64"])
     except OSError as error:
         raise ConfigError(f"cannot unpack: {error}") from None
-    if kubernetes and programs.missing(programs.KUBERNETES):
-        note(f"Installing Kubernetes into {programs.cache('kubernetes')}")
-        _fetch_kubernetes(programs.cache("kubernetes"))
-
-
-def _fetch_kubernetes(folder: Path) -> None:
-    """Debian has no kube-apiserver."""
     tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    wanted = (*programs.KUBERNETES, *(programs.KUBERNETES_CLIENTS if tool else ()))
+    if kubernetes and programs.missing(wanted):
+        note(f"Installing Kubernetes into {programs.cache('kubernetes')}")
+        _fetch_kubernetes(tool, programs.cache("kubernetes"))
+
+
+def _fetch_kubernetes(tool: str | None, folder: Path) -> None:
+    """Debian has no kube-apiserver."""
     if not tool:
         raise ConfigError(
             "Kubernetes comes from conda-forge: install micromamba, or put etcd and "
@@ -43,6 +44,5 @@ def _fetch_kubernetes(folder: Path) -> None:
         "--prefix",
         str(folder),
         *channel,
-        "etcd",
-        "kubernetes-server",
+        *("etcd", "kubernetes-server", "kubernetes-client", "kubernetes-helm"),
     )

@@ -21,6 +21,8 @@ PROGRAMS = (
 #: For real packets, and for metadata. `lab fetch` brings them along.
 HELPERS = ("ip", "haproxy")
 KUBERNETES = ("etcd", "kube-apiserver")
+#: For the chart. `lab fetch --kubernetes` brings them along.
+KUBERNETES_CLIENTS = ("helm", "kubectl")
 #: Folders that an ordinary user's PATH lacks.
 SYSTEM_FOLDERS = ("usr/local/sbin", "usr/sbin", "sbin", "usr/lib/openvswitch-switch")
 
@@ -48,7 +50,7 @@ def require(program: str) -> str:
     how = "install it"
     if program in PROGRAMS:
         how = "install OVN, or on Debian run 'neutron-ovn-migration lab fetch'"
-    elif program in KUBERNETES:
+    elif program in (*KUBERNETES, *KUBERNETES_CLIENTS):
         how = "install it, or run 'neutron-ovn-migration lab fetch --kubernetes'"
     raise ConfigError(f"the lab needs {program}: {how}")
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from neutron_ovn_migration.ovn.placement import Placement, placement_of
 from neutron_ovn_migration.ovn.ports import write_placements
@@ -27,7 +27,7 @@ _SB = dataclasses.replace(
     SOUTHBOUND,
     columns={
         "Chassis": ("name", "hostname"),
-        "Port_Binding": ("logical_port", "chassis", "options"),
+        "Port_Binding": ("logical_port", "chassis", "additional_chassis", "options"),
     },
 )
 #: A migration changes hands once, or twice if it is undone. Newer OVN lets a
@@ -119,6 +119,15 @@ class KubeOvnPorts:
 
     def owner(self, port: str) -> str | None:
         return self._owners.get(port)
+
+    def are_claimed(self, ports: Collection[str]) -> bool:
+        """Whether a second chassis has claimed each. This reads every binding."""
+        with self.southbound.lock:
+            return {*ports} <= {
+                row.logical_port
+                for row in self.southbound.rows("Port_Binding")
+                if row.logical_port in ports and row.additional_chassis
+            }
 
     def pinned(self) -> set[str]:
         with self.northbound.lock:

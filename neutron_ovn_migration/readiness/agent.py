@@ -1,6 +1,6 @@
 """An engine with metrics, as a service."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import prometheus_client as prometheus
 
@@ -20,6 +20,7 @@ class Agent:
         notifiers: Callable[[], Iterable[AnyNotifier]],
         settings: Settings,
         repeat_after: float | None = None,
+        ignored: Container[str] = (),
     ) -> None:
         self.registry = prometheus.CollectorRegistry()
         self._databases, self._notifiers, self._settings = (
@@ -27,7 +28,7 @@ class Agent:
             notifiers,
             settings,
         )
-        self._repeat_after = repeat_after
+        self._repeat_after, self._ignored = repeat_after, ignored
         self.runner: EngineRunner | None = None
         self._metrics = Metrics(
             self.registry, lambda: r.waiting if (r := self.runner) else 0
@@ -57,6 +58,7 @@ class Agent:
             self._settings,
             reporter=self._metrics,
             repeat_after=self._repeat_after,
+            ignored=self._ignored,
         )
         self._receivers = []
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Container, Iterator, Sequence
 
 from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.outcomes import Outcome
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.bump import bump_above
 from neutron_ovn_migration.ovn.connections import HostConnections, borrow, open_own
@@ -52,6 +53,7 @@ class EngineRunner:
         *,
         reporter: Reporter | None = None,
         only_port: str | None = None,
+        ignored: Container[str] = (),
         repeat_after: float | None = None,
         late_for: float = 0,
         reports: Reports | None = None,
@@ -67,6 +69,7 @@ class EngineRunner:
         self.supervisor, self._reporter = Supervisor(), reporter or Reporter()
         self._lock = threading.Lock()
         self._barrier = Barrier(settings, repeat_after, late_for)
+        self._barrier.ignored = ignored
         self._timeline = Timeline()
         self._outcomes: list[PendingEvent] = []
         self._steps: list[Step] = []
@@ -116,6 +119,11 @@ class EngineRunner:
     @property
     def waiting(self) -> int:
         return self._barrier.waiting
+
+    def outcomes(self) -> dict[tuple[str, str], Outcome]:
+        """Those that still hold, which an event that was delivered cannot tell."""
+        with self._lock:
+            return self._barrier.outcomes
 
     def why_not_delivering(self) -> str | None:
         causes = (each.why_not_delivering() for each in self._dispatchers)

@@ -22,9 +22,7 @@ def kube(shared_kube):
 
 def _world(kube, lab, cleanup):
     world = World(kube, lab, cleanup)
-    root = f"/apis/kubevirt.io/v1/namespaces/{world.namespace}"
-    for kind in ("virtualmachineinstances", "virtualmachineinstancemigrations"):
-        cleanup.callback(kube.call, "DELETE", f"{root}/{kind}")
+    cleanup.callback(world.clear)
     return world
 
 

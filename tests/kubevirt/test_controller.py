@@ -50,6 +50,71 @@ def test_a_launcher_with_no_network_is_reported_as_stalled(world, monkeypatch):
     assert f"explain --vm {vm.key}" in world.told("Stalled")["note"]
 
 
+@pytest.mark.parametrize("mode", ["observe", "assist"])
+@pytest.mark.parametrize("waits_for", ["an attachment pod", "an image"])
+def test_a_launcher_that_has_its_network_is_not_stalled(
+    world, monkeypatch, mode, waits_for
+):
+    monkeypatch.setattr(reconciler, "STALLED_AFTER", 0.3)
+    vm = world.vm()
+    (migration := Migration(vm)).launch("b")
+    vm.net.set("a", "b")
+    if waits_for == "an image":
+        world.lab.request(vm.net.ports, "a", "b")
+        world.lab.simulated.claim({vm.net.ports[0]: "id-b"})
+    else:
+        vm.set_pod(migration.launcher, "Running")
+    world.controller(mode)
+    world.told("Prepared")
+    time.sleep(1)
+    assert world.warnings() == []
+
+
+def test_observe_says_nothing_of_a_write_that_kube_ovn_soon_makes(world, monkeypatch):
+    monkeypatch.setattr(reconciler, "WOULD_WRITE_AFTER", 2)
+    vm = world.vm()
+    world.controller("observe")
+    (migration := Migration(vm)).launch("b")
+    stays(vm, "a")
+    vm.net.set("a", "b")
+    finish(migration)
+    stays(vm, "a,b+rarp")
+    vm.net.reset("b")
+    time.sleep(2)
+    assert world.events("WouldWrite") == []
+    vm.net.reset("c")
+    assert "from requested-chassis='c'" in world.told("WouldWrite")["note"]
+
+
+@pytest.mark.parametrize("mode", ["assist", "own"])
+def test_collecting_an_old_launcher_raises_no_warning(world, mode):
+    vm = world.vm()
+    world.controller(mode)
+    for node in "bcabc":
+        finish(world.prepared(vm, node))
+        becomes(vm, node)
+    migration = world.prepared(vm, "a")
+    migration.hand_off()
+    migration.copy()
+    migration.arrive()
+    becomes(vm, "a")
+    migration.succeed(source_ends=False)
+    wait_until(lambda: any("again" in each["note"] for each in world.events("Settled")))
+    becomes(vm, "a")
+    assert world.warnings() == []
+
+
+@pytest.mark.parametrize("damage", ["spec", "status"])
+def test_the_lab_requires_what_kubevirt_does(world, damage):
+    vm = world.vm()
+    patch = {
+        "spec": {"domain": {"devices": None}},
+        "status": {"volumeStatus": [{"name": "x"}]},
+    }
+    with pytest.raises(LabError, match=r"(devices|target): Required"):
+        vm.call("PATCH", vm.path, {damage: patch[damage]})
+
+
 def test_one_replica_writes_and_the_other_takes_over(world, monkeypatch):
     monkeypatch.setattr(lease, "DURATION", 7)
     vm, first, second = world.vm(), world.controller(), world.controller()
@@ -109,13 +174,12 @@ def test_a_cancellation_can_lose(world):
     vm = world.vm()
     world.controller()
     migration = world.prepared(vm)
-    vm.call("PATCH", migration._path, {"metadata": {"finalizers": ["kubevirt.io/x"]}})
     migration.hand_off()
     migration.copy()
     with world.no_write():
-        migration.delete()
+        migration.request_abort()
     migration.arrive()
-    vm.call("PATCH", migration._path, {"metadata": {"finalizers": None}})
+    migration.succeed()
     becomes(vm, "b")
 
 
@@ -214,7 +278,7 @@ def refusal(world, kubeconfig, *flags):
     return done.stderr
 
 
-def test_a_missing_crd_or_right_is_named(world):
+def test_a_missing_crd_or_right_is_named(world, config):
     with Kubernetes(crds=False) as bare:
         install(bare)
         assert "CRD virtualmachineinstances.kubevirt.io" in refusal(world, bare.ours)
@@ -225,6 +289,11 @@ def test_a_missing_crd_or_right_is_named(world):
         said = refusal(world, account(bare), "--mode", "own")
         assert "update leases.coordination.k8s.io in 'kube-system'" in said
         assert "pods" not in said
+        wider = config(
+            "[ovn_migration_kubevirt]\nhold = true\nnamespace_selector = a=b"
+        )
+        said = refusal(world, bare.ours, "--mode", "own", "--config-file", wider)
+        assert "list namespaces, watch namespaces, patch pods/status" in said
 
 
 def test_a_bad_kubeconfig_is_named(world, tmp_path, make_tls):

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration, condition
 from tests.kubevirt.world import finish, placement
 from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import answer, ask
@@ -60,7 +60,7 @@ def a_claim_for_one_node(vm):
     pass
 
 
-@provokes("not-migratable", "error", "HostDeviceNotLiveMigratable")
+@provokes("not-migratable", "error", "HostDeviceNotLiveMigratable", tpm=True)
 def a_host_device(vm):
     verdict = {"status": "False", "reason": "HostDeviceNotLiveMigratable"}
     vm.set_status(conditions=[{"type": "LiveMigratable", **verdict}])
@@ -71,7 +71,7 @@ def a_node_with_no_chassis(vm):
     Migration(vm).launch("d")
 
 
-@provokes("pinned-elsewhere", "error", "hotplug volume 'hot'", hotplug=True)
+@provokes("pinned-elsewhere", "error", "hotplug volume 'hot'", "1.14.0", hotplug=True)
 def the_deadlock(vm):
     (migration := Migration(vm)).launch("b")
     migration.attach(None)
@@ -123,6 +123,39 @@ def a_slow_attachment(vm):
     migration.attach("b")
 
 
+@provokes(
+    "target-not-scheduled", "warning", "ByResourceQuota: no room", "namespace's quota"
+)
+def a_quota(vm):
+    said = condition("migrationRejectedByResourceQuota", message="no room")
+    Migration(vm).set_status(conditions=[said])
+
+
+@provokes("migration-aborting", "info", "deleted", "'requested'", nics=0)
+def an_abort(vm):
+    (migration := Migration(vm)).launch("b")
+    migration.hand_off()
+    migration.request_abort()
+
+
+@provokes("migration-held", "info", "has not released", nics=0)
+def a_hold(vm):
+    (migration := Migration(vm)).launch("b")
+    running = [{"name": "ovn-migration-hold", "state": {"running": {}}}]
+    path = f"{vm.pods}/{migration.launcher}/status"
+    vm.call("PATCH", path, {"status": {"initContainerStatuses": running}})
+
+
+@provokes(
+    "masquerade-binding",
+    "warning",
+    question=["check", "--from", "a"],
+    binding="masquerade",
+)
+def behind_masquerade(vm):
+    pass
+
+
 @provokes("migration-failed", "warning", "before the target")
 def an_early_failure(vm):
     Migration(vm).fail()
@@ -162,7 +195,7 @@ def test_it_comes_first(world, name):
 
 
 def test_a_healthy_migration_gives_no_error_at_any_stage(real):
-    vm = real.vm(hotplug=True)
+    vm = real.vm(hotplug=True, tpm=True)
     real.lab.nbctl("pg-add", "group", *vm.net.ports)
     real.controller()
     live = ["--json", "--observe", 0.2, *flags(real), *remotes(real.lab)]
@@ -176,6 +209,8 @@ def test_a_healthy_migration_gives_no_error_at_any_stage(real):
     migration = real.prepared(vm)
     expect("Pending", ["not-claimed", "pod-not-ready"])
     assert vm.net.add("b")
+    vm.set_pod(migration.launcher, "Running")
+    expect("Pending", ["not-activated"])
     migration.hand_off()
     migration.copy()
     expect("Running", ["not-activated"])

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from neutron_ovn_migration.kubevirt import reconciler
+from neutron_ovn_migration.kubevirt.recorder import EventRecorder
 from neutron_ovn_migration.kubevirt.vms import (
     Instance,
     Migration,
@@ -144,7 +145,7 @@ class Model:
             migration=lambda key, name: self.migrations.get(name),
             migrations=lambda key: tuple(self.migrations.values()),
         )
-        silent = SimpleNamespace(record=lambda *_: None)
+        silent = EventRecorder(SimpleNamespace(record=lambda *_: None), str)
         self.reconciler = reconciler.Reconciler(
             cluster,
             self,

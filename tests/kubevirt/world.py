@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import time
-from pathlib import Path
 
 import yaml
 
@@ -12,8 +11,8 @@ from neutron_ovn_migration.kubevirt.controller import Controller
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
 from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
+from tests.kubevirt.chart import MANIFESTS
 
-MANIFESTS = Path(__file__).parents[2] / "etc" / "kubevirt"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/ovn-migration"
 QUIET = 0.7
 _numbers = itertools.count()
@@ -34,13 +33,17 @@ def account(kube, name="ovn-migration"):
     return kube.write_kubeconfig(name, token["status"]["token"])
 
 
-def install(kube):
+def started(kube):
     def namespace():
         with contextlib.suppress(LabError):
             return kube.call("GET", "/api/v1/namespaces/kube-system")
 
     wait_until(namespace)
-    apply(kube, "rbac.yaml")
+    return kube
+
+
+def install(kube):
+    apply(started(kube), "rbac.yaml")
     kube.ours = account(kube)
     return kube
 
@@ -51,17 +54,34 @@ class World:
         self.namespace = f"test{next(_numbers)}"
         kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
 
+    def label(self, labels):
+        path = f"/api/v1/namespaces/{self.namespace}"
+        self.kube.call("PATCH", path, {"metadata": {"labels": labels}})
+
+    def clear(self):
+        root = f"/apis/kubevirt.io/v1/namespaces/{self.namespace}"
+        migrations = f"{root}/virtualmachineinstancemigrations"
+        for item in self.kube.call("GET", migrations)["items"]:
+            path = f"{migrations}/{item['metadata']['name']}"
+            self.kube.call("PATCH", path, {"metadata": {"finalizers": None}})
+        self.kube.call("DELETE", migrations)
+        self.kube.call("DELETE", f"{root}/virtualmachineinstances")
+
+    def warnings(self):
+        return [event["note"] for event in self.events() if event["type"] == "Warning"]
+
     def controller(self, mode="assist", **options):
-        started = Controller(
+        made = Controller(
             Api(self.kube.ours, 5), self.lab.databases, mode=mode, **options
         )
-        self._cleanup.enter_context(started)
-        return started
+        self._cleanup.enter_context(made)
+        return made
 
     def vm(self, name="vm", *, nics=1, pin=("a",), **options):
         """It runs on node a. Its port exists after it, as with Kube-OVN."""
         vm = Instance(self.kube, self.namespace, name, "a", **options)
         vm.net = KubeOvn(self.lab, self.namespace, name, nics, "a")
+        vm.on_launcher_collected = vm.net.clean
         if pin:
             vm.net.overwrite(pin)
         return vm

@@ -75,7 +75,10 @@ CODES = (
     "pod-not-ready",
     "migration-failed",
     "interface-gc-exposed",
+    "masquerade-binding",
     # Nothing wrong, as far as can be seen.
+    "migration-aborting",
+    "migration-held",
     "floating-ip-silent",
     "connections-stay",
     "no-ovn-port",

@@ -159,6 +159,7 @@ def explain_vm(case: Case, vm: Vm, underlay_mtu: int | None = None) -> list[Find
         *vm_rules.migration(vm),
         *vm_rules.storage(vm),
         *vm_rules.ports(case, vm),
+        *(vm_rules.masquerade(case, vm) if vm.in_flight else ()),
     ]
     for port in case.ports_of(vm):
         findings += explain(case, port, underlay_mtu=underlay_mtu)
@@ -204,6 +205,7 @@ def check_vm(case: Case, vm: Vm) -> list[Finding]:
         *vm_rules.storage(vm),
         *vm_rules.placement(case, vm),
         *vm_rules.future_stalls(case, vm),
+        *vm_rules.masquerade(case, vm),
     ]
 
 

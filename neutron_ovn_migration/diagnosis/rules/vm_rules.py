@@ -9,6 +9,13 @@ from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
 from neutron_ovn_migration.kubevirt.vms import Migration, Pod, Vm
 
 _RUN_CONTROLLER = "Run 'neutron-ovn-migration kubevirt' in mode assist"
+#: What to do about each condition with which KubeVirt keeps a migration Pending.
+_BLOCKS = {
+    "migrationRejectedByResourceQuota": "Raise the namespace's quota: for a while, the "
+    "VM has two launchers.",
+    "migrationBlockedByUtilityVolumes": "Wait until its utility volumes are detached.",
+    "migrationBlockedByBackup": "Wait for the VM's backup to end, or cancel that.",
+}
 
 
 def migration(vm: Vm) -> Iterator[Finding]:
@@ -35,9 +42,12 @@ def migration(vm: Vm) -> Iterator[Finding]:
             "migration-failed",
             "warning",
             "The latest migration failed",
-            [_said(last), handoff.failure or "it gives no reason"]
-            if handoff
-            else [_said(last), "it ended before the target was handed the VMI"],
+            [
+                *_facts(vm, last),
+                (handoff.failure or "it gives no reason")
+                if handoff
+                else "it ended before the target was handed the VMI",
+            ],
             "Read that migration's Events, and its target launcher's.",
         )
 
@@ -45,7 +55,7 @@ def migration(vm: Vm) -> Iterator[Finding]:
 def _in_flight(vm: Vm, migration: Migration) -> Iterator[Finding]:
     finding = functools.partial(Finding, vm=vm.key)
     pods = [pod for pod in vm.pods if pod.migration_uid == migration.uid]
-    facts = [_said(migration), *map(_pod_state, pods)]
+    facts = [*_facts(vm, migration), *map(_pod_state, pods)]
     targets, handoff = vm.targets(migration), vm.handoff(migration)
     source = (handoff and handoff.source) or vm.node
     if migration.decentralized:
@@ -64,14 +74,33 @@ def _in_flight(vm: Vm, migration: Migration) -> Iterator[Finding]:
             facts,
             "Cancel the migration, and check its node selector and affinity.",
         )
+    elif migration.deleted or (handoff and handoff.abort):
+        yield finding(
+            "migration-aborting",
+            "info",
+            "The migration is being aborted",
+            facts,
+            "Wait for its end. The guest may still arrive, since an abort can lose.",
+        )
     elif not (targets or handoff):
+        remedies = (_BLOCKS.get(c.partition(":")[0]) for c in migration.conditions)
         yield finding(
             "target-not-scheduled",
             "warning",  # Every migration passes through this.
             "No live target launcher is on a node",
             facts if pods else [*facts, "it has no target pod"],
-            "With no pod, look at parallel migrations, quota and back-off. With one, "
+            " ".join(filter(None, remedies))
+            or "With no pod, look at parallel migrations and back-off. With one, "
             "read its Events.",
+        )
+    elif held := [pod for pod in targets if pod.held]:
+        released = all(pod.released for pod in held)
+        yield finding(
+            "migration-held",
+            "info",
+            "The target launcher's init container holds the migration",
+            [*facts, f"the controller has {'' if released else 'not '}released it"],
+            "It goes on once the controller releases it, or at the hold's deadline.",
         )
     elif not handoff and any(not pod.ready for pod in pods):
         yield finding(
@@ -85,26 +114,29 @@ def _in_flight(vm: Vm, migration: Migration) -> Iterator[Finding]:
 
 def storage(vm: Vm) -> Iterator[Finding]:
     """KubeVirt's own verdict counts. The claims only say where to look."""
-    if not (instance := vm.running):
+    if not (instance := vm.running) or instance.migratable:
         return
+    # LiveMigratable names one cause. StorageLiveMigratable names all but the disks.
+    disks = [each for each in instance.obstacles if "DisksNotLiveMigratable" in each]
     blocking = [
         f"claim {v.claim!r} is {', '.join(v.access_modes or ()) or 'of unknown mode'}"
         for v in instance.volumes
-        if not v.copied and "ReadWriteMany" not in (v.access_modes or ())
-        if v.access_modes is not None or instance.migratable is False
+        if v.disk and not v.copied and "ReadWriteMany" not in (v.access_modes or ())
+        if v.access_modes is not None or disks
     ]
     copying = any(volume.copied for volume in instance.volumes)
     if blocking:
         yield Finding(
             "volume-not-shared",
-            "warning" if instance.migratable else "error",
+            "error",
             "Not all of the VM's claims are ReadWriteMany",
             [*instance.obstacles, *blocking],
             "Move them to shared storage, or migrate the volumes too "
             "(updateVolumesStrategy: Migration).",
             vm=vm.key,
         )
-    elif instance.migratable is False and not copying:
+    others = len(disks) < len(instance.obstacles)
+    if instance.migratable is False and (others or not (blocking or copying)):
         yield Finding(
             "not-migratable",
             "error",
@@ -193,7 +225,7 @@ def future_stalls(case: Case, vm: Vm) -> Iterator[Finding]:
         yield Finding(
             "hotplug-deadlock",
             "warning",  # Not if our controller writes.
-            "With Kube-OVN alone, this migration will "
+            "With Kube-OVN 1.14.0 or later alone, this migration will "
             + ("stay Pending" if pinned else "lose packets, and may stay Pending"),
             [_deadlock(vm), *manager_rules.said(case, owned[0])[:1]],
             f"{_RUN_CONTROLLER}, if you do not yet.",
@@ -213,6 +245,22 @@ def future_stalls(case: Case, vm: Vm) -> Iterator[Finding]:
         )
 
 
+def masquerade(case: Case, vm: Vm) -> Iterator[Finding]:
+    if vm.running and vm.running.masqueraded and case.ports_of(vm):
+        yield Finding(
+            "masquerade-binding",
+            "warning",
+            "The guest's announcement cannot reach OVN, so the target stays blocked "
+            "until KubeVirt reports the guest there",
+            [
+                f"interface {name!r} has masquerade binding"
+                for name in vm.running.masqueraded
+            ],
+            "Use bridge binding to shorten the outage. The hold does not cure this.",
+            vm=vm.key,
+        )
+
+
 def _hotplugged(vm: Vm) -> list[str]:
     return [v.name for v in (vm.running.volumes if vm.running else ()) if v.hotplug]
 
@@ -220,8 +268,21 @@ def _hotplugged(vm: Vm) -> list[str]:
 def _deadlock(vm: Vm) -> str:
     return (
         f"with the hotplug volume {_hotplugged(vm)[0]!r}, KubeVirt leaves Pending only "
-        f"once the launcher has its network, and Kube-OVN adds the target only afterwards"
+        f"once the launcher has its network, and Kube-OVN adds the target only afterwards; "
+        f"from 1.14.0 on, its CNI waits for the target's claim"
     )
+
+
+def _facts(vm: Vm, migration: Migration) -> list[str]:
+    facts = [
+        _said(migration),
+        *(f"it has the condition {c}" for c in migration.conditions),
+    ]
+    if migration.deleted:
+        facts.append("it has been deleted, which asks for an abort")
+    if (handoff := vm.handoff(migration)) and handoff.abort:
+        facts.append(f"the abort's status is {handoff.abort!r}")
+    return facts
 
 
 def _said(migration: Migration) -> str:

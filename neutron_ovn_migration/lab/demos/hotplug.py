@@ -57,7 +57,12 @@ def migrate_with_hotplug(
 
 
 def carry_out(
-    lab: Lab, network: KubeOvn, migration: Migration, to: str, patience: float
+    lab: Lab,
+    network: KubeOvn,
+    migration: Migration,
+    to: str,
+    patience: float,
+    init_containers: Callable[[], object] = lambda: None,
 ) -> None:
     """Stops where it is if the CNI gives up, which it does after `patience`."""
     vm = migration.vm
@@ -66,11 +71,13 @@ def carry_out(
         migration.enter("Scheduling")
         network.set(migration.source, to)
 
-    migration.launch(to)
+    migration.launch()
+    migration.bind(to)
     if not vm.hotplug:
         enter_scheduling()
     if not network.add(to, patience):
         return
+    init_containers()
     vm.set_pod(migration.launcher, "Running")
     if vm.hotplug:
         vm.set_pod(migration.attach(to), "Running")

@@ -1,7 +1,7 @@
 """A real Kubernetes control plane on loopback: etcd and kube-apiserver, with RBAC.
 
 There is no kubelet, scheduler or controller manager. KubeVirt's two kinds are
-served by CRDs with no schema.
+served by CRDs whose schemas have little more than the required fields.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import requests
 
 from neutron_ovn_migration.lab import programs
+from neutron_ovn_migration.lab.kubernetes import schemas
 from neutron_ovn_migration.lab.sandbox import (
     TIMEOUT,
     LabError,
@@ -28,8 +29,9 @@ _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 class Kubernetes:
     """For use in a `with` block."""
 
-    def __init__(self, *, crds: bool = True) -> None:
-        self._crds = crds
+    def __init__(self, *, crds: bool = True, mutating_policies: bool = False) -> None:
+        """Before Kubernetes 1.36, a MutatingAdmissionPolicy needs `mutating_policies`."""
+        self._crds, self._mutating_policies = crds, mutating_policies
 
     def __enter__(self) -> "Kubernetes":
         for program in (*programs.KUBERNETES, "openssl"):
@@ -145,34 +147,50 @@ class Kubernetes:
             # Nothing here makes the "default" accounts that it would ask for.
             "--disable-admission-plugins=ServiceAccount",
         ]
+        if self._mutating_policies:
+            self._argv += [
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]
         self.start()
         self.kubeconfig = self.write_kubeconfig("admin", token)
         if self._crds:
-            self._define("VirtualMachineInstance", {})
-            self._define("VirtualMachineInstanceMigration", {"status": {}})
+            self.define("kubevirt.io", "VirtualMachineInstance", schemas.INSTANCE)
+            self.define(
+                "kubevirt.io",
+                "VirtualMachineInstanceMigration",
+                schemas.MIGRATION,
+                status={},
+            )
 
-    def _define(self, kind: str, subresources: Json) -> None:
+    def define(
+        self,
+        group: str,
+        kind: str,
+        schema: Json = schemas.ANYTHING,
+        **subresources: Json,
+    ) -> None:
+        """Serve a custom resource, as version v1."""
         plural = f"{kind.lower()}s"
-        anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         version = {
             "name": "v1",
             "served": True,
             "storage": True,
             "subresources": subresources,
-            "schema": {"openAPIV3Schema": anything},
+            "schema": {"openAPIV3Schema": schema},
         }
         spec = {
-            "group": "kubevirt.io",
+            "group": group,
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
             "versions": [version],
         }
         self.call(
-            "POST", _CRDS, {"metadata": {"name": f"{plural}.kubevirt.io"}, "spec": spec}
+            "POST", _CRDS, {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
         )
 
         def served() -> Json:
             with contextlib.suppress(LabError):
-                return self.call("GET", f"/apis/kubevirt.io/v1/{plural}")
+                return self.call("GET", f"/apis/{group}/v1/{plural}")
 
         wait_until(served, f"{plural} to be served")

@@ -1,13 +1,22 @@
-"""A stand-in for KubeVirt: it writes the objects that its controllers would."""
+"""A stand-in for KubeVirt 1.9: it writes the objects that its controllers would."""
 
 import itertools
+from collections.abc import Callable
 
 from neutron_ovn_migration.kubevirt.vms import id_label
+from neutron_ovn_migration.lab.kubernetes import pods
 from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
 from neutron_ovn_migration.ovsdb.operations import Json
 
 _API = "kubevirt.io/v1"
 _SOME_TIME = "2026-01-01T00:00:00Z"
+_TARGET_LABEL = "kubevirt.io/migrationTargetNodeName"
+#: How many of a VM's finished migrations KubeVirt keeps.
+_KEPT = 5
+
+
+def condition(kind: str, holds: bool = True, **more: str) -> Json:
+    return {"type": kind, "status": str(holds), **more}
 
 
 class Instance:
@@ -21,6 +30,8 @@ class Instance:
         node: str,
         *,
         hotplug: bool = False,
+        tpm: bool = False,
+        binding: str = "bridge",
         claims: dict[str, str] | None = None,
         hostname: str | None = None,
     ) -> None:
@@ -30,64 +41,104 @@ class Instance:
         self.pods = f"/api/v1/namespaces/{namespace}/pods"
         self.path = f"{self.root}/virtualmachineinstances/{name}"
         self.numbers = itertools.count()
+        self.finished: list[Migration] = []
+        #: What the CNI does when KubeVirt collects an old launcher.
+        self.on_launcher_collected: Callable[[], None] = lambda: None
+        self.uids: dict[str, str] = {}
         self._hostname = hostname or name.partition(".")[0][:63]
         claims = (claims or {}) | ({"hot": "ReadWriteMany"} if hotplug else {})
-        secret = {"name": "init", "cloudInitNoCloud": {"userData": "password: hunter2"}}
-        volumes = [
-            {"name": c, "persistentVolumeClaim": {"claimName": c}} for c in claims
-        ]
-        statuses: list[Json] = [
-            {"name": claim, "persistentVolumeClaimInfo": {"accessModes": [mode]}}
-            | ({"hotplugVolume": {}} if claim == "hot" else {})
-            for claim, mode in claims.items()
-        ]
         made = {
             "apiVersion": _API,
             "kind": "VirtualMachineInstance",
-            "metadata": {"name": name},
-            "spec": {"volumes": [secret, *volumes]},
-            "status": {"phase": "Running", "nodeName": node, "volumeStatus": statuses},
+            "metadata": {"name": name, "labels": {"kubevirt.io/nodeName": node}},
+            "spec": _spec(claims, binding),
+            "status": {"phase": "Running", "nodeName": node} | _storage(claims, tpm),
         }
         made = self.call("POST", f"{self.root}/virtualmachineinstances", made)
         self.uid = made["metadata"]["uid"]
         self.launcher = self.add_launcher(node)
+        self.set_pod(self.launcher, "Running")
+        self.set_status(activePods={self.uids[self.launcher]: node})
 
     def set_status(self, **fields: Json) -> None:
         self.call("PATCH", self.path, {"status": fields})
 
-    def add_launcher(self, node: str | None, migration_uid: str | None = None) -> str:
+    def add_launcher(
+        self, node: str | None, migration: "Migration | None" = None
+    ) -> str:
         labels = {
             "kubevirt.io": "virt-launcher",
             "kubevirt.io/created-by": self.uid,
-            "kubevirt.io/migrationJobUID": migration_uid,
             "vmi.kubevirt.io/id": id_label(self.name),
             "vm.kubevirt.io/name": self._hostname,
         }
-        owner = (_API, "VirtualMachineInstance", self.name, self.uid)
-        return self.add_pod("virt-launcher", node, labels, owner)
+        return self.add_pod(
+            f"virt-launcher-{self.name[:40]}",
+            node,
+            {"labels": labels, "annotations": {"kubevirt.io/domain": self.name}},
+            (_API, "VirtualMachineInstance", self.name, self.uid),
+            migration,
+        )
 
     def add_pod(
-        self, prefix: str, node: str | None, labels: Json, owner: tuple[str, ...]
+        self,
+        prefix: str,
+        node: str | None,
+        metadata: Json,
+        owner: tuple[str, ...],
+        migration: "Migration | None" = None,
     ) -> str:
         name = f"{prefix}-{self.uid[:8]}-{next(self.numbers)}"
         reference = dict(zip(("apiVersion", "kind", "name", "uid"), owner, strict=True))
-        metadata = {
+        metadata = {"labels": {}, "annotations": {}} | metadata
+        metadata |= {
             "name": name,
-            "labels": {key: value for key, value in labels.items() if value},
-            "ownerReferences": [reference],
+            "ownerReferences": [reference | {"controller": True}],
         }
-        spec = {"nodeName": node, "containers": [{"name": "compute", "image": "none"}]}
-        self.call("POST", self.pods, {"metadata": metadata, "spec": spec})
+        if migration:
+            metadata["labels"]["kubevirt.io/migrationJobUID"] = migration.uid
+            metadata["annotations"]["kubevirt.io/migrationJobName"] = migration.name
+        pod = {"metadata": metadata, "spec": pods.spec(name) | {"nodeName": node}}
+        self.uids[name] = self.call("POST", self.pods, pod)["metadata"]["uid"]
         return name
 
     def set_pod(self, pod: str, phase: str) -> None:
-        """A running pod is ready."""
-        ready = {"type": "Ready", "status": str(phase == "Running")}
-        status = {"phase": phase, "conditions": [ready]}
+        status = pods.status(pod, phase, has_guest=pod == self.launcher)
         self.call("PATCH", f"{self.pods}/{pod}/status", {"status": status})
 
     def delete_pod(self, pod: str, grace: int = 0) -> None:
         self.call("DELETE", f"{self.pods}/{pod}?gracePeriodSeconds={grace}")
+
+
+def _spec(claims: dict[str, str], binding: str) -> Json:
+    volumes: list[Json] = [
+        {"name": "init", "cloudInitNoCloud": {"userData": "password: hunter2"}}
+    ]
+    for claim in claims:
+        source = {"claimName": claim, "hotpluggable": claim == "hot"}
+        volumes.append({"name": claim, "persistentVolumeClaim": source})
+    devices = {
+        "disks": [{"name": volume["name"], "disk": {}} for volume in volumes],
+        "interfaces": [{"name": "default", binding: {}}],
+    }
+    networks = [{"name": "default", "pod": {}}]
+    return {"domain": {"devices": devices}, "networks": networks, "volumes": volumes}
+
+
+def _storage(claims: dict[str, str], tpm: bool) -> Json:
+    def status(name: str, mode: str, target: str) -> Json:
+        info = {"claimName": name, "accessModes": [mode]}
+        found = {"name": name, "target": target, "persistentVolumeClaimInfo": info}
+        return found | ({"hotplugVolume": {}} if name == "hot" else {})
+
+    statuses = [status(claim, mode, "vda") for claim, mode in claims.items()]
+    if tpm:
+        statuses.append(status("persistent-state-for-this-vm", "ReadWriteOnce", ""))
+    migratable = condition("LiveMigratable")
+    if set(claims.values()) - {"ReadWriteMany"}:
+        migratable = condition("LiveMigratable", False, reason="DisksNotLiveMigratable")
+    conditions = [condition("Ready"), migratable, condition("StorageLiveMigratable")]
+    return {"volumeStatus": statuses, "conditions": conditions}
 
 
 class Migration:
@@ -95,24 +146,38 @@ class Migration:
 
     def __init__(self, vm: Instance, **spec: Json) -> None:
         self.vm, self.source, self.target = vm, vm.node, ""
-        name = f"migration-{vm.uid[:8]}-{next(vm.numbers)}"
+        self.name = f"migration-{vm.uid[:8]}-{next(vm.numbers)}"
+        self.launcher, self._source_launcher = "", vm.launcher
         made = {
             "apiVersion": _API,
             "kind": "VirtualMachineInstanceMigration",
-            "metadata": {"name": name},
+            "metadata": {
+                "name": self.name,
+                "labels": {"kubevirt.io/vmi-name": id_label(vm.name)},
+                "finalizers": ["kubevirt.io/migrationJobFinalize"],
+            },
             "spec": {"vmiName": vm.name, **spec},
         }
         collection = f"{vm.root}/virtualmachineinstancemigrations"
         self.uid = vm.call("POST", collection, made)["metadata"]["uid"]
-        self._path, self._handed_off = f"{collection}/{name}", False
-        self.enter("Pending")
+        self._path, self._handed_off = f"{collection}/{self.name}", False
+        self._transitions: list[Json] = []
+        self.enter("Pending", migrationState={"sourcePod": vm.launcher})
 
-    def enter(self, phase: str) -> None:
+    def enter(self, phase: str, **status: Json) -> None:
         self.phase = phase
-        self.vm.call("PATCH", f"{self._path}/status", {"status": {"phase": phase}})
+        self._transitions.append(
+            {"phase": phase, "phaseTransitionTimestamp": _SOME_TIME}
+        )
+        self.set_status(
+            phase=phase, phaseTransitionTimestamps=self._transitions, **status
+        )
+
+    def set_status(self, **fields: Json) -> None:
+        self.vm.call("PATCH", f"{self._path}/status", {"status": fields})
 
     def launch(self, node: str | None = None) -> None:
-        self.launcher, self.target = self.vm.add_launcher(node, self.uid), node or ""
+        self.launcher, self.target = self.vm.add_launcher(node, self), node or ""
 
     def bind(self, node: str) -> None:
         body = {"metadata": {"name": self.launcher}, "target": {"name": node}}
@@ -120,53 +185,120 @@ class Migration:
         self.target = node
 
     def attach(self, node: str | None) -> str:
-        labels = {
-            "kubevirt.io": "hotplug-disk",
-            "kubevirt.io/migrationJobUID": self.uid,
-        }
-        return self.vm.add_pod(
-            "hp-volume", node, labels, ("v1", "Pod", self.launcher, "-")
-        )
+        metadata = {"labels": {"kubevirt.io": "hotplug-disk"}}
+        owner = ("v1", "Pod", self.launcher, self.vm.uids[self.launcher])
+        return self.vm.add_pod("hp-volume", node, metadata, owner, self)
 
     def hand_off(self) -> None:
+        if self.launcher:
+            self.vm.set_pod(self.launcher, "Running")
         self.enter("Scheduled")
         # A merge would keep the last migration's fields.
         whole = self.vm.call("GET", self.vm.path)
+        whole["metadata"]["labels"][_TARGET_LABEL] = self.target
         whole["status"]["migrationState"] = {
             "migrationUid": self.uid,
             "sourceNode": self.source,
             "targetNode": self.target,
+            "sourcePod": self._source_launcher,
+            "targetPod": self.launcher,
+            "migrationConfiguration": {"allowPostCopy": False},
         }
         self.vm.call("PUT", self.vm.path, whole)
         self._handed_off = True
         self.enter("PreparingTarget")
 
     def copy(self) -> None:
-        self._note(targetNodeAddress="192.0.2.1")
+        self._note(
+            targetNodeAddress="192.0.2.1", targetDirectMigrationNodePorts={"40001": 0}
+        )
         self.enter("TargetReady")
         self._note(startTimestamp=_SOME_TIME)
         self.enter("Running")
 
     def arrive(self) -> None:
-        self._note(
-            targetNodeDomainDetected=True, targetNodeDomainReadyTimestamp=_SOME_TIME
+        vm = self.vm
+        self._note(targetNodeDomainDetected=True)
+        self._note(targetNodeDomainReadyTimestamp=_SOME_TIME)
+        seen = {
+            "kubevirt.io/migration-target-ready-timestamp": "2026-01-01 00:00:00 +0000 UTC"
+        }
+        vm.call(
+            "PATCH", f"{vm.pods}/{self.launcher}", {"metadata": {"annotations": seen}}
         )
-        self.vm.set_status(nodeName=self.target)
-        self.vm.node = self.target
+        moved = {
+            "metadata": {"labels": {"kubevirt.io/nodeName": self.target}},
+            "status": {
+                "nodeName": self.target,
+                "migrationState": {"endTimestamp": _SOME_TIME},
+            },
+        }
+        vm.call("PATCH", vm.path, moved)
+        vm.node, vm.launcher = self.target, self.launcher
+        vm.set_pod(self.launcher, "Running")
 
-    def succeed(self) -> None:
+    def succeed(self, source_ends: bool = True) -> None:
         self._note(completed=True)
-        self.enter("Succeeded")
-        self.vm.set_pod(self.vm.launcher, "Succeeded")
-        self.vm.launcher = self.launcher
+        self._finalize("Succeeded")
+        if source_ends:
+            self.vm.set_pod(self._source_launcher, "Succeeded")
 
     def fail(self) -> None:
+        """Before the hand-off, the target launcher lives on."""
         if self._handed_off:
-            self._note(completed=True, failed=True, failureReason="it was told to")
-        self.enter("Failed")
+            self._note(
+                completed=True,
+                failed=True,
+                failureReason="it was told to",
+                startTimestamp=_SOME_TIME,
+                endTimestamp=_SOME_TIME,
+            )
+        self._finalize("Failed")
+        if self._handed_off and self.launcher != self.vm.launcher:
+            self.vm.set_pod(self.launcher, "Failed")
+
+    def request_abort(self) -> None:
+        """A user deletes it. The finalizer keeps it until it has ended."""
+        self.vm.call("DELETE", self._path)
+        self.set_status(conditions=[condition("migrationAbortRequested")])
+        if self._handed_off:
+            self._note(abortRequested=True)
+
+    def cancel(self, grace: int = 30) -> None:
+        """An abort that wins."""
+        self.request_abort()
+        if self._handed_off:
+            self._note(abortStatus="Succeeded")
+        elif self.launcher:
+            self.vm.delete_pod(self.launcher, grace)
+        self.fail()
 
     def delete(self) -> None:
+        """By force: it is gone at once, and nothing else changes."""
+        self.vm.call("PATCH", self._path, {"metadata": {"finalizers": None}})
         self.vm.call("DELETE", self._path)
+
+    def _finalize(self, phase: str) -> None:
+        vm, state = self.vm, {}
+        if self._handed_off:
+            whole = vm.call(
+                "PATCH", vm.path, {"metadata": {"labels": {_TARGET_LABEL: None}}}
+            )
+            state = {"migrationState": whole["status"]["migrationState"]}
+        self.enter(phase, **state)
+        last = vm.call("PATCH", self._path, {"metadata": {"finalizers": None}})
+        if "deletionTimestamp" not in last["metadata"]:
+            vm.finished.append(self)
+        if len(vm.finished) > _KEPT:
+            vm.finished.pop(0).collect()
+
+    def collect(self) -> None:
+        """KubeVirt deletes an old migration, and the launcher that it left behind."""
+        self.vm.call("DELETE", self._path)
+        left = self._source_launcher if self.phase == "Succeeded" else self.launcher
+        if left and left != self.vm.launcher:
+            self.vm.delete_pod(left)
+            self.vm.on_launcher_collected()
 
     def _note(self, **state: Json) -> None:
         self.vm.set_status(migrationState=state)

@@ -181,6 +181,16 @@ class Barrier:
     def waiting(self) -> int:
         return len(self._waiting)
 
+    @property
+    def outcomes(self) -> dict[tuple[str, str], Outcome]:
+        """By port and chassis, for each claim that stands and whose wait has ended."""
+        return {
+            (attempt.binding.port, name): attempt.pending.event.outcome
+            for attempts in self._attempts.values()
+            for name, attempt in attempts.items()
+            if self._connected and attempt.pending and attempt.pending.event
+        }
+
     def take_bump(self, now: float) -> int | None:
         """If a bump is due, the baseline that NB must now rise above."""
         if now < self._next_bump():

@@ -1,0 +1,281 @@
+"""The chart, installed by helm on a real API server."""
+
+import base64
+import os
+import re
+import shlex
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import requests
+import yaml
+
+from neutron_ovn_migration import MigrationError
+from neutron_ovn_migration.kubevirt import reconciler
+from neutron_ovn_migration.kubevirt.api import Api
+from neutron_ovn_migration.lab import LabError, programs, wait_until
+from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
+from tests.kubevirt.chart import (
+    CHART,
+    MANIFESTS,
+    ControllerPod,
+    helm,
+    installed,
+    rendered,
+)
+from tests.kubevirt.world import World, account, becomes, finish, started, stays
+from tests.support.command import remotes, run
+from tests.support.manual import DOCS
+
+HOLD = {"mode": "assist", "hold": {"enabled": True}}
+MONITORED = {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}}
+DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/ovn-migration"
+
+
+@pytest.fixture(scope="module")
+def shared_kube():
+    """Nothing of ours is installed on it."""
+    with Kubernetes(mutating_policies=True) as kube:
+        for kind in ("ServiceMonitor", "PrometheusRule"):
+            kube.define("monitoring.coreos.com", kind)
+        yield started(kube)
+
+
+def kubectl(kube, *arguments, **options):
+    command = [programs.require("kubectl"), "--kubeconfig", kube.kubeconfig]
+    cache = f"--cache-dir={kube.folder}"
+    return subprocess.run(
+        [*command, cache, *arguments],
+        capture_output=True,
+        text=True,
+        timeout=60,
+        **options,
+    )
+
+
+def the_labs_remotes(lab):
+    """The chart takes no Unix socket as a remote."""
+    return {
+        "config": {
+            "ovn": {
+                "ovn_nb_connection": lab.nb.remote,
+                "ovn_sb_connection": lab.sb.remote,
+            }
+        }
+    }
+
+
+def test_the_plain_manifests_are_the_charts(tmp_path):
+    path = f"{Path(programs.require('helm')).parent}:{os.environ['PATH']}"
+    tool = MANIFESTS.parents[1] / "tools/render-manifests"
+    subprocess.run([tool, tmp_path], env=os.environ | {"PATH": path}, check=True)
+
+    def objects(folder):
+        pages = (page.read_text() for page in folder.glob("*.yaml"))
+        return {o["kind"]: o for page in pages for o in yaml.safe_load_all(page)}
+
+    assert objects(MANIFESTS) == objects(tmp_path) != {}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {
+            "mode": "own",
+            "disruptionBudget": {"enabled": False},
+            "priorityClassName": "",
+        },
+        {"namespaceSelector": {"a": 1, "b/c": True}, "tls": {"enabled": True}} | HOLD,
+        {"image": {"tag": "1", "pullSecrets": ["x"]}} | MONITORED,
+    ],
+)
+def test_the_server_accepts_each_variant(kube, values):
+    objects = rendered("--kube-version", "1.34.0", **values)
+    flags = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-"]
+    done = kubectl(kube, "create", *flags, input=yaml.dump_all(objects.values()))
+    assert done.returncode == 0, done.stderr
+    assert ("pods/status" in str(objects["ClusterRole"])) == ("hold" in values)
+    assert ("namespaces" in str(objects["ClusterRole"])) == (
+        "namespaceSelector" in values
+    )
+    assert ("Role" in objects) == ("mode" in values)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"hold": {"enabled": True}}, "needs mode assist or own"),
+        ({"mode": "asist"}, "mode"),
+        ({"hold": {"enable": True}}, "enable"),
+        ({"hold": {"timeout": 900}}, "timeout"),
+        ({"remotes": {"nb": "ssl:192.0.2.1:6641"}}, "needs tls.enabled"),
+        ({"remotes": {"sb": "tcp:a:1\n[x]"}}, "sb"),
+        ({"namespaceSelector": {"a": "b,c"}}, "namespaceSelector"),
+    ],
+)
+def test_a_bad_value_is_named(values, cause):
+    done = helm("template", CHART, **values)
+    assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
+
+
+def test_it_picks_the_policys_version():
+    def version(*flags):
+        policy = rendered(*flags, **HOLD)["MutatingAdmissionPolicy"]
+        return policy["apiVersion"].rpartition("/")[2]
+
+    assert version("--kube-version", "1.35.2-eks-1") == "v1beta1"
+    assert version("--kube-version", "1.36.0") == "v1"
+    with Kubernetes(crds=False) as ungated:
+        done = helm("install", "x", CHART, kubeconfig=ungated.kubeconfig, **HOLD)
+    assert "--feature-gates=MutatingAdmissionPolicy=true" in done.stderr
+
+
+def test_a_change_of_values_rolls_the_pods(kube):
+    templates = []
+    with installed(kube) as upgrade:
+        for values in ({"mode": "own"}, {"mode": "assist"}, HOLD, HOLD):
+            upgrade(**values)
+            templates.append(str(kube.call("GET", DEPLOYMENT)["spec"]["template"]))
+    assert len(set(templates)) == 3
+
+
+def test_it_runs_with_tls_in_kube_ovns_namespace(
+    kube, ovn_lab_factory, make_tls, cleanup, background, tmp_path
+):
+    """As on Cozystack."""
+    lab = ovn_lab_factory(("a", "b"), tls=(tls := make_tls()))
+    world = World(kube, lab, cleanup)
+    cleanup.callback(world.clear)
+    kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": "cozy-kubeovn"}})
+    files = {"cacert": tls.ca_cert, "cert": tls.certificate, "key": tls.private_key}
+    data = {
+        k: base64.b64encode(Path(f).read_bytes()).decode() for k, f in files.items()
+    }
+    secret = {"metadata": {"name": "kube-ovn-tls"}, "data": data}
+    kube.call("POST", "/api/v1/namespaces/cozy-kubeovn/secrets", secret)
+    values = {"tls": {"enabled": True}} | HOLD | MONITORED
+    config = rendered("-n", "cozy-kubeovn", **values)["ConfigMap"]["data"]
+    assert "ssl:ovn-sb.cozy-kubeovn.svc:6642" in config["controller.conf"]
+
+    values["remotes"] = {"nb": lab.nb.remote, "sb": lab.sb.remote}
+    cleanup.enter_context(installed(kube, "-n", "cozy-kubeovn", **values))
+    pod = ControllerPod(kube, tmp_path / "pod", "cozy-kubeovn")
+    background(*pod.arguments, **pod.environment).wait_for_log("Holding the Lease")
+    world.prepared(vm := world.vm())
+    assert vm.net.add("b")
+    assert "is ready" in world.told("Released")["note"]
+    page = requests.get(f"http://127.0.0.1:{pod.port}/metrics").text
+    rules = str(rendered(**values)["PrometheusRule"])
+    assert [
+        m for m in re.findall(r"ovn_migration_\w+", rules) if f"\n{m}" not in page
+    ] == []
+
+
+def test_a_namespace_selector(world, cleanup, background, tmp_path):
+    values = {"mode": "assist", "namespaceSelector": {"tenant": "blue"}}
+    cleanup.enter_context(
+        installed(world.kube, **values, **the_labs_remotes(world.lab))
+    )
+    pod, vm = ControllerPod(world.kube, tmp_path / "pod"), world.vm()
+    background(*pod.arguments, **pod.environment).wait_for_log("Watching SB")
+    other, before = world.vm("other"), world.lab.generation
+    Migration(other).launch("c")
+    world.lab.request(other.net.ports, "a", "c")
+    world.lab.simulated.claim({other.net.ports[0]: "id-c"})
+    with world.no_write():
+        (migration := Migration(vm)).launch("b")
+    assert (world.events(), world.lab.generation) == ([], before)
+    world.label({"tenant": "blue"})
+    becomes(vm, "a,b+rarp")
+    world.label({"tenant": "red"})
+    time.sleep(0.5)
+    finish(migration)
+    stays(vm, "a,b+rarp")
+
+
+def test_a_bad_selector_is_named(world, config):
+    text = "[ovn_migration_kubevirt]\nnamespace_selector = a in b"
+    flags = ["--kubeconfig", world.kube.kubeconfig, "--config-file", config(text)]
+    done = run("kubevirt", *flags, *remotes(world.lab))
+    assert (done.returncode, "'a in b' is no label selector" in done.stderr) == (
+        2,
+        True,
+    )
+
+
+def test_the_commands_of_the_manual_and_of_events(world, cleanup, background, tmp_path):
+    """Each runs as written, but that there is no kubelet to exec through."""
+    kube, vm = world.kube, world.vm("web-1")
+    text = re.sub(r"\\\n *", "", (DOCS / "kubevirt.md").read_text())
+    blocks = "".join(re.findall(r"```(?:sh|console)\n(.*?)```", text, re.S))
+    commands = re.findall(r"^(?:\$ )?((?:helm|kubectl) .*)", blocks, re.M)
+    commands = [
+        c.replace("shop", world.namespace).replace("node-1", "a") for c in commands
+    ]
+    in_pod = [command for command in commands if " exec " in command]
+    for command in (c for c in commands if c not in in_pod):
+        program, *words = shlex.split(command, comments=True)
+        done = subprocess.run(
+            [programs.require(program), *words],
+            env=os.environ
+            | {"KUBECONFIG": kube.kubeconfig, "KUBECACHEDIR": str(tmp_path)},
+            cwd=DOCS.parent,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, (command, done.stderr)
+    with pytest.raises(LabError, match="404"):
+        kube.call("GET", DEPLOYMENT)
+
+    cleanup.enter_context(installed(kube, **the_labs_remotes(world.lab)))
+    pod = ControllerPod(kube, tmp_path / "pod")
+    with open(tmp_path / "pod/sitecustomize.py", "a") as file:
+        file.write(f"import {reconciler.__name__} as r; r.STALLED_AFTER = 0.5")
+    background(*pod.arguments, **pod.environment).wait_for_log("in mode observe")
+    Migration(vm).launch("b")
+    in_pod += re.findall(r"'(kubectl .*)'", world.told("Stalled")["note"])
+    assert len(in_pod) == 3
+    for command in in_pod:
+        outer, _, inner = command.partition(" -- neutron-ovn-migration ")
+        assert outer == "kubectl -n kube-system exec deploy/ovn-migration"
+        done = run(*pod.outside(shlex.split(inner)), **pod.environment)
+        assert (done.returncode, "pinned-elsewhere" in done.stdout) == (1, True), (
+            done.stderr
+        )
+
+
+def test_the_right_to_release_allows_nothing_else(world, cleanup):
+    cleanup.enter_context(installed(world.kube, **HOLD))
+    (migration := Migration(vm := world.vm())).launch("b")
+    release = {"ovn-migration/released": migration.uid}
+    api = Api(account(world.kube), 5)
+
+    def allowed(pod=migration.launcher, part="/status", status=None, **metadata):
+        patch = {
+            "metadata": {"annotations": release} | metadata,
+            "status": status or {},
+        }
+        try:
+            return bool(
+                api.request("PATCH", f"{vm.pods}/{pod}{part}", patch, dryRun="All")
+            )
+        except MigrationError:
+            return False
+
+    wait_until(lambda: not allowed(vm.launcher), "the policy to apply")
+    assert allowed()
+    assert not allowed(part="")
+    assert not allowed(migration.attach("b"))
+    assert not allowed(status={"phase": "Failed"})
+    assert not allowed(labels={"a": "b"})
+    assert not allowed(finalizers=["example.com/x"])
+    for other in (
+        {"a": "b"},
+        {"kubevirt.io/domain": None},
+        {"ovn-migration/released": "x"},
+    ):
+        assert not allowed(annotations=release | other)
