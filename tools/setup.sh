@@ -39,5 +39,7 @@ set_up() {
         echo "$wanted" >"$stamp"
     fi
     export PATH=$PWD/.venv/bin:$PATH
+    # Where PYTHONDONTWRITEBYTECODE is set, each command of each test would compile it.
+    python -m compileall -q neutron_ovn_migration
     neutron-ovn-migration lab fetch >/dev/null
 }

@@ -1,5 +1,6 @@
 """The operator's own login, from clouds.yaml or an openrc's variables."""
 
+import logging.handlers
 import os
 
 from keystoneauth1 import adapter
@@ -21,16 +22,27 @@ def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | Non
             "--os-cloud and OS_* need openstacksdk: install "
             "'neutron-ovn-migration[openstack]'"
         ) from None
+    # Its newer releases only log a file that they cannot parse, and go on without it.
+    skipped, log = (
+        logging.handlers.BufferingHandler(100),
+        logging.getLogger("openstack.config"),
+    )
+    log.addHandler(skipped)
     try:
         region = config.OpenStackConfig().get_one(cloud)
         session = region.get_session()
     except Exception as error:
-        # A YAML error quotes the line, which may be the password's.
-        line = getattr(getattr(error, "problem_mark", None), "line", None)
-        cause = (
-            keystone.describe(error) if line is None else f"bad YAML in line {line + 1}"
-        )
+        cause = keystone.describe(error)
+        for each in (
+            error,
+            *(a for record in skipped.buffer for a in record.args or ()),
+        ):
+            # A YAML error may quote the line, which may be the password's.
+            if mark := getattr(each, "problem_mark", None):
+                cause = f"bad YAML in line {mark.line + 1} of {mark.name!r}"
         raise ConfigError(f"cannot use the OpenStack login: {cause}") from None
+    finally:
+        log.removeHandler(skipped)
     session.timeout = session.timeout or keystone.DEFAULT_TIMEOUT
     network, compute = (
         adapter.Adapter(

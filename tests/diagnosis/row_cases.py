@@ -53,7 +53,8 @@ def a_second_port_with_the_address(lab, managed):
         "lsp-set-type twin virtual",
     )
     for port in ("same", "twin"):
-        lab.nbctl("lsp-set-addresses", port, address)
+        # lsp-set-addresses refuses a duplicate, but Neutron and Kube-OVN do not use it.
+        lab.nbctl("set", "Logical_Switch_Port", port, f'addresses="{address}"')
     assert is_quiet(lab)
     lab.nbctl("lsp-set-type", "twin", "")
     yield in_both(lab, "address-conflict")

@@ -401,7 +401,8 @@ def a_subport_left_behind(lab, managed):
     lab.add_subports("trunk", "s1", "s2")
     lab.simulated.bind("b", "s1")
     lab.simulated.bind("a", "s2")
-    yield question("explain", "trunk")
+    with lab.simulated.acknowledging():
+        yield question("explain", "trunk")
 
 
 @provokes("floating-ip-centralized", "warning", "203.0.113.5")

@@ -93,8 +93,9 @@ def test_the_login_comes_from_an_openrc_or_clouds_yaml(sim, login, config):
         assert "hunter2" not in done.stdout + done.stderr
 
 
-def test_a_bad_login_is_an_error_only_if_it_was_asked_for(sim, config):
-    env = {"OS_CLIENT_CONFIG_FILE": config('clouds:\n  c: {password: "hunter2\n')}
+def test_a_bad_login_is_an_error_only_if_it_was_asked_for(sim, tmp_path):
+    (file := tmp_path / "clouds.yaml").write_text('clouds:\n  c: {password: "hunter2\n')
+    env = {"OS_CLIENT_CONFIG_FILE": str(file)}
     words = ["explain", "p", "--observe", 0, *remotes(sim)]
     line = the_one_error(run(*words, "--os-cloud", "c", **env), 2)
     assert ("bad YAML" in line, "hunter2" in line) == (True, False)

@@ -57,15 +57,8 @@ def kubectl(kube, *arguments, **options):
 
 
 def the_labs_remotes(lab):
-    """The chart takes no Unix socket as a remote."""
-    return {
-        "config": {
-            "ovn": {
-                "ovn_nb_connection": lab.nb.remote,
-                "ovn_sb_connection": lab.sb.remote,
-            }
-        }
-    }
+    nb, sb = (database.leader().listen("tcp") for database in (lab.nb, lab.sb))
+    return {"remotes": {"nb": nb, "sb": sb}}
 
 
 def test_the_plain_manifests_are_the_charts(tmp_path):
@@ -90,7 +83,11 @@ def test_the_plain_manifests_are_the_charts(tmp_path):
             "priorityClassName": "",
         },
         {"namespaceSelector": {"a": 1, "b/c": True}, "tls": {"enabled": True}} | HOLD,
-        {"image": {"tag": "1", "pullSecrets": ["x"]}} | MONITORED,
+        {
+            "image": {"tag": "1", "pullSecrets": ["x"]},
+            "config": {"DEFAULT": {"debug": True}},
+        }
+        | MONITORED,
     ],
 )
 def test_the_server_accepts_each_variant(kube, values):
@@ -161,7 +158,10 @@ def test_it_runs_with_tls_in_kube_ovns_namespace(
     config = rendered("-n", "cozy-kubeovn", **values)["ConfigMap"]["data"]
     assert "ssl:ovn-sb.cozy-kubeovn.svc:6642" in config["controller.conf"]
 
-    values["remotes"] = {"nb": lab.nb.remote, "sb": lab.sb.remote}
+    values["remotes"] = {
+        "nb": lab.nb.leader().listen("ssl"),
+        "sb": lab.sb.leader().listen("ssl"),
+    }
     cleanup.enter_context(installed(kube, "-n", "cozy-kubeovn", **values))
     pod = ControllerPod(kube, tmp_path / "pod", "cozy-kubeovn")
     background(*pod.arguments, **pod.environment).wait_for_log("Holding the Lease")

@@ -160,9 +160,9 @@ def test_no_flow_is_missing_at_the_release(real, start, hold):
     real.lab.settle()
     real.controller(hold=hold)
     target, migration = real.lab.chassis["b"], real.prepared(vm)
-    vm.net.plug("b")
-    # The earliest that the CNI can be done.
-    wait_until(lambda: all(map(target.is_installed, vm.net.ports)))
+    for port in vm.net.ports:  # In turn, and at the earliest that the CNI can be done.
+        target.plug(port)
+        wait_until(lambda port=port: target.is_installed(port))
     if hold:
         assert "has released" in start(migration).wait()
     then = target.flows_right_now()

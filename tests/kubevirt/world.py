@@ -82,6 +82,8 @@ class World:
         vm = Instance(self.kube, self.namespace, name, "a", **options)
         vm.net = KubeOvn(self.lab, self.namespace, name, nics, "a")
         vm.on_launcher_collected = vm.net.clean
+        if vm.net.ports and "a" not in self.lab.chassis:
+            self.lab.simulated.bind("id-a", *vm.net.ports)
         if pin:
             vm.net.overwrite(pin)
         return vm

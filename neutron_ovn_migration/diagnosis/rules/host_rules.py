@@ -42,11 +42,14 @@ def _faults(case: Case, name: str, own: HostSettings) -> Iterator[tuple[str, str
     if unknown := set(own.encap_types) - _TUNNEL_TYPES:
         fact = f"ovn-encap-type has {min(unknown)!r}"
         yield "the tunnel type is unknown", fact, "Use geneve."
+    # If SB has this host under another name, its address there is no news.
+    former = case.matches(own.hostname) if own.hostname and not registered else []
     taken = [
         (host, encap.ip)
         for host in hosts
         for encap in host.encaps
         if host.name != name
+        and host not in former
         and encap.ip in own.encap_ips
         and encap.type in own.encap_types
     ]
@@ -58,14 +61,15 @@ def _faults(case: Case, name: str, own: HostSettings) -> Iterator[tuple[str, str
             "under an old name, delete it with 'ovn-sbctl chassis-del'.",
         )
     if name and not registered:
-        others = [host.name for host in case.matches(own.hostname) if own.hostname]
         yield (
             f"the system-id {name!r} is no chassis's name in SB",
-            f"SB has that host as {others[0]!r}"
-            if others
+            f"SB has that host as {former[0].name!r}"
+            if former
             else "nor has SB its host name",
-            "Check that ovn-controller runs there and reaches this SB, and that the "
-            "system-id has not changed.",
+            "Restore the system-id, or delete the old chassis with 'ovn-sbctl "
+            "chassis-del': while that has the encap address, SB refuses the host's writes."
+            if former
+            else "Check that ovn-controller runs there, and reaches this SB.",
         )
     elif registered and not taken:
         yield from _unapplied(own, registered)

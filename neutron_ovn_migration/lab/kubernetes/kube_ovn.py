@@ -22,10 +22,10 @@ class KubeOvn:
             f"{name}.{namespace}" + (f".net{nic}.{namespace}.ovn" if nic else "")
             for nic in range(nics)
         ]
-        if self.ports:
-            owner = {"vendor": "kube-ovn", "pod": f"{namespace}/{name}"}
-            lab.add_ports(*self.ports, external_ids=owner)
-            self.plug(node)
+        owner = {"vendor": "kube-ovn", "pod": f"{namespace}/{name}"}
+        for nic, port in enumerate(self.ports):
+            lab.add_ports(port, switch=f"net{nic or ''}", external_ids=owner)
+        self.plug(node)
 
     # The CNI.
 
