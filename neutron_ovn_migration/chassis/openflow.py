@@ -25,6 +25,8 @@ _IN_PORT, _METADATA, _ETH_DST = 0x80000004, 0x80000408, 0x80000606
 _LOGICAL_INPORT, _LOGICAL_OUTPORT = 0x00011C04, 0x00011E04
 #: Where OVN's logical pipeline begins.
 _INGRESS_TABLE = 8
+#: Nicira's resubmit, with the same input port. The table follows.
+_RESUBMIT = struct.pack("!HHIHH", 0xFFFF, 16, 0x2320, 14, 0xFFF8)
 
 
 @contextlib.contextmanager
@@ -61,7 +63,10 @@ class Bridge:
         """Whether a flow sends that address to that logical port."""
         match = struct.pack("!IQI6s", _METADATA, datapath, _ETH_DST, mac)
         flows = self._ask(_FLOWS, _flow_filter(_ALL_TABLES, None, match))
-        return _set_field(_LOGICAL_OUTPORT, struct.pack("!I", port)) in flows
+        # A learnt address has a flow that only sets the port, and that one comes early.
+        return (
+            _set_field(_LOGICAL_OUTPORT, struct.pack("!I", port)) + _RESUBMIT in flows
+        )
 
     def received(self, ofport: int) -> int:
         """How many frames the interface has given the switch."""
@@ -76,8 +81,8 @@ class Bridge:
         actions = (
             _set_field(_METADATA, struct.pack("!Q", datapath))
             + _set_field(_LOGICAL_INPORT, struct.pack("!I", port))
-            # Nicira's resubmit, with the same input port.
-            + struct.pack("!HHIHHB3x", 0xFFFF, 16, 0x2320, 14, 0xFFF8, _INGRESS_TABLE)
+            + _RESUBMIT
+            + struct.pack("!B3x", _INGRESS_TABLE)
         )
         self._packet_out(_CONTROLLER, actions, frame)
 

@@ -30,9 +30,11 @@ class PortManager:
 
     def __init__(self, databases: Databases, chassis: str, strategy: str) -> None:
         self._databases, self._chassis, self._strategy = databases, chassis, strategy
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         #: A port's latest step replaces any that has yet to succeed.
         self._due: dict[str, tuple[_Plan, Future[bool]]] = {}
+        #: Those of them that pin a port here.
+        self._finishes: set[str] = set()
         #: Why a step is late.
         self.failure = _NO_ANSWER
         self.loop = Loop("write the ports' requested-chassis", self._step)
@@ -47,12 +49,19 @@ class PortManager:
         plan = functools.partial(
             plan_end, here=self._chassis, guest_is_here=guest_is_here
         )
-        return self._ask(port, plan)
+        with self._lock:
+            if port in self._finishes:  # Its guest had arrived, and has since stopped.
+                return self._due[port][1]
+            future = self._ask(port, plan)
+            if guest_is_here:
+                self._finishes.add(port)
+            return future
 
     def _ask(self, port: str, plan: _Plan) -> Future[bool]:
         future = Future[bool]()
         with self._lock:
             self._due[port] = (plan, future)
+            self._finishes.discard(port)
         self.loop.wake()
         return future
 
@@ -63,6 +72,7 @@ class PortManager:
             with self._lock:
                 if self._due[port] is step:
                     del self._due[port]
+                    self._finishes.discard(port)
         return math.inf
 
     def _write(self, port: str, plan: _Plan) -> bool:

@@ -53,9 +53,9 @@ def _run(arguments: argparse.Namespace) -> int:
         raise ConfigError("--parallel must be 1 or more")
     check_seconds("--patience", arguments.patience)
     drain = Drain(sources.of(arguments), arguments.host, arguments.to)
+    may_start = drain.check(probe=not arguments.dry_run)
     for warning in drain.warnings:
         note(f"{PROGRAM}: warning: {warning}")
-    may_start = drain.check(probe=not arguments.dry_run)
     if may_start and not arguments.dry_run:
         for finding in drain.findings:
             note(f"{finding.severity}: {finding.code}: {finding.summary}")

@@ -52,7 +52,10 @@ def _run(arguments: argparse.Namespace) -> int:
         return 0
     host = done.destination or "the destination"
     if arguments.fail:
-        said = "Nova was told that the wait failed, and will roll back"
+        said = (
+            "Nova was told that the wait failed. It rolls back, unless its "
+            "vif_plugging_is_fatal is off"
+        )
     elif done.verified:
         said = f"{host} has the flows, and Nova was told to go on"
     else:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 
 from neutron_ovn_migration.core.errors import (
     MigrationError,
@@ -48,10 +47,8 @@ def release(
         ports = sorted(ovn.ports_of_servers([server.id]))
     if not ports:
         raise RefusedError(f"server {name!r} has no port in this OVN")
-    verified = False
-    if not (fail or force):
-        passed = list(_pass_barrier(sources, ports, migration.destination, timeout))
-        verified = all(outcome is Outcome.READY for outcome in passed)
+    if verified := not (fail or force):
+        _pass_barrier(sources, ports, migration.destination, timeout)
         # The event names no attempt, so it would free a later one just as well.
         if _waiting(nova, server).id != migration.id:
             raise RefusedError("another migration has begun meanwhile; run this again")
@@ -85,19 +82,21 @@ def _waiting(nova: NovaApi, server: Server) -> Migration:
 
 def _pass_barrier(
     sources: Sources, ports: list[str], to: str | None, timeout: float
-) -> Iterator[Outcome]:
-    settings = sources.configuration.settings
+) -> None:
+    # These two options say not to wait, and here the operator asks for the wait.
+    settings = dataclasses.replace(
+        sources.configuration.settings, ovs_create_tap=True, skip_datapath_types=()
+    )
     for port in ports:
         event = wait_for_port(
             sources.databases, port, timeout=timeout, settings=settings, to=to
         )
-        if event.outcome not in (Outcome.READY, Outcome.UNVERIFIED):
+        if event.outcome is not Outcome.READY:
             lost = event.laggard in ("northbound", "southbound")
             raise (UnreachableError if lost else MigrationError)(
                 f"port {port!r} is not ready, so Nova was told nothing: {event.reason}. "
                 f"--fail rolls the migration back, and --force lets the guest go"
             )
-        yield event.outcome
 
 
 def _tell(nova: NovaApi, server: str, port: str, status: str) -> bool:

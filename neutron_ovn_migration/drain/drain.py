@@ -1,5 +1,6 @@
 """Check a host's servers, live-migrate them through Nova, and verify each."""
 
+import math
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class _Attempt:
     #: When it reached its present state.
     since: float
     explain_at: float
+    #: When Nova's migration was first seen to have ended.
+    ended: float = math.inf
 
 
 class Drain:
@@ -64,6 +67,11 @@ class Drain:
             causes = "; ".join(f"{k}: {why}" for k, why in case.evidence.unseen.items())
             raise UnreachableError(f"the moves could not be verified ({causes})")
         ports = [port for server in servers for port in case.ports_of_server(server)]
+        self.warnings += [
+            f"{move.name!r} has no port in this OVN, so its network cannot be verified"
+            for move in self._in(State.PLANNED)
+            if not case.ports_of_server(move.server)
+        ]
         strategy = self._sources.configuration.activation_strategy
         self.findings = questions.check(case, ports, self._to, strategy)
         self.unseen = case.evidence.unseen
@@ -173,10 +181,17 @@ class Drain:
         server, now = self._nova.server(move.server), time.monotonic()
         move.destination = (migration and migration.destination) or move.destination
         overdue = now > attempt.since + _GRACE
+        if migration and migration.ended:
+            attempt.ended = min(attempt.ended, now)
         if not server:
             self._set(move, State.GONE, "it was deleted")
         elif move.state is State.VERIFYING:
             self._verify(move, server, overdue)
+        elif migration and server.task_state and now > attempt.ended + _GRACE:
+            said = f"Nova's migration ended as {migration.status!r}"
+            self._fail(
+                move, f"{said}, and the server's task stays {server.task_state!r}"
+            )
         elif server.task_state or (migration and not migration.ended):
             if now >= attempt.explain_at:
                 self._look_into(move, migration)
@@ -188,9 +203,17 @@ class Drain:
         elif migration or overdue:
             ending = f"ended as {migration.status!r}" if migration else "never began"
             said = f"Nova's migration {ending}, and the server is {server.status}"
-            self._fail(move, f"{said}: {server.fault}" if server.fault else said)
+            # Nova shows no fault for a server that stays ACTIVE, as after NoValidHost.
+            why = server.fault or f"see 'openstack server event list {move.server}'"
+            self._fail(move, f"{said}: {why}")
 
     def _look_into(self, move: Move, migration: Migration | None) -> None:
+        service = self._nova.compute_services().get(self._host)
+        if service and not service.up:
+            self._set(
+                move, State.STUCK, f"the compute service of {self._host!r} is down"
+            )
+            return
         findings = self._explain(move)
         errors = [finding for finding in findings if finding.severity == "error"]
         # Once Nova copies the guest, the result tells more than a passing lag does.
@@ -205,7 +228,7 @@ class Drain:
         if not (
             why := next(filter(None, (disagreement(case, p, host) for p in ports)), "")
         ):
-            self._set(move, State.MOVED)
+            self._set(move, State.MOVED, "" if ports else "it has no port in this OVN")
         elif overdue:
             self._fail(move, f"Nova has it on {host!r}, but {why}")
 

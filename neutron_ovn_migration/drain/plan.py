@@ -58,9 +58,9 @@ def disagreement(case: Case, port: Port, host: str) -> str | None:
     if (
         neutron.host == host
         and not neutron.migrating_to
-        and all(case.same_host(pin, host) for pin in pins)
         and holder
-        and case.same_host(holder.name, host)
+        and all(case.same_host(pin, holder.name) for pin in pins)
+        and (neutron.on_dpu or case.same_host(holder.name, host))
         and port.binding
         and (port.binding.up or not port.enabled)
     ):

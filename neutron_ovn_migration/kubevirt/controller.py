@@ -33,6 +33,8 @@ LOG = get_logger(__name__)
 _WORKERS = 4
 _TICK = 0.25
 _RESYNC_EVERY = 300
+#: Seconds without NB or SB, after which a standby may do better.
+_GIVE_WAY_AFTER = 10
 _FIRST_RETRY, _LONGEST_RETRY = 0.02, 5
 
 
@@ -146,6 +148,7 @@ class Controller:
             stack.callback(self.supervisor.stop)
             stack.callback(self._engine.stop)
             self._led, self._resync_at = False, 0.0
+            self._connected_at = time.monotonic()
             self.supervisor.start(*loops)
             self._cleanup = stack.pop_all()
         LOG.info("Watching %d VMs, in mode %s", len(self._cluster.keys()), self._mode)
@@ -155,7 +158,12 @@ class Controller:
         self._cleanup.close()
 
     def _renew(self) -> float:
-        self._lease.renew()
+        if self._ovn.northbound.connected and self._ovn.southbound.connected:
+            self._connected_at = time.monotonic()
+        if time.monotonic() > self._connected_at + _GIVE_WAY_AFTER:
+            self._lease.release()
+        else:
+            self._lease.renew()
         return lease.RENEW_EVERY if self._lease.held else 2 * _TICK
 
     def _release(self) -> None:

@@ -72,6 +72,7 @@ class Hold:
         # Through the status, since the right to that cannot change a pod's spec.
         path = path_of("/api/v1", "pods", vm.key.partition("/")[0], pod.name)
         patch = {"metadata": {"annotations": {RELEASED: pod.migration_uid}}}
-        if self._api.request("PATCH", f"{path}/status", patch):
+        # An Event for a pod that nothing held would hide a policy that does not apply.
+        if self._api.request("PATCH", f"{path}/status", patch) and pod.has_hold:
             note = f"The target launcher {pod.name!r} may go on: {why}"
             self._events.record(vm, Reason.RELEASED, note, pod.migration_uid)

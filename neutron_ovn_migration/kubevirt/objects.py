@@ -161,6 +161,10 @@ def _pod(found: Json) -> tuple[str, Pod]:
         terminating=bool(text(metadata, "deletionTimestamp")),
         has_guest=bool(text(notes, "kubevirt.io/migration-target-ready-timestamp")),
         hostname=text(labels, "vm.kubevirt.io/name"),
+        has_hold=any(
+            text(container, "name") == HOLD_CONTAINER
+            for container in _items(found, "spec", "initContainers")
+        ),
         held=any(
             text(container, "name") == HOLD_CONTAINER and _runs(container)
             for container in _items(found, "status", "initContainerStatuses")

@@ -22,6 +22,8 @@ from neutron_ovn_migration.ovn.ports import RowChangedError
 REPAIRS_A_MINUTE = 5
 #: When Kube-OVN's CNI gives up on a launcher's network.
 STALLED_AFTER = 30
+#: The kubelet attaches volumes before it calls the CNI, and gives that this long.
+_ATTACH_WITHIN = 120
 #: In a healthy migration, Kube-OVN makes the same writes as we would, a little later.
 WOULD_WRITE_AFTER = 5
 #: A read older than this is no longer fresh.
@@ -181,13 +183,16 @@ class Reconciler:
             return None
         now = time.monotonic()
         state.waiting_since = min(state.waiting_since, now)
-        if now < state.waiting_since + STALLED_AFTER:
-            return state.waiting_since + STALLED_AFTER - now
+        volumes = vm.instance.volumes if vm.instance else ()
+        attaches = not state.unwritten and any(not v.hotplug for v in volumes)
+        patience = STALLED_AFTER + _ATTACH_WITHIN * attaches
+        if now < state.waiting_since + patience:
+            return state.waiting_since + patience - now
         if self._ovn.are_claimed({port.name for port in ports}):
             return (
                 STALLED_AFTER  # It waits for something else, or the engine times out.
             )
-        self._recorder.stalled(vm, desired, STALLED_AFTER, state.migration_uid)
+        self._recorder.stalled(vm, desired, patience, state.migration_uid)
         return None
 
 

@@ -110,7 +110,8 @@ class Pod:
     has_guest: bool = False
     #: The label `vm.kubevirt.io/name`, which is no identity.
     hostname: str = ""
-    #: Whether the hold's init container is running.
+    #: Whether it has the hold's init container, and whether that is running.
+    has_hold: bool = False
     held: bool = False
     #: Whether it has the annotation that lets that container end.
     released: bool = False

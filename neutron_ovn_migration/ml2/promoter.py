@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.promotion_rule import next_placement
 from neutron_ovn_migration.ovn.placement import Placement
@@ -27,19 +27,21 @@ LOG = get_logger(__name__)
 
 #: Seconds for which the source is given to let go before the destination takes over.
 _RELEASE_WITHIN = 0.3
-_RETRY_AFTER = 0.02
+_RETRY_AFTER, _RECONNECT_AFTER = 0.02, 0.25
 _TRIES = 10
 
 
 @dataclass
 class _Attempt:
-    """One that was seen with no mark, so that a mark which comes is not a stale one."""
+    """Most were seen with no mark, so that a mark which comes is not a stale one."""
 
     spare: str | None
     #: The port, between the two writes.
     between: SwitchPort | None = None
     release_by: float | None = None
     tries_left: int = _TRIES
+    #: Its mark may be stale, so it counts only if the first write was made already.
+    inherited: bool = False
 
 
 class Promoter:
@@ -62,6 +64,8 @@ class Promoter:
         self._attempts = {k: a for k, a in self._attempts.items() if k in bindings}
         pause = 1.0
         for key, binding in bindings.items():
+            if binding.activated and not binding.chassis:
+                self._attempts.setdefault(key, _Attempt(None, inherited=True))
             if binding.activated and key in self._attempts:
                 pause = min(pause, self._advance(binding, self._attempts[key]))
         for key, binding in bindings.items():
@@ -84,6 +88,9 @@ class Promoter:
         except RowChangedError:
             return _RETRY_AFTER
         except Exception as error:
+            # After the first write, the port has no main chassis until the second.
+            if isinstance(error, UnreachableError) and attempt.tries_left:
+                return _RECONNECT_AFTER
             attempt.tries_left = 0
             LOG.warning(
                 "Port %s stays as it is until Nova activates its binding: %s",
@@ -102,6 +109,8 @@ class Promoter:
             port = self._neutron.ports([binding.port]).get(binding.port)
             spare = None if attempt.release_by else attempt.spare
             wanted = next_placement(binding, port, row.placement, spare)
+            if attempt.inherited and port and port.active.host in row.placement.chassis:
+                wanted = None
         if wanted:
             row.write(wanted)
             if wanted.strategy:

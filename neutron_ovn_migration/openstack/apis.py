@@ -29,6 +29,7 @@ _PORT_FIELDS = [
     "binding:profile",
     "binding:host_id",
     "binding:vif_type",
+    "binding:vnic_type",
     "updated_at",
 ]
 

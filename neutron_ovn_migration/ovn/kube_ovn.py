@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from neutron_ovn_migration.ovn.placement import Placement, placement_of
+from neutron_ovn_migration.ovn.placement import REQUESTED, Placement, placement_of
 from neutron_ovn_migration.ovn.ports import write_placements
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, PORTS, SOUTHBOUND
@@ -30,8 +30,8 @@ _SB = dataclasses.replace(
         "Port_Binding": ("logical_port", "chassis", "additional_chassis", "options"),
     },
 )
-#: A migration changes hands once, or twice if it is undone. Newer OVN lets a
-#: fight change hands every 2 s.
+#: A port that has just lost its pin may change hands twice before the repair. Newer
+#: OVN lets a fight change hands every 2 s.
 _FIGHT, _FIGHT_WITHIN = 3, 6
 
 
@@ -175,7 +175,8 @@ class KubeOvnPorts:
             old, "options", row.options
         ):
             self._seen(port, True)
-        if hasattr(old, "chassis") and row.chassis:
+        # With a pin, a change of hands is a migration's end.
+        if hasattr(old, "chassis") and row.chassis and REQUESTED not in row.options:
             times = [*self._takeovers.get(port, ()), time.monotonic()][-_FIGHT:]
             self._takeovers[port] = times
             if len(times) == _FIGHT and times[-1] - times[0] < _FIGHT_WITHIN:

@@ -49,6 +49,17 @@ def test_the_port_follows_the_guests_first_frame(unmanaged, tmp_path, restart):
     assert pin(lab) == ["requested-chassis=dst"]
 
 
+def test_a_guest_that_arrives_and_stops_while_nb_is_away(unmanaged, tmp_path):
+    guest = begin(lab := unmanaged, hook := Hook(tmp_path, "vm"))
+    lab.nb_link.cut()
+    guest.announce()
+    lab.agent.wait_for_log("Cannot write the ports' requested-chassis")
+    assert hook.call("stopped")[0] == 0
+    lab.nb_link.mend()
+    wait_until(lambda: len(pin(lab)) == 1)
+    assert pin(lab) == ["requested-chassis=dst"]
+
+
 @pytest.mark.parametrize("before", ["", "src", "src,peer", "src,dst"])
 def test_a_failure_rolls_back_whatever_was_there_before(unmanaged, tmp_path, before):
     unmanaged.request(["vm"], before)

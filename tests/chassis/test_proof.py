@@ -13,7 +13,7 @@ FLOWS = 6000
 SCENES = [
     *("new network", "known network", "monitor-all", "routed", "trunk"),
     *("trunk on a known network", "restarted switch", "frozen northd"),
-    *("no address", "no address, with an engine", "disabled"),
+    *("no address", "no address, with an engine", "disabled", "learnt address"),
 ]
 
 
@@ -38,6 +38,16 @@ def arrange(lab, scene):
         lab.nbctl("lsp-set-addresses", "vm", "unknown")
     if scene == "disabled":
         lab.nbctl("lsp-set-enabled", "vm", "disabled")
+    if scene == "learnt address":  # As Neutron writes a port with no port security.
+        mac = lab.ports["vm"].mac
+        lab.nbctl("--wait=sb", "lsp-set-addresses", "vm", mac, "unknown")
+        keys = [
+            lab.sbctl("get", table, row, "tunnel_key").strip()
+            for table, row in (("Datapath_Binding", "net"), ("Port_Binding", "vm"))
+        ]
+        lab.sbctl(
+            "create", "FDB", f'mac="{mac}"', f"dp_key={keys[0]}", f"port_key={keys[1]}"
+        )
     lab.request(["vm"], "src", "dst")
 
 

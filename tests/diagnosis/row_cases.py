@@ -107,6 +107,16 @@ def a_gateway_on_a_chassis_that_was_removed(lab, managed):
     yield in_both(lab, "gateway-unhosted")
 
 
+@provokes("gateway-unhosted", "error", "none was eligible")
+def a_gateway_that_neutron_could_not_schedule(lab, managed):
+    add_router(lab)
+    assert is_quiet(lab)
+    lab.nbctl(
+        "set", "Logical_Router_Port", "lr-ext", 'external_ids:"neutron:is_ext_gw"=True'
+    )
+    yield in_both(lab, "gateway-unhosted")
+
+
 @provokes("gateway-unhosted", "error", "'dst', which is dead")
 def a_gateway_group_whose_only_chassis_is_dead(lab, managed):
     add_router(lab)

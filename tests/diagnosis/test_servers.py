@@ -129,6 +129,30 @@ def test_release_lets_no_guest_go_early(sim, cli, hung, lacking, cleanup):
     assert ("is not ready, so Nova was told nothing" in line, hung()) == (True, [])
 
 
+@pytest.mark.parametrize("option", ["ovs_create_tap", "acknowledgements"])
+def test_release_takes_no_unverified_port_for_ready(sim, cli, hung, config, option):
+    if option == "acknowledgements":
+        sim.nbctl(
+            "--wait=sb",
+            "set",
+            "NB_Global",
+            ".",
+            "options:enable_chassis_nb_cfg_update=false",
+        )
+    file = config(f"[ovn]\novs_create_tap = {option != 'ovs_create_tap'}")
+    line = the_one_error(
+        cli("release", SERVER, "--timeout", 1, "--config-file", file), 1
+    )
+    assert ("--force" in line, hung()) == (True, [])
+
+
+def test_an_old_unfinished_migration_hides_no_outage(sim, cli, recorder):
+    recorder.show_server(SERVER, "src", migrations=["accepted", "completed"])
+    sim.sbctl("clear", "Port_Binding", "p", "chassis")
+    report = answer(cli("explain", "web-1", "--json", "--observe", 0.2))
+    assert report["errors"] == ["port-down"]
+
+
 @pytest.mark.parametrize(
     ("flag", "status"), [("--force", "completed"), ("--fail", "failed")]
 )

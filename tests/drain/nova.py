@@ -18,6 +18,7 @@ class Nova:
         self._lab, self._recorder = lab, recorder
         self.servers, self.migrations, self.most_at_once = {}, [], 0
         self.services = dict.fromkeys(lab.chassis, "enabled")
+        self.state = "up"
         #: How each server's migration goes wrong, by name.
         self.faults = {}
         #: While it is clear, migrations stay in status "running".
@@ -30,7 +31,7 @@ class Nova:
             "/v2.1/os-migrations": lambda: {"migrations": self._of(recorder.query)},
             "/v2.1/os-services": lambda: {
                 "services": [
-                    {"host": host, "status": status, "state": "up"}
+                    {"host": host, "status": status, "state": self.state}
                     for host, status in self.services.items()
                 ]
             },
@@ -93,6 +94,15 @@ class Nova:
             migration["dest_compute"],
         )
         fault = self.faults.get(name)
+        if fault == "task left":
+            migration["status"] = "error"
+            return
+        if fault == "source down":
+            migration["status"], self.state = "queued", "down"
+            return
+        if fault == "slow image":
+            self._recorder.show_port(port, "src", inactive={host: "ovs"})
+            time.sleep(6)
         self._recorder.show_port(port, "src", host)
         prepare_port(lab.databases, port, to=host)
         lab.chassis[host].plug(port)

@@ -77,7 +77,8 @@ def test_it_stops_with_the_cause_at_a_destination_that_freezes(nova):
     ("fault", "reason"),
     [
         ("refused", "Nova refused: Instance is locked"),
-        ("rolled back", "ended as 'error'"),
+        ("rolled back", "ended as 'error', and the server is ACTIVE: see 'openstack"),
+        ("task left", "task stays 'migrating'"),
         ("port left behind", "SB has it up on 'src'"),
     ],
 )
@@ -88,6 +89,24 @@ def test_it_stops_at_the_first_failure(nova, monkeypatch, capsys, fault, reason)
     document = json.loads(capsys.readouterr().out)
     assert states(document) == ["moved", "failed", "planned"]
     assert reason in document["servers"][1]["reason"]
+
+
+def test_a_destination_that_is_slow_to_prepare_is_waited_for(nova):
+    nova.faults["a"] = "slow image"
+    assert (
+        states(drain(nova, "--patience", 1, "--parallel", 3, code=0)) == ["moved"] * 3
+    )
+
+
+def test_it_stops_when_the_sources_service_goes_down(nova):
+    nova.faults["a"] = "source down"
+    first, *_ = drain(nova, "--patience", 1, code=1)["servers"]
+    assert (first["state"], first["reason"][-7:]) == ("stuck", "is down")
+
+
+def test_it_warns_of_a_server_that_this_ovn_does_not_know(lab, nova):
+    lab.nbctl("lsp-del", nova.servers["b"]["port"])
+    assert "'b' has no port" in drain(nova, "--dry-run", code=0)["warnings"][-1]
 
 
 def test_after_an_interrupt_it_says_what_is_in_flight_and_carries_on(nova, background):

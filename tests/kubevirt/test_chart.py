@@ -77,12 +77,13 @@ def test_the_plain_manifests_are_the_charts(tmp_path):
     "values",
     [
         {},
+        {"namespaceSelector": None, "config": None} | HOLD,
         {
             "mode": "own",
             "disruptionBudget": {"enabled": False},
             "priorityClassName": "",
         },
-        {"namespaceSelector": {"a": 1, "b/c": True}, "tls": {"enabled": True}} | HOLD,
+        {"namespaceSelector": {"a": "1", "b/c": True}, "tls": {"enabled": True}} | HOLD,
         {
             "image": {"tag": "1", "pullSecrets": ["x"]},
             "config": {"DEFAULT": {"debug": True}},
@@ -96,8 +97,8 @@ def test_the_server_accepts_each_variant(kube, values):
     done = kubectl(kube, "create", *flags, input=yaml.dump_all(objects.values()))
     assert done.returncode == 0, done.stderr
     assert ("pods/status" in str(objects["ClusterRole"])) == ("hold" in values)
-    assert ("namespaces" in str(objects["ClusterRole"])) == (
-        "namespaceSelector" in values
+    assert ("namespaces" in str(objects["ClusterRole"])) == bool(
+        values.get("namespaceSelector")
     )
     assert ("Role" in objects) == ("mode" in values)
 
@@ -109,6 +110,9 @@ def test_the_server_accepts_each_variant(kube, values):
         ({"mode": "asist"}, "mode"),
         ({"hold": {"enable": True}}, "enable"),
         ({"hold": {"timeout": 900}}, "timeout"),
+        # The API server would refuse every patched pod, whatever the failurePolicy.
+        ({"hold": {"memory": "32MB"}}, "memory"),
+        ({"hold": {"cpu": "1x"}}, "cpu"),
         ({"remotes": {"nb": "ssl:192.0.2.1:6641"}}, "needs tls.enabled"),
         ({"remotes": {"sb": "tcp:a:1\n[x]"}}, "sb"),
         ({"namespaceSelector": {"a": "b,c"}}, "namespaceSelector"),
@@ -165,6 +169,7 @@ def test_it_runs_with_tls_in_kube_ovns_namespace(
     cleanup.enter_context(installed(kube, "-n", "cozy-kubeovn", **values))
     pod = ControllerPod(kube, tmp_path / "pod", "cozy-kubeovn")
     background(*pod.arguments, **pod.environment).wait_for_log("Holding the Lease")
+    world.label({"ovn-migration/hold": "true"})
     world.prepared(vm := world.vm())
     assert vm.net.add("b")
     assert "is ready" in world.told("Released")["note"]

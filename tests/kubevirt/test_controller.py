@@ -1,5 +1,6 @@
 """Modes, the Lease, what is left alone, and faults of the API server."""
 
+import dataclasses
 import json
 import time
 
@@ -8,6 +9,7 @@ import requests
 
 from neutron_ovn_migration import Notifier
 from neutron_ovn_migration.kubevirt import api, events, lease, reconciler
+from neutron_ovn_migration.kubevirt.controller import Controller
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
 from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
@@ -51,18 +53,18 @@ def test_a_launcher_with_no_network_is_reported_as_stalled(world, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["observe", "assist"])
-@pytest.mark.parametrize("waits_for", ["an attachment pod", "an image"])
-def test_a_launcher_that_has_its_network_is_not_stalled(
+@pytest.mark.parametrize("waits_for", ["an attachment pod", "an image", "a volume"])
+def test_a_launcher_that_waits_for_something_else_is_not_stalled(
     world, monkeypatch, mode, waits_for
 ):
     monkeypatch.setattr(reconciler, "STALLED_AFTER", 0.3)
-    vm = world.vm()
+    vm = world.vm(tpm=waits_for == "a volume")
     (migration := Migration(vm)).launch("b")
     vm.net.set("a", "b")
     if waits_for == "an image":
         world.lab.request(vm.net.ports, "a", "b")
         world.lab.simulated.claim({vm.net.ports[0]: "id-b"})
-    else:
+    elif waits_for == "an attachment pod":
         vm.set_pod(migration.launcher, "Running")
     world.controller(mode)
     world.told("Prepared")
@@ -87,13 +89,16 @@ def test_observe_says_nothing_of_a_write_that_kube_ovn_soon_makes(world, monkeyp
 
 
 @pytest.mark.parametrize("mode", ["assist", "own"])
-def test_collecting_an_old_launcher_raises_no_warning(world, mode):
-    vm = world.vm()
+def test_collecting_an_old_launcher_raises_no_warning(real, mode):
+    world, vm = real, real.vm()
     world.controller(mode)
     for node in "bcabc":
         finish(world.prepared(vm, node))
         becomes(vm, node)
+    vm.net.unplug("a")
+    assert vm.net.add("c")
     migration = world.prepared(vm, "a")
+    assert vm.net.add("a")
     migration.hand_off()
     migration.copy()
     migration.arrive()
@@ -101,6 +106,8 @@ def test_collecting_an_old_launcher_raises_no_warning(world, mode):
     migration.succeed(source_ends=False)
     wait_until(lambda: any("again" in each["note"] for each in world.events("Settled")))
     becomes(vm, "a")
+    world.lab.settle()
+    stays(vm, "a")
     assert world.warnings() == []
 
 
@@ -129,6 +136,18 @@ def test_one_replica_writes_and_the_other_takes_over(world, monkeypatch):
     migration.fail()
     stays(vm, "a,b+rarp")
     becomes(vm, "a")
+
+
+def test_a_leader_that_is_cut_off_from_ovn_gives_way(world, cleanup, monkeypatch):
+    monkeypatch.setattr(f"{Controller.__module__}._GIVE_WAY_AFTER", 1)
+    link, vm = world.lab.link(world.lab.nb.leader()), world.vm()
+    databases = dataclasses.replace(world.lab.databases, nb=link.remote)
+    first = Controller(api.Api(world.kube.ours, 5), databases, mode="assist")
+    assert cleanup.enter_context(first).in_charge
+    second = world.controller()
+    link.cut()
+    wait_until(lambda: second.in_charge)
+    world.prepared(vm)
 
 
 @pytest.mark.parametrize("mode", ["assist", "own"])

@@ -277,6 +277,14 @@ def test_it_fails_open(world, case, why):
     assert released(migration)
 
 
+def test_a_launcher_that_nothing_holds_gets_no_event(world):
+    (migration := Migration(world.vm(nics=0))).launch("b")
+    world.controller(hold=True)
+    wait_until(lambda: released(migration))
+    time.sleep(QUIET)
+    assert world.events("Released") == []
+
+
 def test_observe_releases_nothing(world, caplog):
     (migration := Migration(opted_in(world, nics=0))).launch("b")
     world.controller("observe", hold=True)

@@ -24,7 +24,7 @@ hold:
   enabled: false
   # The seconds after which a migration goes on anyway.
   timeout: 60
-  # The init container's requests and limits. A LimitRange may ask for more.
+  # The init container's requests and limits, from 10m and 16Mi. A LimitRange may ask for more.
   cpu: 100m
   memory: 32Mi
   # The admission policy's version: v1 or v1beta1. If empty, it is the cluster's newest.
@@ -55,4 +55,5 @@ alerts:
   labels: {}
 
 # More of the configuration file, by group, such as {ovn_migration: {peer_grace: 1}}.
+# Where pods have IPv6 first, the probes need {ovn_migration: {metrics: "[::]:9476"}}.
 config: {}

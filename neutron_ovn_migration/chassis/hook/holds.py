@@ -20,6 +20,8 @@ from neutron_ovn_migration.service.supervisor import in_background
 LOG = get_logger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+#: Seconds. Nothing depends on that write, and libvirt cannot list domains meanwhile.
+_AT_A_STOP = 2
 
 
 class HoldMetrics:
@@ -77,7 +79,10 @@ class Holds:
             else manager.end(port, call == "booted")
             for port in domain.ports
         ]
-        late = futures.wait(writes, self._timeout).not_done
+        patience = (
+            min(self._timeout, _AT_A_STOP) if call == "stopped" else self._timeout
+        )
+        late = futures.wait(writes, patience).not_done
         if call == "prepare":
             self._spent[domain.name] = time.monotonic() - began
         return f"{manager.failure}; the agent keeps trying" if late else ""

@@ -102,6 +102,7 @@ class Managers:
             migrating_to=str(migrating_to) if migrating_to else None,
             inactive=inactive,
             updated_at=timestamp(row.get("updated_at")),
+            on_dpu=row.get("binding:vnic_type") == "remote-managed",
         )
 
     def _ask_nova(self, servers: set[str | None]) -> dict[str, NovaView]:
@@ -116,7 +117,9 @@ class Managers:
                 migrations = self.nova.migrations(name)
                 views[name] = NovaView(
                     host=server.host,
-                    busy=why_busy(server, [each.status for each in migrations]),
+                    busy=why_busy(
+                        server, [each.status for each in _latest(migrations)]
+                    ),
                     name=server.name,
                     status=server.status,
                     migration=_current(migrations),
@@ -124,10 +127,14 @@ class Managers:
         return views
 
 
-def _current(migrations: list[Migration]) -> NovaMigration | None:
+def _latest(migrations: list[Migration]) -> list[Migration]:
     """Only the latest counts, since Nova can leave an older one unfinished for good."""
-    latest = max(migrations, key=lambda each: each.id, default=None)
-    if not latest or latest.ended:
+    last = max((each.id for each in migrations), default=0)
+    return [each for each in migrations if each.id == last]
+
+
+def _current(migrations: list[Migration]) -> NovaMigration | None:
+    if not (latest := next((m for m in _latest(migrations) if not m.ended), None)):
         return None
     return NovaMigration(
         status=latest.status,

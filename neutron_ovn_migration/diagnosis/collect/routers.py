@@ -15,7 +15,14 @@ from neutron_ovn_migration.ovsdb.operations import (
 from neutron_ovn_migration.ovsdb.reader import Reader
 
 _ROUTER = ["name", "options", "ports", "nat", "policies", "static_routes"]
-_PORT = ["name", "mac", "networks", "gateway_chassis", "ha_chassis_group"]
+_PORT = [
+    "name",
+    "mac",
+    "networks",
+    "gateway_chassis",
+    "ha_chassis_group",
+    "external_ids",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,4 +156,8 @@ class Routers:
 
 
 def _is_gateway(row: Mapping[str, Json]) -> bool:
-    return bool(atoms(row["gateway_chassis"]) or optional(row["ha_chassis_group"]))
+    # Where no chassis is eligible, only Neutron's mark tells.
+    marked = as_dict(row["external_ids"]).get("neutron:is_ext_gw", "").lower() == "true"
+    return marked or bool(
+        atoms(row["gateway_chassis"]) or optional(row["ha_chassis_group"])
+    )

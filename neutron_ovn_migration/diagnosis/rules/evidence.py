@@ -130,6 +130,8 @@ class NeutronView:
     inactive: dict[str, str] | None = None
     #: Seconds since the epoch; 0 if unknown.
     updated_at: float = 0
+    #: Whether its chassis is a card in the host, with a host name of its own.
+    on_dpu: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

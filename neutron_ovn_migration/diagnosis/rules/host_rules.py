@@ -129,6 +129,7 @@ def interfaces(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Fi
     if not (hypervisor := case.seen_host(host)):
         return
     mismatch = functools.partial(Finding, "interface-mismatch", port=port.name)
+    stopped = at_rest and manager_rules.guest_runs(case, port) is False
     found, where = case.interfaces(port, host), f"on {host.label!r}"
     if not (interface := case.interface(port, host)):
         macs = {mac for mac, _ in addresses.entries(port.addresses)}
@@ -143,6 +144,8 @@ def interfaces(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Fi
                     "Set its external_ids:iface-id to the port's name.",
                 )
     elif interface.error or interface.ofport == -1:
+        if stopped:
+            return  # libvirt takes its TAP along, and the port stays on the bridge.
         yield Finding(
             "interface-broken",
             "error",
@@ -167,7 +170,6 @@ def interfaces(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Fi
                 "Delete the one that is left over, with 'ovs-vsctl del-port'.",
             )
         # A destination's link stays down until its guest has started.
-        stopped = manager_rules.guest_runs(case, port) is False
         if at_rest and not stopped and interface.link_state == "down":
             disabled = interface.admin_state == "down"
             yield mismatch(

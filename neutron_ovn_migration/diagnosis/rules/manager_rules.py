@@ -69,7 +69,7 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
             else "Run 'audit --repair'. Until then its traffic is tunnelled and copied.",
             port.name,
         )
-    elif neutron and neutron.host:
+    elif neutron and neutron.host and not neutron.on_dpu:
         wanted = list(dict.fromkeys(filter(None, (neutron.host, neutron.migrating_to))))
         entries = list(dict.fromkeys(requested))
         if (
@@ -79,12 +79,18 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
         ):
             return  # As after `promote_on_activation`, until Nova activates the binding.
         if len(wanted) != len(entries) or not all(map(case.same_host, wanted, entries)):
+            promoted = len(entries) == 1 < len(wanted) and case.same_host(
+                entries[0], wanted[1]
+            )
             yield Finding(
                 "host-mismatch",
                 "error",
                 "Neutron and OVN disagree on where the port belongs",
                 said(case, port),
-                "Neutron's write to OVN was lost. Update the port, its description for "
+                "Its guest had reached the destination when the migration broke off. If "
+                "it is to run on the source, remove migrating_to from its binding:profile."
+                if promoted
+                else "Neutron's write to OVN was lost. Update the port, its description for "
                 "instance, so that Neutron writes it again.",
                 port.name,
             )
@@ -109,6 +115,9 @@ def shuts_guest_out(case: Case, port: Port) -> bool:
 
 def leftover_binding(case: Case, port: Port, to: Host) -> Iterator[Finding]:
     if not port.neutron or port.neutron.migrating_to:
+        return
+    # Nova makes the binding first, and sets migrating_to once the host is prepared.
+    if port.nova and port.nova.migration:
         return
     for host in port.neutron.inactive or ():
         if case.same_host(host, to.name):

@@ -14,7 +14,12 @@ WAITING = "preparing"
 TOO_LONG = 20
 #: Seconds. While it copies memory, Nova saves its progress every 5.
 _SILENT_TOO_LONG = 120
-_ACTIVE = ("accepted", WAITING, "running", "post-migrating")
+_ACTIVE = ("accepted", "queued", WAITING, "running", "post-migrating")
+#: The statuses that can rightly last long.
+_EXCUSES = {
+    "queued": " The source may still be busy with other migrations.",
+    WAITING: " The destination may still be fetching an image.",
+}
 
 
 def waited(case: Case, port: Port) -> float | None:
@@ -77,14 +82,13 @@ def stalled(case: Case, port: Port) -> Iterator[Finding]:
         return
     seconds = case.evidence.taken_at - migration.updated_at
     if seconds > _SILENT_TOO_LONG and waited(case, port) is None:
-        preparing = migration.status == WAITING
+        excuse = _EXCUSES.get(migration.status, "")
         yield Finding(
             "migration-stalled",
-            "warning" if preparing else "error",
+            "warning" if excuse else "error",
             f"Nova's migration has been in status {migration.status!r} for "
             f"{seconds:.0f} s, with no news",
             [f"in OVN the port's stage is {case.stage(port)!r}"],
-            "Read nova-compute's log on both hosts."
-            + " The destination may still be fetching an image." * preparing,
+            "Read nova-compute's log on both hosts." + excuse,
             port.name,
         )

@@ -276,6 +276,14 @@ def audit(case: Case) -> list[Finding]:
         findings += [*found, *row_rules.of_port(case, port)]
         if holder := case.holder(port):
             findings += _on_host(case, port, holder, not case.destinations(port))
+        elif home := case.home(port):
+            # A stopped guest has no device, and an audit does not ask Nova about each.
+            findings += [
+                finding
+                for finding in host_rules.interfaces(case, port, home, at_rest=False)
+                if finding.code != "interface-broken"
+                or manager_rules.guest_runs(case, port)
+            ]
     for vm in case.vms.values():
         findings += vm_rules.placement(case, vm)
     return in_order(findings)

@@ -55,8 +55,8 @@ def _conflicts(port: Port) -> Iterator[Finding]:
             summary = f"{row.owner!r} sends the floating IP {row.address} to an old MAC"
             fact = f"its {row.table} has {row.found}, where {row.expected} is right"
             fix = (
-                "Delete that row with 'ovn-sbctl destroy MAC_Binding'. From OVN 22.12, "
-                "a router's mac_binding_age_threshold does so by itself."
+                "Delete that row with 'ovn-sbctl destroy MAC_Binding'. From OVN 22.09, "
+                "a router's mac_binding_age_threshold can do so by itself."
                 if row.table == "MAC_Binding"
                 else "Delete that row with 'ovn-nbctl static-mac-binding-del'."
             )
@@ -105,7 +105,7 @@ def _gateway(case: Case, gateway: Gateway) -> Iterator[Finding]:
     elif any(map(case.matches, gateway.candidates)):
         severity, fact = "warning", "none of them has claimed it"  # It may be new.
     else:
-        fact = "SB has no such chassis"
+        fact = "SB has no such chassis" if gateway.candidates else "none was eligible"
     what = f"port {gateway.port!r} of the " if gateway.port else ""
     yield Finding(
         "gateway-unhosted",

@@ -43,7 +43,7 @@ namespace: {{ include "namespace" . | quote }}
   {{- $_ := set $kubevirt "namespace_selector" (join "," $terms) }}
 {{- end }}
 {{- $ours := dict "ovn" $ovn "ovn_migration" $engine "ovn_migration_kubevirt" $kubevirt }}
-{{- range $group, $options := mergeOverwrite $ours .Values.config }}
+{{- range $group, $options := mergeOverwrite $ours (.Values.config | default dict) }}
 [{{ $group }}]
 {{- range $option, $value := $options }}
 {{ $option }} = {{ $value }}

@@ -15,7 +15,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     namespaceSelector:
       matchLabels:
-        {{- include "labels" (merge (dict "ovn-migration/hold" true) .Values.namespaceSelector) | indent 8 }}
+        {{- include "labels" (merge (dict "ovn-migration/hold" true) (.Values.namespaceSelector | default dict)) | indent 8 }}
     # An attachment pod has the migration's label too.
     objectSelector:
       matchLabels: {kubevirt.io: virt-launcher}

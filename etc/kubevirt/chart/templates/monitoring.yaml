@@ -16,7 +16,7 @@ kind: ServiceMonitor
 metadata:
   {{- include "metadata" . | nindent 2 }}
   labels:
-    {{- include "labels" (merge (dict "app" "ovn-migration") .Values.serviceMonitor.labels) | indent 4 }}
+    {{- include "labels" (merge (dict "app" "ovn-migration") (.Values.serviceMonitor.labels | default dict)) | indent 4 }}
 spec:
   selector:
     matchLabels: {app: ovn-migration}
@@ -29,7 +29,7 @@ kind: PrometheusRule
 metadata:
   {{- include "metadata" . | nindent 2 }}
   labels:
-    {{- include "labels" (merge (dict "app" "ovn-migration") .Values.alerts.labels) | indent 4 }}
+    {{- include "labels" (merge (dict "app" "ovn-migration") (.Values.alerts.labels | default dict)) | indent 4 }}
 spec:
   groups:
     - name: ovn-migration
