@@ -44,7 +44,9 @@ def diagnosis() -> list[Result]:
     with contextlib.ExitStack() as stack:
         labs = [stack.enter_context(Lab(())) for _ in _SIZES]
         for lab, size in zip(labs, _SIZES, strict=True):
-            lab.simulated.add("src", "dst")
+            for name in ("src", "dst"):
+                lab.simulated.add(name)
+                lab.simulated.acknowledge(name, lab.sb_generation)
             fill(lab, size)
         check = ("check", *_NAMED, "--to", "dst")
         rounds = [[_cost(lab, *check) for lab in labs] for _ in range(5)]
