@@ -2,7 +2,8 @@
 
 A server has one thread. It finds a row by its UUID at once, but by anything else
 in a scan of the table, and most of a large answer's cost is in writing it out. So
-one scan fetches the UUIDs alone, and the rows follow in pieces.
+one scan fetches the UUIDs alone, and the rows follow in pieces. Even the UUIDs of
+100,000 rows take over half a second, so no scan asks for all of a table of ports.
 """
 
 import itertools
@@ -11,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from neutron_ovn_migration.ovsdb.client import Client
-from neutron_ovn_migration.ovsdb.operations import Json, select
+from neutron_ovn_migration.ovsdb.operations import Json, select, uuids_in
 
 T = TypeVar("T")
 
@@ -61,12 +62,19 @@ class Reader:
         return self.by_uuid(table, columns, self._find(table, conditions))
 
     def having(
-        self, table: str, columns: list[str], key: str, values: Collection[Json] | None
+        self, table: str, columns: list[str], key: str, values: Collection[Json]
     ) -> Iterator[Json]:
-        """The rows whose `key` is among `values`; all rows for None."""
-        if values is None:
-            return self.where(table, columns)
+        """The rows whose `key` is among `values`."""
         return self.any_of(table, columns, [[key, "==", value] for value in values])
+
+    def children(
+        self, table: str, columns: list[str], parent: str, column: str
+    ) -> Iterator[Json]:
+        """The rows that `column` refers to, in any row of `parent`."""
+        parents = [row["_uuid"][1] for row in self.client.rows(parent, ["_uuid"])]
+        rows = self.by_uuid(parent, [column], parents, _OTHERS_A_REQUEST)
+        uuids = (uuid for row in rows for uuid in uuids_in(row[column]))
+        return self.by_uuid(table, columns, uuids)
 
     def by_uuid(
         self,

@@ -22,6 +22,8 @@ from neutron_ovn_migration.ovsdb.operations import Json, as_dict, atoms, optiona
 from neutron_ovn_migration.ovsdb.reader import Reader
 
 _NEIGHBOUR = ["logical_port", "type", "datapath", "mac", "options", "chassis"]
+#: A whole cloud's networks are read in this many shares, to keep each answer short.
+_SCANS = 16
 _NAT = ["type", "external_ip", "external_mac", "logical_ip", "logical_port"]
 #: A match on nothing but the source: a port group's addresses, or one address.
 _BY_SOURCE = re.compile(r"\s*ip[46]\.src\s*==\s*(?:\$(\S+)_ip[46]|([\w.:]+))\s*")
@@ -71,14 +73,16 @@ class OtherRows:
         self._compare_mac_bindings(floating_ips)
         self._find_detours(routers)
 
-    def _neighbours(self, networks: Collection[str] | None) -> Iterator[Json]:
-        uuids = None if networks is None else [["uuid", each] for each in networks]
-        return self._sb.having("Port_Binding", _NEIGHBOUR, "datapath", uuids)
+    def _neighbours(self, networks: Collection[str]) -> Iterator[Json]:
+        uuids = [["uuid", each] for each in networks]
+        scans = _SCANS if self._whole else 1
+        for share in (uuids[first::scans] for first in range(scans)):
+            yield from self._sb.having("Port_Binding", _NEIGHBOUR, "datapath", share)
 
     def _compare_neighbours(self, ours: Collection[str]) -> set[str]:
         """Returns the router ports among them."""
         peers = set()
-        for row in self._neighbours(None if self._whole else list(self._owners)):
+        for row in self._neighbours(list(self._owners)):
             if peer := as_dict(row["options"]).get("peer"):
                 peers.add(peer)
             elif row["type"] != "virtual":  # Its parents have its address by design.
@@ -135,15 +139,9 @@ class OtherRows:
             )
         return found
 
-    def _having(
-        self, database: Reader, table: str, columns: list[str], ips: Collection[str]
-    ) -> Iterator[Json]:
-        """The first column has the address."""
-        return database.having(table, columns, columns[0], None if self._whole else ips)
-
     def _compare_nat(self, floating_ips: Mapping[str, list[_FloatingIp]]) -> None:
         columns = ["external_ip", "type", "logical_ip"]
-        for row in self._having(self._nb, "NAT", columns, floating_ips):
+        for row in self._nb.having("NAT", columns, "external_ip", floating_ips):
             ip = addresses.canonical(row["external_ip"])
             for ours in floating_ips.get(ip, ()) if row["type"] != "snat" else ():
                 if row["_uuid"] == ours.nat or row["logical_ip"] == ours.logical_ip:
@@ -161,7 +159,7 @@ class OtherRows:
             columns = ["ip", "mac", "logical_port"]
             differing = [
                 (row, ours)
-                for row in self._having(self._sb, table, columns, floating_ips)
+                for row in self._sb.having(table, columns, "ip", floating_ips)
                 for ours in floating_ips.get(addresses.canonical(row["ip"]), ())
                 if ours.macs and row["mac"].lower() not in ours.macs
             ]

@@ -25,6 +25,8 @@ class Ovn:
     # Which ports to look at.
 
     def port_names(self, among: Collection[str] | None = None) -> set[str]:
+        if among is None:
+            return {row["name"] for row in ports.all_rows(self.nb, ["name"])}
         return {row["name"] for row in self.nb.having(PORTS, ["name"], "name", among)}
 
     def known_names(self) -> set[str]:
@@ -160,7 +162,7 @@ class Ovn:
         nb, sb = self.nb, self.sb
         datapaths = {each.port.network for each in found.values() if each.port.network}
         networks = ports.networks(nb, sb, datapaths)
-        floating_ips = ports.floating_ips(nb, None if whole else found)
+        floating_ips = ports.floating_ips(nb, found)
         by_row = ports.groups(nb, [each.row for each in found.values()], whole)
         groups = {name: by_row.pop(each.row, []) for name, each in found.items()}
         others = None

@@ -59,7 +59,7 @@ class Network:
 def read(nb: Reader, sb: Reader, names: Collection[str] | None) -> Iterator[Found]:
     """Those named and their subports, or all ports of VMs."""
     rows = (
-        nb.where(PORTS, _LSP, ["type", "==", ""])
+        (row for row in all_rows(nb, _LSP) if not row["type"])
         if names is None
         else nb.any_of(
             PORTS,
@@ -68,13 +68,17 @@ def read(nb: Reader, sb: Reader, names: Collection[str] | None) -> Iterator[Foun
         )
     )
     unbound = {row["name"]: Found(_port(row), row["_uuid"]) for row in rows}
-    chassis, wanted = chassis_names(sb.client), None if names is None else list(unbound)
+    chassis, wanted = chassis_names(sb.client), list(unbound)
     for row in sb.having("Port_Binding", _BINDING, "logical_port", wanted):
         if found := unbound.pop(row["logical_port"], None):
             yield Found(
                 _with_binding(found.port, row, chassis), found.row, row["_uuid"]
             )
     yield from unbound.values()
+
+
+def all_rows(nb: Reader, columns: list[str]) -> Iterator[Json]:
+    return nb.children(PORTS, columns, "Logical_Switch", "ports")
 
 
 def _port(row: Json) -> Port:
@@ -196,9 +200,7 @@ def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Ne
     return found
 
 
-def floating_ips(
-    nb: Reader, names: Collection[str] | None
-) -> dict[str, list[FloatingIp]]:
+def floating_ips(nb: Reader, names: Collection[str]) -> dict[str, list[FloatingIp]]:
     found = collections.defaultdict(list)
     columns = ["type", "logical_port", "external_ip", "external_mac"]
     for row in nb.having("NAT", columns, "logical_port", names):
