@@ -20,6 +20,7 @@ from tests.cloud.settings import NO_TAP, PROMOTE
 from tests.support.pins import recording_pins, was_undone
 
 _INTERVAL = 0.02
+_FLOWS = "20000 40000 80000 160000 320000"
 
 
 def _silence(gaps):
@@ -89,7 +90,7 @@ def threshold(cloud, server):
             if way == "the hook"
             else contextlib.nullcontext()
         ):
-            for flows in (80_000, 160_000, 320_000):
+            for flows in map(int, os.environ.get("CLOUD_FLOWS", _FLOWS).split()):
                 with _loaded(cloud, server, flows):
                     runs = []
                     for _ in range(3):
