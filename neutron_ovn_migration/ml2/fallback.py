@@ -5,6 +5,7 @@ it falls back, it hands those ports to Neutron's own handling of a claim.
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable, Collection
 
@@ -33,18 +34,24 @@ class Fallback:
         self._open, self._asked_at, self._woke_at = False, time.monotonic(), -math.inf
         self._kept: dict[str, float] = {}  # Since when.
         self._complained_at: float | None = None
+        self._lock = threading.Lock()
         self.loop = Loop("hand claims back to Neutron", self._step, patience=600)
 
     def is_open(self) -> bool:
         """Its own loop asks twice a second, so a longer gap was a pause."""
-        now = time.monotonic()
-        if now > self._asked_at + _CATCH_UP and not self._open:
-            self._woke_at = now
-        self._asked_at = now
-        self._open = (
-            self._unseen_for(now) > FAIL_OPEN_AFTER and now > self._woke_at + _CATCH_UP
-        )
-        return self._open
+        with self._lock:
+            now = time.monotonic()
+            if now > self._asked_at + _CATCH_UP and not self._open:
+                self._woke_at = now
+            self._asked_at = now
+            self._open = (
+                self._unseen_for(now) > FAIL_OPEN_AFTER
+                and now > self._woke_at + _CATCH_UP
+            )
+            self._report(
+                now
+            )  # Here, so that not even the shortest spell goes unlogged.
+            return self._open
 
     def remember(self, port: str) -> None:
         if self.ready_at:  # Else no loop would forget it.
@@ -68,21 +75,21 @@ class Fallback:
     def _unseen_for(self, now: float) -> float:
         return now - self.ready_at() if self.ready_at else 0
 
-    def _step(self) -> float:
-        now, is_open = time.monotonic(), self.is_open()
-        if (
-            is_open
-            and now >= (self._complained_at or -_COMPLAIN_EVERY) + _COMPLAIN_EVERY
-        ):
+    def _report(self, now: float) -> None:
+        complained_at = self._complained_at
+        if self._open and now >= (complained_at or -math.inf) + _COMPLAIN_EVERY:
             self._complained_at = now
             LOG.error(
                 "ovn-migration has no working engine, so Neutron behaves as without it. "
                 "None was seen for %.0f s",
                 self._unseen_for(now),
             )
-        elif self._complained_at and not is_open:
+        elif complained_at and not self._open:
             self._complained_at = None
             LOG.info("ovn-migration has a working engine again")
+
+    def _step(self) -> float:
+        now, is_open = time.monotonic(), self.is_open()
         for port, since in self._kept.copy().items():
             if is_open:
                 self._kept[port] = self._kept.pop(port)  # If it fails, others go first.

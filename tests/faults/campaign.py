@@ -14,9 +14,10 @@ import time
 import uuid
 
 from neutron_ovn_migration import MigrationError
-from neutron_ovn_migration.lab import Lab, programs, wait_until
-from neutron_ovn_migration.ovsdb.operations import as_map, insert, mutate, update
+from neutron_ovn_migration.lab import Lab, wait_until
+from neutron_ovn_migration.ovsdb.operations import as_map, update
 from tests.faults.oracle import Attempt, Delivery, History
+from tests.faults.switches import Switches, add_acl, set_acl
 from tests.faults.tap import Taps
 from tests.support.command import Background
 from tests.support.http import Recorder
@@ -31,8 +32,19 @@ _AGENT = (
 )
 
 
+def retry(probe):
+    def attempt():
+        with contextlib.suppress(MigrationError):
+            return probe()
+        time.sleep(0.1)
+
+    return wait_until(attempt, timeout=120)
+
+
 class Campaign:
     """`sabotage` is code that each agent runs first."""
+
+    destinations = DESTINATIONS
 
     def __init__(self, stack, folder, seed, sabotage="", patience=45):
         self.seed, self._patience, self.history = seed, patience, History()
@@ -46,7 +58,7 @@ class Campaign:
         )
         self._ports = [f"p{n}" for n in range(PORTS)]
         self._add_ports()
-        self._watch_switches()
+        stack.callback(Switches(lab, DESTINATIONS, self.history.flows).close)
         self._nova = stack.enter_context(contextlib.closing(Recorder()))
         self._nova.answer = self._hear
         self.taps = stack.enter_context(contextlib.closing(Taps(self._tls)))
@@ -83,44 +95,10 @@ class Campaign:
         lab = self.lab
         lab.add_ports(*self._ports, on="src")
         for port in self._ports:
-            acl = {
-                "name": port,
-                "direction": "to-lport",
-                "priority": 1,
-                "action": "drop",
-            }
-            lab.nb.transact(
-                insert("ACL", acl | {"match": "0"}, "a"),
-                mutate("Logical_Switch", [["acls", "insert", ["named-uuid", "a"]]]),
-            )
+            add_acl(lab, port)
             for name in DESTINATIONS:
                 lab.chassis[name].plug(port)
         lab.settle()
-
-    def _watch_switches(self):
-        def follow(name, log):
-            with open(log) as lines:
-                text = ""
-                while not done.wait(0.005):
-                    whole, _, text = (text + lines.read()).rpartition("\n")
-                    for number in re.findall(r"event=ADDED.*?tp_dst=(\d+)", whole):
-                        self.history.flows.setdefault(
-                            (name, int(number)), time.monotonic()
-                        )
-
-        done = threading.Event()
-        self._stack.callback(done.set)
-        for name in DESTINATIONS:
-            folder = self.lab.chassis[name].folder
-            argv = [
-                programs.require("ovs-ofctl"),
-                "monitor",
-                f"unix:{folder}/br-int.mgmt",
-            ]
-            self.lab._sandbox.spawn(
-                [*argv, "watch:!initial"], folder, log := folder / "flows"
-            )
-            threading.Thread(target=follow, args=(name, log), daemon=True).start()
 
     def _configure(self, replica):
         def passed(data):
@@ -156,27 +134,19 @@ class Campaign:
         ]
         return Recorder.accept(request) if accepted else 503
 
-    def _write(self, port, chassis, device_id, match="0"):
+    def _write(self, port, chassis, device_id, number=None):
         ids = {"neutron:device_id": device_id, "neutron:device_owner": "compute:nova"}
         row = {
             "options": as_map({"requested-chassis": chassis}),
             "external_ids": as_map(ids),
         }
         named = ["name", "==", port]
-        self._retry(
+        retry(
             lambda: self.lab.nb.transact(
                 update("Logical_Switch_Port", row, named),
-                update("ACL", {"match": match}, named),
+                set_acl(port, number),
             )
         )
-
-    def _retry(self, probe):
-        def attempt():
-            with contextlib.suppress(MigrationError):
-                return probe()
-            time.sleep(0.1)
-
-        return wait_until(attempt, timeout=120)
 
     def _manage(self, port):
         """Plays Nova and Neutron for one port."""
@@ -214,8 +184,7 @@ class Campaign:
 
         if gives_up_in is None:
             self._awaiting.add(number)
-        match = f'outport == "{port}" && tcp.dst == {number}'
-        self._write(port, f"src,{attempt.destination}", attempt.server, match)
+        self._write(port, f"src,{attempt.destination}", attempt.server, number)
         deadline, heard = time.monotonic() + (gives_up_in or self._patience), False
         while not heard and time.monotonic() < deadline and asked():
             time.sleep(0.03)
@@ -246,4 +215,4 @@ class Campaign:
                 self.lab.chassis[attempt.destination].controller.appctl("recompute")
             return self.lab.sb.rows("Port_Binding", ["up"], *idle)
 
-        self._retry(is_idle)
+        retry(is_idle)

@@ -6,7 +6,7 @@ import time
 
 from neutron_ovn_migration import MigrationError
 from neutron_ovn_migration.lab import programs
-from tests.faults.campaign import DESTINATIONS, REPLICAS
+from tests.faults.campaign import REPLICAS
 
 
 @contextlib.contextmanager
@@ -23,7 +23,7 @@ def _database(campaign, dice):
 
 
 def _host(campaign, dice):
-    return campaign.lab.chassis[dice.choice(DESTINATIONS)]
+    return campaign.lab.chassis[dice.choice(campaign.destinations)]
 
 
 def kill_leader(campaign, dice):
@@ -101,21 +101,18 @@ def fail_nova(campaign, dice):
     campaign.nova_fails = False
 
 
-def _client(campaign, command):
+def _client(lab, database, command):
     """It wants a file, not a pipe."""
-    lab, script = campaign.lab, f'exec "$0" {command} "$1" OVN_Northbound'
-    argv = [
-        "sh",
-        "-c",
-        script,
-        programs.require("ovsdb-client"),
-        lab.nb.leader().remote,
-    ]
-    lab._sandbox.run(argv, lab.folder)
+    argv = ["sh", "-c", f'exec "$0" {command} "$1"', programs.require("ovsdb-client")]
+    lab._sandbox.run([*argv, database.leader().remote], lab.folder)
 
 
-def back_up(campaign):
-    _client(campaign, ">backup backup")
+def back_up(lab, database):
+    _client(lab, database, ">backup backup")
+
+
+def put_back(lab, database):
+    _client(lab, database, "<backup restore")
 
 
 @contextlib.contextmanager
@@ -123,7 +120,7 @@ def restore(campaign, dice):
     """NB as it was before the first migration, with its counter."""
     campaign.restores += 1
     try:
-        _client(campaign, "<backup restore")
+        put_back(campaign.lab, campaign.lab.nb)
     finally:
         campaign.restores += 1
     yield

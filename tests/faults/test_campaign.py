@@ -19,7 +19,7 @@ ALL = list(itertools.chain(*faults.GROUPS))
 def play(campaign, kinds, enough, longest=2.5):
     """Each kind in turn, shuffled, and half of the time with a second on top."""
     dice, counts = random.Random(campaign.seed), collections.Counter()
-    faults.back_up(campaign)
+    faults.back_up(campaign.lab, campaign.lab.nb)
     managers = campaign.managers()
     for manager in managers:
         manager.start()

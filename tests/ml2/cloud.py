@@ -87,7 +87,9 @@ class Cloud:
         workers=WORKERS,
         members=1,
         promote=False,
+        chassis=("src", "dst"),
     ):
+        self._chassis = chassis
         self._servers, self._workers, self._members = servers, workers, members
         self.plugin, self.create_tap, self._promote = plugin, create_tap, promote
         self._stack = contextlib.ExitStack()
@@ -103,10 +105,10 @@ class Cloud:
     def __exit__(self, *exc_info):
         self._stack.close()
 
-    def api(self, method, path, body=None):
+    def api(self, method, path, body=None, url=None):
         response = requests.request(
             method,
-            f"{self.url}/v2.0/{path}",
+            f"{url or self.url}/v2.0/{path}",
             json=body,
             headers={"X-Roles": "admin,service"},
             timeout=60,
@@ -170,6 +172,7 @@ class Cloud:
         own = f"server{number}.conf"
         (self.folder / own).write_text(
             f"[DEFAULT]\nhost = lab{number}\napi_workers = {workers}\n"
+            + self._own_options(number)
         )
         # Neutron keeps marker files, named after its parent's PID, in TMPDIR.
         (scratch := self.folder / f"tmp{time.monotonic_ns()}").mkdir()
@@ -195,6 +198,9 @@ class Cloud:
             self.folder / "uwsgi.log",
         )
 
+    def _own_options(self, number):
+        return ""
+
     def _answers(self):
         with contextlib.suppress(requests.RequestException):
             return self.api("GET", "networks")
@@ -214,7 +220,7 @@ class Cloud:
     def _start(self):
         self._uwsgis = []
         self.lab = self._stack.enter_context(
-            Lab(("src", "dst"), datapath="dummy", members=self._members)
+            Lab(self._chassis, datapath="dummy", members=self._members)
         )
         self.nova = self._stack.enter_context(contextlib.closing(Recorder()))
         self.folder = self.lab.folder / "neutron"

@@ -30,8 +30,8 @@ from neutron_ovn_migration.ml2.delivery import NovaEventSender
 from neutron_ovn_migration.ml2.worker import Worker
 from neutron_ovn_migration.readiness import runner
 init = Worker.__init__
-Worker.__init__ = lambda worker, neutron, databases, *rest: init(
-    worker, neutron, dataclasses.replace(databases, **{remotes!r}), *rest
+Worker.__init__ = lambda worker, neutron, databases, *rest, **named: init(
+    worker, neutron, dataclasses.replace(databases, **{remotes!r}), *rest, **named
 )
 def breakable(owner, name):
     works = getattr(owner, name)

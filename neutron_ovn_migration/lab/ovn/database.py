@@ -53,26 +53,14 @@ class Database:
         members: int = 1,
         tls: Tls | None = None,
     ) -> None:
-        self._schema = schema
-        self.servers: list[Server] = []
-        addresses = [f"unix:{folder}/{member}/raft" for member in range(members)]
+        self._sandbox, self._schema, self._schema_file = sandbox, schema, schema_file
+        self._homes = [folder / str(member) for member in range(members)]
+        self._addresses = [f"unix:{home}/raft" for home in self._homes]
         if tls:
-            addresses = [f"ssl:127.0.0.1:{port}" for port in free_ports(members)]
-        for member, raft in enumerate(addresses):
-            home = folder / str(member)
-            home.mkdir(parents=True)
-            if members == 1:
-                how = ["create", "db", str(schema_file)]
-            elif member == 0:
-                how = ["create-cluster", "db", str(schema_file), raft]
-            else:
-                how = ["join-cluster", "db", schema.name, raft, addresses[0]]
-            sandbox.run([programs.require("ovsdb-tool"), *how], home)
-            self.servers.append(Server(sandbox, home, tls))
-        wait_until(
-            lambda: all(self._status(s).get("connected") for s in self.servers),
-            f"the {schema.title} servers to join",
-        )
+            self._addresses = [f"ssl:127.0.0.1:{port}" for port in free_ports(members)]
+        self._create_files()
+        self.servers = [Server(sandbox, home, tls) for home in self._homes]
+        self._await_members()
 
     @property
     def remote(self) -> str:
@@ -94,6 +82,24 @@ class Database:
     def rows(self, table: str, columns: list[str], *where: Json) -> list[Json]:
         with self._connect() as client:
             return client.rows(table, columns, *where)
+
+    def _create_files(self) -> None:
+        first, schema_file = self._addresses[0], str(self._schema_file)
+        for home, raft in zip(self._homes, self._addresses, strict=True):
+            home.mkdir(parents=True, exist_ok=True)
+            if len(self._homes) == 1:
+                how = ["create", "db", schema_file]
+            elif raft == first:
+                how = ["create-cluster", "db", schema_file, raft]
+            else:
+                how = ["join-cluster", "db", self._schema.name, raft, first]
+            self._sandbox.run([programs.require("ovsdb-tool"), *how], home)
+
+    def _await_members(self) -> None:
+        wait_until(
+            lambda: all(self._status(s).get("connected") for s in self.servers),
+            f"the {self._schema.title} servers to join",
+        )
 
     def _connect(self) -> Client:
         return connect(self.remote, self._schema, TIMEOUT, None)
