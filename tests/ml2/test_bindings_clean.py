@@ -4,16 +4,20 @@ import json
 
 import pytest
 
-from neutron_ovn_migration.cli.bindings import _cleaner
 from neutron_ovn_migration.conf.configuration import read_files
 from neutron_ovn_migration.core.writes import Writes
 from neutron_ovn_migration.openstack import apis
+from neutron_ovn_migration.openstack.bindings import Cleaner
 from tests.ml2.conftest import on
 from tests.support import command
 from tests.support.surface import pinned
 
 # The command needs no driver, and this cloud has the least to do.
 pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
+
+
+def cleaner_of(cloud):
+    return Cleaner(*read_files([str(cloud.config)]).both_clients(None))
 
 
 def clean(cloud, *arguments):
@@ -70,7 +74,7 @@ def test_everything_is_kept_if_nova_cannot_be_asked(cloud, leftover, boot):
 
 
 def test_each_deletion_is_checked_again(cloud, leftover):
-    cleaner = _cleaner(read_files([str(cloud.config)]))
+    cleaner = cleaner_of(cloud)
     (planned,) = cleaner.plan()
     assert planned.action == "delete"
     leftover.tell_nova("migrating", "MIGRATING")
@@ -86,13 +90,13 @@ def test_every_page_of_ports_is_read(cloud, boot, monkeypatch):
     server.bind()
     server.tell_nova()
     monkeypatch.setattr(apis, "PAGE_SIZE", 2)
-    plan = _cleaner(read_files([str(cloud.config)])).plan()
+    plan = cleaner_of(cloud).plan()
     assert sorted(found.port for found in plan) == sorted(server.ports)
 
 
 def test_paging_survives_the_deletion_of_its_marker(cloud, monkeypatch):
     made = {cloud.create("port", network_id=cloud.network)["id"] for _ in range(5)}
-    api, deleted = _cleaner(read_files([str(cloud.config)]))._neutron, set()
+    api, deleted = cleaner_of(cloud)._neutron, set()
     ask = api._ask
 
     def after_a_deletion(method, **query):

@@ -111,9 +111,12 @@ def test_only_this_attempts_activation_counts(cloud, boot):
     evacuated.mark()
     evacuated.await_request(f"{evacuated.src},{evacuated.dst}")
     evacuated.claim()
-    stale.claim(bump_within=0)  # northd clears the mark of a port with no claim.
-    set_mark(stale, stale.dst)
-    stale.begin()
+    with cloud.lab.northd.frozen():  # It clears the mark of a port with no request.
+        stale.claim(bump_within=0)
+        set_mark(stale, stale.dst)
+        stale.bind()
+        stale.mark()
+    stale.await_request(f"{stale.src},{stale.dst}")
     assert cloud.lab.activated(stale.ports[0])
     for server in (foreign, unarmed, control):
         assert server.hears_all()
