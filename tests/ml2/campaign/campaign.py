@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import pickle
 import random
 import shutil
@@ -36,6 +37,8 @@ class Campaign:
         self._numbers, self._plugging = itertools.count(2000), threading.Lock()
         self.cloud = stack.enter_context(ClusteredCloud(sabotage))
         self.lab = self.cloud.lab
+        if folder := os.environ.get("FAULTS_LOGS"):
+            stack.callback(self._keep, folder)
         self._servers = dict(self._boot() for _ in range(_SERVERS))
         self.cloud.nova.answer = self._hear
         self.switches = Switches(self.lab, HOSTS, self.history.flows)
@@ -51,7 +54,7 @@ class Campaign:
         due = {n for n in set(self._awaiting) if (attempts[n].destination, n) in flows}
         wait_until(lambda: not due & self._awaiting, timeout=self._patience + 130)
 
-    def keep(self, folder):
+    def _keep(self, folder):
         """The logs and the history, for reading afterwards."""
         for log in (*self.lab.folder.rglob("*.log"), *self.lab.folder.rglob("stderr")):
             copy = Path(folder) / log.relative_to(self.lab.folder)

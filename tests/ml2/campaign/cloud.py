@@ -48,7 +48,7 @@ class ClusteredCloud(Cloud):
             f"[ovn]\novn_sb_connection = {self.lab.sb.remote}\n"
             f"[ovn_migration]\nverify_switch = true\n"
             f"[ovn_migration_chassis]\nstate_dir = {folder}\n"
-            f"ovn_run_dir = {hypervisor.folder}\n"
+            f"ovn_run_dir = {hypervisor.folder}\novs_run_dir = {hypervisor.folder}\n"
         )
         self.agents[host] = agent = Background(
             *(folder, "chassis", "agent", "--config-file", config),

@@ -95,7 +95,7 @@ def restore_sb(campaign, dice):
 
 @contextlib.contextmanager
 def create_sb_anew(campaign, dice):
-    """A new cluster looks stale to each old client, so the operator resets them."""
+    """A new cluster looks stale to each old client, so the operator restarts them."""
     lab, cloud = campaign.lab, campaign.cloud
     cloud.relay.kill()
     for server, home in zip(lab.sb.servers, lab.sb._homes, strict=True):
@@ -106,7 +106,8 @@ def create_sb_anew(campaign, dice):
         server.start()
     lab.sb._await_members()
     for daemon in (lab.northd, *(each.controller for each in lab.chassis.values())):
-        daemon.appctl("sb-cluster-state-reset")
+        daemon.kill()
+        daemon.start()
     cloud.relay.start()
     workers = list(itertools.chain(*cloud.workers))
     cloud._stop_api()

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import itertools
-import os
 import random
 import re
 import time
@@ -65,8 +64,6 @@ def play(campaign, kinds, enough, between=0):
         f"open {len(open_spells(history, log))} times; {verdict}; "
         f"{counts.total()} faults: {counts}"
     )
-    if folder := os.environ.get("FAULTS_LOGS"):
-        campaign.keep(folder)
     return verdict, counts
 
 
