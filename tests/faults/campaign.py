@@ -15,9 +15,9 @@ import uuid
 
 from neutron_ovn_migration import MigrationError
 from neutron_ovn_migration.lab import Lab, wait_until
-from neutron_ovn_migration.ovsdb.operations import as_map, update
+from neutron_ovn_migration.ovsdb.operations import as_map, insert, mutate, update
 from tests.faults.oracle import Attempt, Delivery, History
-from tests.faults.switches import Switches, add_acl, set_acl
+from tests.faults.switches import Switches
 from tests.faults.tap import Taps
 from tests.support.command import Background
 from tests.support.http import Recorder
@@ -58,7 +58,8 @@ class Campaign:
         )
         self._ports = [f"p{n}" for n in range(PORTS)]
         self._add_ports()
-        stack.callback(Switches(lab, DESTINATIONS, self.history.flows).close)
+        switches = Switches(lab, DESTINATIONS, r".*?tp_dst=(\d+)", self._see_flow)
+        stack.callback(switches.close)
         self._nova = stack.enter_context(contextlib.closing(Recorder()))
         self._nova.answer = self._hear
         self.taps = stack.enter_context(contextlib.closing(Taps(self._tls)))
@@ -95,10 +96,22 @@ class Campaign:
         lab = self.lab
         lab.add_ports(*self._ports, on="src")
         for port in self._ports:
-            add_acl(lab, port)
+            acl = {
+                "name": port,
+                "direction": "to-lport",
+                "priority": 1,
+                "action": "drop",
+            }
+            lab.nb.transact(
+                insert("ACL", acl | {"match": "0"}, "a"),
+                mutate("Logical_Switch", [["acls", "insert", ["named-uuid", "a"]]]),
+            )
             for name in DESTINATIONS:
                 lab.chassis[name].plug(port)
         lab.settle()
+
+    def _see_flow(self, name, number):
+        self.history.flows.setdefault((name, number), time.monotonic())
 
     def _configure(self, replica):
         def passed(data):
@@ -134,7 +147,7 @@ class Campaign:
         ]
         return Recorder.accept(request) if accepted else 503
 
-    def _write(self, port, chassis, device_id, number=None):
+    def _write(self, port, chassis, device_id, match="0"):
         ids = {"neutron:device_id": device_id, "neutron:device_owner": "compute:nova"}
         row = {
             "options": as_map({"requested-chassis": chassis}),
@@ -144,7 +157,7 @@ class Campaign:
         retry(
             lambda: self.lab.nb.transact(
                 update("Logical_Switch_Port", row, named),
-                set_acl(port, number),
+                update("ACL", {"match": match}, named),
             )
         )
 
@@ -184,7 +197,8 @@ class Campaign:
 
         if gives_up_in is None:
             self._awaiting.add(number)
-        self._write(port, f"src,{attempt.destination}", attempt.server, number)
+        match = f'outport == "{port}" && tcp.dst == {number}'
+        self._write(port, f"src,{attempt.destination}", attempt.server, match)
         deadline, heard = time.monotonic() + (gives_up_in or self._patience), False
         while not heard and time.monotonic() < deadline and asked():
             time.sleep(0.03)

@@ -1,32 +1,17 @@
-"""When a real switch first has each attempt's flow, by its own account."""
+"""The flows that real switches gain, by their own account."""
 
 import re
 import threading
-import time
 
 from neutron_ovn_migration.lab import programs, wait_until
-from neutron_ovn_migration.ovsdb.operations import insert, mutate, update
-
-
-def add_acl(lab, port):
-    acl = {"name": port, "direction": "to-lport", "priority": 1, "action": "drop"}
-    lab.nb.transact(
-        insert("ACL", acl | {"match": "0"}, "a"),
-        mutate("Logical_Switch", [["acls", "insert", ["named-uuid", "a"]]]),
-    )
-
-
-def set_acl(port, number=None):
-    """An operation that gives the port a flow which no other attempt has."""
-    match = f'outport == "{port}" && tcp.dst == {number}' if number else "0"
-    return update("ACL", {"match": match}, ["name", "==", port])
 
 
 class Switches:
-    """Fills `flows`, by chassis and attempt's number."""
+    """Calls `seen` with the chassis and the number in `pattern`, for each such flow."""
 
-    def __init__(self, lab, names, flows):
-        self._lab, self._flows, self._done = lab, flows, threading.Event()
+    def __init__(self, lab, names, pattern, seen):
+        self._lab, self._seen, self._done = lab, seen, threading.Event()
+        self._pattern = re.compile(rf"event=(?:ADDED|INITIAL){pattern}")
         for name in names:
             self.attach(name)
             threading.Thread(target=self._follow, args=(name,), daemon=True).start()
@@ -55,6 +40,5 @@ class Switches:
             text = ""
             while not self._done.wait(0.005):
                 whole, _, text = (text + lines.read()).rpartition("\n")
-                found = re.findall(r"event=(?:ADDED|INITIAL).*?tp_dst=(\d+)", whole)
-                for number in found:
-                    self._flows.setdefault((name, int(number)), time.monotonic())
+                for number in self._pattern.findall(whole):
+                    self._seen(name, int(number))

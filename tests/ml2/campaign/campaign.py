@@ -17,12 +17,13 @@ from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.guests.guest import Port
 from neutron_ovn_migration.ovsdb.operations import as_map
 from tests.faults.campaign import retry
-from tests.faults.switches import Switches, add_acl, set_acl
+from tests.faults.switches import Switches
 from tests.ml2.campaign.cloud import HOSTS, ClusteredCloud
 from tests.ml2.campaign.oracle import Attempt, Delivery, History
 from tests.support.http import Recorder
 
 _SERVERS = 12
+_OWN_FLOW = r" table=0 .*?in_port=(\d+)"
 #: Seconds that Nova takes to reach the source, and to clean up after a migration.
 _BEFORE, _AFTER = 0.3, 2
 
@@ -34,14 +35,15 @@ class Campaign:
         self.seed, self._patience, self.history = seed, patience, History()
         self.nova_fails, self.stopping = False, threading.Event()
         self.finished, self._awaiting = [], set()
-        self._numbers, self._plugging = itertools.count(2000), threading.Lock()
+        self._plugged = {}  # Each attempt's number, by chassis and OpenFlow port.
+        self._numbers, self._plugging = itertools.count(1), threading.Lock()
         self.cloud = stack.enter_context(ClusteredCloud(sabotage))
         self.lab = self.cloud.lab
         if folder := os.environ.get("FAULTS_LOGS"):
             stack.callback(self._keep, folder)
         self._servers = dict(self._boot() for _ in range(_SERVERS))
         self.cloud.nova.answer = self._hear
-        self.switches = Switches(self.lab, HOSTS, self.history.flows)
+        self.switches = Switches(self.lab, HOSTS, _OWN_FLOW, self._see_flow)
         stack.callback(self.switches.close)
         time.sleep(5)  # For the boots' own events.
 
@@ -75,13 +77,12 @@ class Campaign:
         port = made["id"]
         self.lab.ports[port] = Port(port, made["mac_address"], "")
         self.history.deliveries[port] = []
-        add_acl(self.lab, port)
         self._plug(port, HOSTS[0])
         return port, server
 
     def _hear(self, request):
         accepted = not self.nova_fails
-        is_neutrons = "openstacksdk" in request.headers["User-Agent"]
+        is_neutrons = "novaclient" in request.headers["User-Agent"]
         for event in request.body["events"]:
             if event["name"] == "network-vif-plugged":
                 self.history.deliveries[event["tag"]].append(
@@ -108,8 +109,7 @@ class Campaign:
         """Returns the host that the server is then on."""
         nova, server, number = self.cloud.nova, self._servers[port], next(self._numbers)
         nova.show_server(server, source, "migrating", "MIGRATING", ["preparing"])
-        retry(lambda: self.lab.nb.transact(set_acl(port, number)))
-        self._plug(port, destination)
+        self._plugged[destination, self._plug(port, destination)] = number
         attempt, heard = Attempt(port, destination, 0), False
         with contextlib.suppress(requests.RequestException):  # Nova then rolls back.
             self._call("POST", port, "/bindings", {"binding": {"host": destination}})
@@ -119,7 +119,7 @@ class Campaign:
             heard = self._wait(number, gives_up_in)
         host, other = (destination, source) if heard else (source, destination)
         _insist(lambda: self._end(attempt, host, other))
-        self._unplug(port, other)
+        self.lab.chassis[other].unplug(port)
         self._await_idle(port, host)
         nova.show_server(server, host)
         self.finished += [number] * heard
@@ -185,12 +185,21 @@ class Campaign:
         self.cloud.api(method, f"ports/{port}{path}", body, url)
 
     def _plug(self, port, host):
+        """Returns its OpenFlow port."""
+        hypervisor = self.lab.chassis[host]
         with self._plugging:
-            self.lab.chassis[host].guest(port)
-        self.lab.chassis[host].plug(port)
+            named = ["name", "==", hypervisor.guest(port).interface]
+        hypervisor.plug(port)
+        found = retry(
+            lambda: hypervisor.ovs.rows(
+                "Interface", ["ofport"], named, ["ofport", ">", 0]
+            )
+        )
+        return found[0]["ofport"]
 
-    def _unplug(self, port, host):
-        self.lab.chassis[host].unplug(port)
+    def _see_flow(self, host, ofport):
+        if number := self._plugged.get((host, ofport)):
+            self.history.flows.setdefault((host, number), time.monotonic())
 
 
 @contextlib.contextmanager

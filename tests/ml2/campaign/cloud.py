@@ -24,6 +24,10 @@ verify_switch = true
 """
 
 
+#: A write past the limit then fails, as on a full disk, and does not end the process.
+_PRELUDE = "import signal\nsignal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+
+
 class ClusteredCloud(Cloud):
     """`sabotage` is code that each worker runs first."""
 
@@ -38,7 +42,7 @@ class ClusteredCloud(Cloud):
             self._start_links()
             for host in HOSTS:
                 self.start_agent(host)
-        return super().restart(_DEFAULTS, self._sabotage)
+        return super().restart(_DEFAULTS, _PRELUDE + self._sabotage)
 
     def start_agent(self, host):
         folder = self.folder / f"agent{next(self._numbers)}"

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import resource
 import signal
 import time
@@ -41,8 +42,9 @@ def freeze_worker(campaign, dice):
 
 @contextlib.contextmanager
 def fill_disk(campaign, dice):
-    """No worker can write a byte to any file, its log included."""
-    workers = list(itertools.chain(*campaign.cloud.workers))
+    """No worker that has started can write a byte to any file, its log included."""
+    started = re.findall(r" (\d+) INFO .* finished the post init", campaign.cloud.log)
+    workers = {*itertools.chain(*campaign.cloud.workers)} & {*map(int, started)}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for pid in workers:
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, limits[1]))

@@ -1,8 +1,8 @@
 """Judges what Nova heard. It imports nothing of the product's.
 
 Nova knows only the port and the time, so that is how an event is matched with an
-attempt. Each attempt has an ACL of its own, whose flow a monitor on the destination's
-switch sees arrive.
+attempt. Each attempt plugs a new interface, and a monitor on the destination's switch
+sees that interface's flow arrive in table 0.
 """
 
 import collections
@@ -45,7 +45,6 @@ class Delivery:
 
 @dataclass
 class History:
-    #: By the ACL's TCP port.
     attempts: dict[int, Attempt] = field(default_factory=dict)
     #: When each chassis's switch first had each attempt's flow.
     flows: dict[tuple[str, int], float] = field(default_factory=dict)
