@@ -7,10 +7,11 @@ It prints a line when it watches, and then each port with the time of its releas
     engine     ours, with SETTINGS as JSON
     driver     ours as the Neutron driver runs it, beside a replica of Chassis_Private
     floor      raw JSON-RPC: one conditional bump for each batch of claims
+    idl        the floor's rule on python-ovs, with the engine's columns and JSON parser
     per-port   raw JSON-RPC: one bump for each port, which is Neutron's rule without
                Neutron's overhead or its lost events
 
-The last two trust every number, and know nothing of reconnects, rollbacks or peers.
+The last three trust every number, and know nothing of reconnects, rollbacks or peers.
 """
 
 import collections
@@ -76,6 +77,52 @@ def driver(nb: str, sb: str) -> None:
     EngineRunner(Databases(nb=nb, sb=sb), receivers, Settings(), reports=reports.copy)
     print(0, flush=True)
     signal.pause()
+
+
+def idl(nb_remote: str, sb_remote: str) -> None:
+    """One thread. What it takes beyond the floor is the library's cost."""
+    from ovs import poller
+    from ovs.db.idl import SchemaHelper
+
+    from neutron_ovn_migration.ovn.bump import bump_operation
+    from neutron_ovn_migration.ovn.schema import SOUTHBOUND
+    from neutron_ovn_migration.ovsdb import compat
+
+    nb, sb = Wire(nb_remote, "OVN_Northbound"), Wire(sb_remote, "OVN_Southbound")
+    sb.send("get_schema")
+    schema = next(filter(None, iter(sb.receive, None)))[0]["result"]
+    helper, changed = SchemaHelper(schema_json=schema), []
+    for table, columns in SOUTHBOUND.columns.items():
+        helper.register_columns(table, list(columns))
+    replica = compat.Idl([sb_remote], helper)
+    replica.accepts, replica.cooperative_yield = bool, lambda: None
+    replica.notify = lambda event, row, old=None: changed.append(row)
+    replica.cond_change("Port_Binding", [["requested_additional_chassis", "!=", _NONE]])
+    followed = [["name", "==", f"hv{n}"] for n in range(1, 11)]
+    replica.cond_change("Chassis_Private", followed)
+    generation, waits, watching = 0, collections.defaultdict(list), False
+    while True:
+        replica.wait(waiter := poller.Poller())
+        waiter.fd_wait(nb.fileno(), poller.POLLIN)
+        waiter.block()
+        if select.select([nb], [], [], 0)[0]:
+            nb.receive()
+        replica.run()
+        if not watching and (watching := compat.current_session(replica) is not None):
+            print(0, flush=True)
+        claimed = False
+        for row in changed:
+            if (table := compat.table_of(row)) == "SB_Global":
+                generation = compat.single(row, "nb_cfg")
+            elif table == "Port_Binding":
+                for chassis in compat.members(row, "additional_chassis"):
+                    port, claimed = compat.single(row, "logical_port"), True
+                    waits[compat.single(chassis, "name")].append(port)
+            elif table == "Chassis_Private":
+                release(waits.pop(compat.single(row, "name"), []))
+        changed.clear()
+        if claimed:
+            nb.send("transact", bump_operation(generation))
 
 
 def raw(nb_remote: str, sb_remote: str, per_port: bool) -> None:
@@ -151,5 +198,7 @@ if __name__ == "__main__":
         engine(nb, sb, settings)
     elif kind == "driver":
         driver(nb, sb)
+    elif kind == "idl":
+        idl(nb, sb)
     else:
         raw(nb, sb, kind == "per-port")

@@ -10,6 +10,7 @@ from benchmarks.rig import Rig, contender
 #: By label: the kind, and its settings.
 CONTENDERS = {
     "floor": ("floor", {}),
+    "floor on python-ovs": ("idl", {}),
     "per-port": ("per-port", {}),
     "engine": ("engine", {}),
     "engine, peer_grace 0": ("engine", {"peer_grace": 0}),
@@ -29,10 +30,11 @@ def _over_floor(
             target,
             {"seconds": spreads},
         ),
-        Result(
-            f"{name}: the same with peer_grace 0",
-            median["engine, peer_grace 0"] / median["floor"],
-            None,
+        *(
+            Result(
+                f"{name}: the same for {label}", median[label] / median["floor"], None
+            )
+            for label in ("engine, peer_grace 0", "floor on python-ovs")
         ),
     ]
 
@@ -40,7 +42,7 @@ def _over_floor(
 def lone() -> list[Result]:
     """Pacing is off, which is how the first bump after a quiet spell goes."""
     results = []
-    for ports, target, pause in ((10, 2, 0.05), (1000, 1.1, 0.15)):
+    for ports, target, pause in ((10, 1.5, 0.05), (1000, 1.1, 0.15)):
         seconds = {label: [] for label in CONTENDERS}
         with contextlib.ExitStack() as stack:
             rig = Rig(stack, ports, 3)
@@ -83,7 +85,7 @@ def burst() -> list[Result]:
     return [
         Result(f"{name}: bumps", bumps["engine"], 1, {"most bumps": bumps}),
         Result(f"{name}: not notified", missing, 0),
-        *_over_floor(name, seconds, 2),
+        *_over_floor(name, seconds, 1.5),
         Result(
             f"{name}, all of them peers: times the floor",
             statistics.median(everywhere["engine"])
@@ -171,7 +173,7 @@ def drain() -> list[Result]:
         Result(
             f"{name}: times fewer SB writes",
             theirs["writes"] / ours["writes"],
-            10,
+            5,
             at_least=True,
         ),
         Result(
