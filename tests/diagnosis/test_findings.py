@@ -456,7 +456,7 @@ def test_it_comes_first(lab, managed, name):
 def test_every_code_is_provoked_and_documented():
     cases = [*CASES.values(), *VM_CASES.values()]
     assert {case[1] for case in cases} == set(CODES)
-    page = (DOCS / "troubleshooting.md").read_text()
+    page = (DOCS / "troubleshooting.md").read_text().partition("## Findings")[2]
     rows = [line.split("`")[1] for line in page.splitlines() if line.startswith("| `")]
     assert tuple(rows) == CODES
 

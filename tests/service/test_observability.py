@@ -154,7 +154,7 @@ def test_metrics_count_what_happens_and_names_stay_text(
         ("waits_total", "ready"): 1,
         ("waits_total", "timed_out"): 1,
         ("waits_total", "cancelled"): 0,
-        ("timeouts_total", shown, "chassis"): 1,
+        ("timeouts_total", shown, shown, "chassis"): 1,
         ("delivery_failures_total", "false", "WebhookNotifier"): 1,
         ("stage_seconds_count", "acknowledged"): 1,
         ("stage_seconds_count", "bumped"): 2,
