@@ -225,6 +225,7 @@ def dies(agent, unless):
     return unless not in agent.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["finishes", "undoes"])
 def test_killed_at_any_step_of_provisioning(host, then):
     claim(host.lab, "p")
@@ -246,6 +247,7 @@ def test_killed_at_any_step_of_provisioning(host, then):
     assert 9 <= steps < 29
 
 
+@pytest.mark.slow
 def test_killed_at_any_step_of_tearing_down(host):
     claim(host.lab, "p")
     for steps in range(4):

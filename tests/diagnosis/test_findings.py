@@ -441,6 +441,7 @@ def nowhere_to_go(lab, managed):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_it_comes_first(lab, managed, name):
     provoke, code, severity, words = CASES[name]
     with provoke(lab, managed) as (arguments, options):

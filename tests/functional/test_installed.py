@@ -17,7 +17,9 @@ def run(*argv, cwd):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize(
+    "origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)]
+)
 def test_the_demo_runs_when_installed(tmp_path, origin):
     source = tmp_path / "source"
     litter = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "dist")

@@ -107,6 +107,7 @@ def test_paging_survives_the_deletion_of_its_marker(cloud, monkeypatch):
 
     monkeypatch.setattr(apis, "PAGE_SIZE", 1)
     monkeypatch.setattr(api, "_ask", after_a_deletion)
-    assert {port["id"] for port in api.ports()} & made == made - deleted != made
+    listed = [port["id"] for port in api.ports() if port["id"] in made]
+    assert (sorted(listed), len(deleted)) == (sorted(made), 1)
     for port in made - deleted:
         cloud.api("DELETE", f"ports/{port}")

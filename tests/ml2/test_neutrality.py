@@ -13,7 +13,10 @@ from tests.ml2.conftest import on
 from tests.ml2.server import eventually
 from tests.support.manual import install
 
-pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
+pytestmark = [
+    pytest.mark.slow,  # Each restarts Neutron.
+    pytest.mark.parametrize("cloud", [on("legacy")], indirect=True),
+]
 TAP = "[ovn]\novs_create_tap = true\n"
 DETACHED = "ovn-migration is NOT attached"
 

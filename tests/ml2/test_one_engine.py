@@ -17,7 +17,10 @@ from tests.ml2.cloud import BATCH, RELEASE
 from tests.ml2.conftest import on
 from tests.ml2.server import eventually
 
-pytestmark = pytest.mark.parametrize("cloud", [on("pair")], indirect=True)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.parametrize("cloud", [on("pair")], indirect=True),
+]
 
 #: The promise. A test waits this long, and is not otherwise timed.
 AT_MOST = 15
@@ -76,10 +79,6 @@ def frozen(*pids):
             os.kill(pid, signal.SIGCONT)
 
 
-def slow(*values):
-    return [pytest.param(each, marks=pytest.mark.slow) for each in values]
-
-
 def finishes(server, within=AT_MOST):
     server.claim(bump_within=0)
     return server.hears_all(within)
@@ -106,7 +105,6 @@ def test_each_worker_freezes_in_turn(cloud, breakable, boot):
     assert OPEN not in cloud.log[known:]
 
 
-@pytest.mark.slow
 def test_the_leaders_whole_server_freezes(cloud, breakable, boot):
     server = boot().begin()
     (pids,) = [each for each in cloud.workers if cloud.leader in each]
@@ -118,7 +116,6 @@ def test_the_leaders_whole_server_freezes(cloud, breakable, boot):
     assert OPEN not in cloud.log[known:]  # Its workers do not trust their old news.
 
 
-@pytest.mark.slow
 def test_nbs_leader_is_killed(cloud, breakable, boot):
     server, database = boot().begin(), cloud.lab.nb.leader()
     before = cloud.lab.generation
@@ -136,8 +133,11 @@ def test_nbs_leader_is_killed(cloud, breakable, boot):
     [
         "cut",
         "refuse-notify",
-        *slow("raise-_decide", "hang-_decide", "raise-open_own"),
-        *slow("raise-bump_above", "raise-notify"),
+        "raise-_decide",
+        "hang-_decide",
+        "raise-open_own",
+        "raise-bump_above",
+        "raise-notify",
     ],
 )
 def test_it_fails_open_and_takes_over_again(cloud, breakable, boot, fault):
@@ -163,7 +163,6 @@ def test_it_fails_open_and_takes_over_again(cloud, breakable, boot, fault):
     assert eventually(lambda: f"completed for port '{after.ports[0]}'" in cloud.log)
 
 
-@pytest.mark.slow
 def test_the_first_releases_leases_go_once_they_are_two_minutes_old(cloud, breakable):
     keys = {
         "theirs": "sent 1 w",
@@ -185,9 +184,7 @@ def test_the_first_releases_leases_go_once_they_are_two_minutes_old(cloud, break
     )
 
 
-@pytest.mark.parametrize(
-    "leads", [True, *slow(False)], ids=["the leader's", "the other"]
-)
+@pytest.mark.parametrize("leads", [True, False], ids=["the leader's", "the other"])
 def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads):
     servers = [boot().begin() for _ in range(2)]
     (pids,) = [each for each in cloud.workers if (cloud.leader in each) == leads]

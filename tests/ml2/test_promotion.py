@@ -7,7 +7,7 @@ import time
 import pytest
 
 from neutron_ovn_migration.ovn.placement import Placement
-from neutron_ovn_migration.ovsdb.operations import as_map, mutate
+from neutron_ovn_migration.ovsdb.operations import as_map, mutate, update
 from tests.ml2.cloud import BATCH
 from tests.ml2.conftest import on
 from tests.ml2.server import eventually
@@ -111,11 +111,15 @@ def test_only_this_attempts_activation_counts(cloud, boot):
     evacuated.mark()
     evacuated.await_request(f"{evacuated.src},{evacuated.dst}")
     evacuated.claim()
-    with cloud.lab.northd.frozen():  # It clears the mark of a port with no request.
+    with cloud.lab.northd.frozen():  # It clears a mark that SB has no request for.
         stale.claim(bump_within=0)
         set_mark(stale, stale.dst)
         stale.bind()
         stale.mark()
+        where = ["logical_port", "==", stale.ports[0]]
+        (row,) = cloud.lab.sb.rows("Port_Binding", ["additional_chassis"], where)
+        request = {"requested_additional_chassis": row["additional_chassis"]}
+        cloud.lab.sb.transact(update("Port_Binding", request, where))
     stale.await_request(f"{stale.src},{stale.dst}")
     assert cloud.lab.activated(stale.ports[0])
     for server in (foreign, unarmed, control):
