@@ -22,7 +22,7 @@ _ROWS_A_REQUEST = 500
 #: A monitor tries all its conditions in one scan, but that costs as much as a few.
 _FEW = 3
 #: It looks equalities up in a hash table, and tries other conditions one by one.
-_EQUALITIES_A_REQUEST, _OTHERS_A_REQUEST = 10_000, 20
+_EQUALITIES_A_REQUEST, _OTHERS_A_REQUEST = 4_000, 20
 
 
 def _pieces(items: Iterable[T], size: int) -> Iterator[list[T]]:
