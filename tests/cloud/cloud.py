@@ -40,6 +40,13 @@ _RABBITMQ += [
     f"erlang-{part}" for part in f"{_ERLANG} ssl syntax-tools tools xmerl".split()
 ]
 _PATIENCE = 400
+#: A userspace switch reads a new TAP's flags and writes them back with PROMISC, which
+#: now and then undoes os-vif's "up". The kernel's switch does not.
+_KEEP_TAPS_UP = """
+ip -oneline monitor link | while read -r _ name flags _; do
+    case $name$flags in tap*PROMISC\\>) ip link set "${name%:}" up ;; esac
+done
+"""
 
 
 class Cloud:
@@ -312,6 +319,7 @@ class Cloud:
             *(programs.require("ovs-vswitchd"), remote, "--disable-system"),
             *("-vsyslog:off", f"--unixctl={control}"),
         )
+        node.serve("taps", "bash", "-c", _KEEP_TAPS_UP)
         # A userspace tunnel leaves through a bridge that has its address.
         for bridge, device in (("br-phy", "underlay"), ("br-ex", "provider")):
             self.vsctl(
