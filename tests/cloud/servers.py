@@ -73,10 +73,13 @@ class Server:
 
     def add_floating_ip(self):
         neutron = self._api.network
-        return neutron.create_ip(
+        address = neutron.create_ip(
             floating_network_id=neutron.find_network("public").id,
             port_id=min(self.ports, key=lambda p: p.fixed_ips[0]["ip_address"]).id,
         ).floating_ip_address
+        # If Neutron restarts while Nova looks, Nova forgets the network's MTU.
+        slowly(lambda: address in str(self.now.addresses), "Nova to show the address")
+        return address
 
     def migrate(self, host):
         self.nova.live_migrate_server(self.id, host=host, block_migration="auto")
