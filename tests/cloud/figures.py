@@ -122,6 +122,10 @@ def main(*names):
         try:
             server.at_rest()
             figure(cloud, server)
+        except Exception:
+            # A guest can crash under emulation, which looks like a dead network.
+            print(api.compute.get_server_console_output(server.id, 40)["output"])
+            raise
         finally:
             api.compute.delete_server(server.id)
 
