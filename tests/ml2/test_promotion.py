@@ -117,8 +117,8 @@ def test_only_this_attempts_activation_counts(cloud, boot):
         stale.bind()
         stale.mark()
         where = ["logical_port", "==", stale.ports[0]]
-        (row,) = cloud.lab.sb.rows("Port_Binding", ["additional_chassis"], where)
-        request = {"requested_additional_chassis": row["additional_chassis"]}
+        claim = cloud.lab._binding(stale.ports[0], "additional_chassis")
+        request = {"requested_additional_chassis": claim}
         cloud.lab.sb.transact(update("Port_Binding", request, where))
     stale.await_request(f"{stale.src},{stale.dst}")
     assert cloud.lab.activated(stale.ports[0])
