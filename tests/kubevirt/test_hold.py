@@ -234,12 +234,17 @@ def test_a_new_leader_ends_the_hold(real, start):
     real.lab.settle()
     first, second = real.controller(hold=True), real.controller(hold=True)
     migration, target = real.prepared(vm), real.lab.chassis["b"]
+    real.lab.settle()  # The target claims only what SB requests.
+
+    def has_the_claim(controller):
+        return (runner := controller._engine.runner) and runner.waiting
+
     with real.lab.northd.frozen():
         vm.net.plug("b")
         container = start(migration)
-        wait_until(lambda: first._engine.runner.waiting, "the claim")
+        wait_until(lambda: has_the_claim(first), "the first leader")
         first.stop()
-        wait_until(lambda: second._engine.runner and second._engine.runner.waiting)
+        wait_until(lambda: has_the_claim(second), "the second leader")
         stays_held(container)
     assert "has released" in container.wait()
     then = target.flows_right_now()
