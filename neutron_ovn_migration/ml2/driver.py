@@ -135,7 +135,9 @@ class MigrationMechanismDriver(api.MechanismDriver):
         if began := _destination(now) not in (None, _destination(before)):
             self._worker.no_tap.request_began(now["id"])
         # After the move, Nova sets `migrating_to` once more, to the port's own host.
-        is_request = began and _destination(now) != now["binding:host_id"]
+        host = now["binding:host_id"]
+        is_new = began or host != before["binding:host_id"]
+        is_request = is_new and _destination(now) not in (None, host)
         self._neutron.set_requesting(now["id"] if is_request else None)
 
     def update_port_postcommit(self, context: Any) -> None:

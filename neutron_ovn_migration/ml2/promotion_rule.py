@@ -38,8 +38,12 @@ def keep_promotion(
     wanted: Mapping[str, str], current: Mapping[str, str]
 ) -> Mapping[str, str]:
     """The options that Neutron may write. Its database still has the port migrating."""
-    destination = placement_of(wanted).chassis[1:]
-    if not destination or placement_of(current).chassis != destination:
+    theirs, now = placement_of(wanted).chassis, placement_of(current).chassis
+    destination = theirs[1:]
+    # After the first write, a spare chassis has the source's place.
+    half_done = now[1:] == destination and theirs[:1] not in (now[:1], destination)
+    if not (destination and (now == destination or half_done)):
         return wanted
-    rest = {key: value for key, value in wanted.items() if key != STRATEGY}
-    return rest | {REQUESTED: current[REQUESTED]}
+    pin = (REQUESTED, STRATEGY)
+    rest = {key: value for key, value in wanted.items() if key not in pin}
+    return rest | {key: current[key] for key in pin if key in current}

@@ -87,6 +87,16 @@ def test_the_source_is_made_to_let_go_first(cloud, boot):
     assert pins == [Placement(("0-spare", "dst"), "rarp"), Placement(("dst",))]
 
 
+def test_only_a_new_host_undoes_the_first_write(cloud, boot):
+    server, other = boot().begin(), boot()
+    cloud.lab.request(server.ports, other.src, server.dst)
+    server.update({"name": "renamed"})
+    assert f"={other.src},{server.dst}" in cloud.lab.nbctl("lsp-get-options", *server.ports)
+    profile = {"migrating_to": server.dst}
+    server.update({"binding:host_id": other.dst, "binding:profile": profile})
+    server.await_request(f"{other.dst},{server.dst}")
+
+
 def test_a_rollback_still_takes_the_port_back(cloud, boot):
     server = boot(real=True).begin()
     assert server.hears_all()

@@ -62,3 +62,15 @@ def test_neutron_keeps_only_a_pin_on_its_own_destination(wanted, current, kept):
     options = {"requested-chassis": wanted, "activation-strategy": "rarp", "qos": "1"}
     written = keep_promotion(options, {"requested-chassis": current, "qos": "0"})
     assert written == ({"requested-chassis": "b", "qos": "1"} if kept else options)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "written"),
+    [("a,b", "spare,b"), ("a,c", "a,c"), ("b,b", "b,b"), ("a", "a"), ("b", "b")],
+)
+def test_neutron_keeps_the_first_write_too(wanted, written):
+    strategy = {"activation-strategy": "rarp"}
+    assert keep_promotion(
+        {"requested-chassis": wanted, "qos": "1"} | strategy,
+        {"requested-chassis": "spare,b", "qos": "0"} | strategy,
+    ) == ({"requested-chassis": written, "qos": "1"} | strategy)
