@@ -21,6 +21,9 @@ LOG = get_logger(__name__)
 
 
 _BRING_UP_WITHIN = 60
+#: Seconds between tries. The first are short, so that Neutron's work on the port is
+#: over before the cut-over, where it would delay a promotion.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.03, 0.5
 
 
 class NovaEventSender(PreparingNotifier):
@@ -99,6 +102,7 @@ class PortStatusUpdater(Notifier):
     def __init__(self, neutron: NeutronAdapter) -> None:
         self._neutron = neutron
         self._due: dict[str, float] = {}  # Until when it is tried.
+        self._pause = _FIRST_PAUSE
         self.loop = Loop("bring ports up", self._step, patience=math.inf)
 
     def __str__(self) -> str:
@@ -108,6 +112,7 @@ class PortStatusUpdater(Notifier):
         for event in events:
             if event.status == "completed":
                 self._due[event.port] = time.monotonic() + _BRING_UP_WITHIN
+        self._pause = _FIRST_PAUSE
         self.loop.wake()
 
     def _step(self) -> float:
@@ -125,7 +130,8 @@ class PortStatusUpdater(Notifier):
                 self.loop.report(error)
             if time.monotonic() < until:
                 self._due[name] = until
-        return 0.5 if self._due else math.inf
+        pause, self._pause = self._pause, min(1.5 * self._pause, _LONGEST_PAUSE)
+        return pause if self._due else math.inf
 
 
 def event_for(
