@@ -13,6 +13,7 @@ import sys
 
 import openstack
 
+from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.ovn.load import costly_acls
 from tests.cloud.cloud import Cloud
 from tests.cloud.servers import Server, pinging
@@ -29,12 +30,13 @@ def _silence(gaps):
     return sum(long)
 
 
-def _migrate(server, addresses):
+def _migrate(server, addresses, meanwhile=lambda host: None):
     """Each address's silence."""
     server.answers(*addresses)
     host = "hv2" if server.now.compute_host == "hv1" else "hv1"
     with pinging(addresses, _INTERVAL, _silence) as silences:
         server.migrate(host)
+        meanwhile(host)
         assert server.result() == ("completed", host)
     return [silences[address] for address in addresses]
 
@@ -43,7 +45,36 @@ def _summary(values):
     return f"median {statistics.median(values):.2f} s, worst {max(values):.2f} s"
 
 
+@contextlib.contextmanager
+def _priorities(cloud, guest):
+    """On machines of their own, neither the guest nor OVN would wait for Nova's CPU.
+
+    Gives a function to call with the destination of each migration.
+    """
+    nova = [(cloud.ctl, "nova"), (cloud.ctl, "nova-conductor")]
+    nova += [(node, "nova-compute") for node in cloud.computes]
+
+    def favour(host):
+        node = cloud.nodes[host]
+        file = node.folder / f"run/libvirt/qemu/{guest}.pid"
+        pid = wait_until(lambda: file.exists() and file.read_text(), "QEMU", 400)
+        node.run("chrt", "--all-tasks", "--rr", "--pid", 1, int(pid))
+
+    try:
+        for node, service in nova:
+            node.renice(service, 19)
+        yield favour
+    finally:
+        for node, service in nova:
+            node.renice(service, 0)
+
+
 def floating(cloud, server):
+    with _priorities(cloud, server.now.instance_name) as favour:
+        floating_without_priorities(cloud, server, favour)
+
+
+def floating_without_priorities(cloud, server, meanwhile=lambda host: None):
     """The ways take turns, in blocks, since a change of way restarts Neutron."""
     addresses, (port,) = [*server.addresses, server.add_floating_ip()], server.ports
     runs, undone, dead = collections.defaultdict(list), 0, collections.Counter()
@@ -54,7 +85,7 @@ def floating(cloud, server):
         with cloud.chassis_agents(f"announce_floating_ips = {'announced' in way}"):
             for _ in block:
                 with recording_pins(cloud.northbound(), port.id) as pins:
-                    runs[way].append(_migrate(server, addresses))
+                    runs[way].append(_migrate(server, addresses, meanwhile))
                 print(way, *(",".join(pin.chassis) for pin in pins))
                 undone += promoted and was_undone(pins)
                 dead[way] += not _is_served(cloud, addresses[1])
@@ -117,7 +148,8 @@ def main(*names):
     cloud, api = Cloud(os.environ["CLOUD_DIR"]), openstack.connect("envvars")
     sys.stdout.reconfigure(line_buffering=True)
     print(cloud.ovn("ovn-nbctl", "--version").splitlines()[0])
-    for figure in [{"floating": floating, "threshold": threshold}[n] for n in names]:
+    known = {f.__name__: f for f in (floating, floating_without_priorities, threshold)}
+    for figure in [known[name] for name in names]:
         server = Server(api, "hv1", ["net1"])
         try:
             server.at_rest()

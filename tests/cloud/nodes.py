@@ -127,6 +127,14 @@ class Node:
             "bash", "-c", f"kill -{number:d} -- -{group}"
         )
 
+    def renice(self, service, niceness):
+        """With autogroups, a thread's own niceness counts only within its session."""
+        group = int((self.folder / f"{service}.group.pid").read_text())
+        file = f"/proc/{group}/autogroup"
+        self.sh(
+            f"renice {niceness} -g {group}; [ ! -e {file} ] || echo {niceness} >{file}"
+        )
+
     def stop(self, service):
         self.signal(service, signal.SIGKILL)
         wait_until(lambda: not self.signal(service, 0), f"{service} to end")
