@@ -5,7 +5,7 @@ import statistics
 import time
 
 from benchmarks.measure import Result, spread
-from benchmarks.rig import Rig, contender
+from benchmarks.rig import Contender, Rig, contender
 
 #: By label: the kind, and its settings.
 CONTENDERS = {
@@ -18,9 +18,22 @@ CONTENDERS = {
 _BUMP_INTERVAL = 0.5
 
 
+def _time(rig: Rig, running: Contender, ports: list[str]) -> tuple[float, float]:
+    """Seconds from the claim to the last release, and the contender's CPU meanwhile."""
+    cpu, sent = running.cpu_seconds(), rig.claim(ports)
+    released = running.take(len(ports))
+    if len(released) < len(ports):
+        raise RuntimeError(f"only {len(released)} of {len(ports)} ports were released")
+    return max(released.values()) - sent, running.cpu_seconds() - cpu
+
+
 def _over_floor(
-    name: str, seconds: dict[str, list[float]], target: float
+    name: str, times: dict[str, list[tuple[float, float]]], target: float
 ) -> list[Result]:
+    seconds, cpu = (
+        {label: [each[column] for each in pairs] for label, pairs in times.items()}
+        for column in (0, 1)
+    )
     median = {label: statistics.median(samples) for label, samples in seconds.items()}
     spreads = {label: spread(samples) for label, samples in seconds.items()}
     return [
@@ -28,7 +41,7 @@ def _over_floor(
             f"{name}: times the floor",
             median["engine"] / median["floor"],
             target,
-            {"seconds": spreads},
+            {"seconds": spreads, "CPU": {k: spread(v) for k, v in cpu.items()}},
         ),
         *(
             Result(
@@ -43,7 +56,7 @@ def lone() -> list[Result]:
     """Pacing is off, which is how the first bump after a quiet spell goes."""
     results = []
     for ports, target, pause in ((10, 1.5, 0.05), (1000, 1.1, 0.15)):
-        seconds = {label: [] for label in CONTENDERS}
+        times = {label: [] for label in CONTENDERS}
         with contextlib.ExitStack() as stack:
             rig = Rig(stack, ports, 3)
             # Only one port is migrating.
@@ -56,36 +69,29 @@ def lone() -> list[Result]:
                     ) as running:
                         for turn in range(8):
                             rig.rest(pause)
-                            sent = rig.claim(["p0"])
-                            seconds[label] += [running.take(1)["p0"] - sent] * (
-                                turn >= 2
-                            )
+                            times[label] += [_time(rig, running, ["p0"])] * (turn >= 2)
                         rig.rest(0)
-        results += _over_floor(f"One migration, {ports:,} ports", seconds, target)
+        results += _over_floor(f"One migration, {ports:,} ports", times, target)
     return results
 
 
 def burst() -> list[Result]:
-    seconds = {label: [] for label in CONTENDERS}
-    bumps, missing = dict.fromkeys(CONTENDERS, 0), 0
+    times, bumps = {label: [] for label in CONTENDERS}, dict.fromkeys(CONTENDERS, 0)
     with contextlib.ExitStack() as stack:
         rig = Rig(stack, 1000, 500)
         for _ in range(7):
             for label, (kind, settings) in CONTENDERS.items():
                 with contender(rig.lab, kind, **settings) as running:
                     rig.rest(1)
-                    before, sent = rig.lab.generation, rig.claim(list(rig.ports))
-                    released = running.take(len(rig.ports))
-                    seconds[label].append(max(released.values()) - sent)
-                    missing += len(rig.ports) - len(released)
+                    before = rig.lab.generation
+                    times[label].append(_time(rig, running, list(rig.ports)))
                     bumps[label] = max(bumps[label], rig.lab.generation - before)
                     rig.rest(0)
         everywhere = _with_every_chassis_a_peer(rig)
     name = "1,000 ports at once, 500 chassis"
     return [
         Result(f"{name}: bumps", bumps["engine"], 1, {"most bumps": bumps}),
-        Result(f"{name}: not notified", missing, 0),
-        *_over_floor(name, seconds, 1.5),
+        *_over_floor(name, times, 1.5),
         Result(
             f"{name}, all of them peers: times the floor",
             statistics.median(everywhere["engine"])
@@ -105,8 +111,7 @@ def _with_every_chassis_a_peer(rig: Rig) -> dict[str, list[float]]:
         for kind, samples in seconds.items():
             with contender(rig.lab, kind) as running:
                 rig.rest(1)
-                sent = rig.claim(list(rig.ports))
-                samples.append(max(running.take(len(rig.ports)).values()) - sent)
+                samples.append(_time(rig, running, list(rig.ports))[0])
                 rig.rest(0)
     return seconds
 
@@ -144,8 +149,7 @@ def drain() -> list[Result]:
         with contender(rig.lab, "floor") as running:
             for port in list(rig.ports)[:20]:
                 rig.rest(0.3)
-                sent = rig.claim([port])
-                floor.append(running.take(1)[port] - sent)
+                floor.append(_time(rig, running, [port])[0])
         rig.rest()
         rounds = [
             (_drain(rig, "engine", 3), _drain(rig, "per-port", 1)) for _ in range(3)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import queue
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from neutron_ovn_migration.lab import Lab, wait_until
 from neutron_ovn_migration.ovn.schema import PORTS
@@ -80,8 +78,8 @@ class Contender:
         return self._watchers.get(timeout=10)
 
     def cpu_seconds(self) -> float:
-        stats = Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2].split()
-        return (int(stats[11]) + int(stats[12])) / os.sysconf("SC_CLK_TCK")
+        """From Linux's clock for that process, since /proc counts only in ticks."""
+        return time.clock_gettime(~self.pid << 3 | 2)
 
 
 @contextlib.contextmanager

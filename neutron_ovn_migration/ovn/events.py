@@ -15,7 +15,7 @@ from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.relay import generation_in
 from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
 from neutron_ovn_migration.ovn.state import Binding
-from neutron_ovn_migration.ovsdb.compat import Row, members, table_of
+from neutron_ovn_migration.ovsdb.compat import Row, members, single, table_of
 
 _CREATE, _UPDATE, _DELETE = "create", "update", "delete"
 
@@ -60,12 +60,16 @@ class PortBindingChassisUpdateEvent(_WakingEvent):
         self._record = record
 
     def match_fn(self, event: str, row: Row, old: Row) -> bool:
-        columns = ("requested_additional_chassis", "additional_chassis")
+        columns = requested, claimed = (
+            "requested_additional_chassis",
+            "additional_chassis",
+        )
         # `old` has only the columns that changed. A deleted row's references
         # may be gone with it, so it cannot say whether it was migrating.
         relevant = (
             event == _DELETE
-            or any(members(row, column) for column in columns)
+            or members(row, requested)
+            or members(row, claimed)
             or any(hasattr(old, column) for column in (*columns, "parent_port", "type"))
         )
         if not relevant:
@@ -115,7 +119,8 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
         if self._matched:
             return False
         if not self.spent:
-            if row.name != self.chassis or self._reported(row) < self.generation:
+            is_ours = single(row, "name") == self.chassis
+            if not is_ours or self._reported(row) < self.generation:
                 return False
             self._owes_wake = True
             if self._record:
@@ -129,7 +134,7 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
             super().run(event, row, old)
 
     def _reported(self, row: Row) -> int:
-        return int(row.nb_cfg)
+        return int(single(row, "nb_cfg"))
 
 
 class WaitForExternalIdEvent(WaitForChassisNbCfgEvent):

@@ -66,7 +66,7 @@ def server_of(idl: Any) -> Row | None:
     """What `_Server` says of the database, as of the latest connection."""
     table = (idl.server_tables or {}).get("Database")
     rows = table.rows.values() if table else ()
-    return next((row for row in rows if row.name == idl._db.name), None)
+    return next((row for row in rows if single(row, "name") == idl._db.name), None)
 
 
 def close_queue(connection: Any) -> None:
@@ -216,7 +216,11 @@ def members(row: Row, column: str) -> list[Any]:
         value = getattr(row, column)
         return value if isinstance(value, list) else [value]
     datum = data[column]
-    found = (row._uuid_to_row(atom.value, datum.type.key) for atom in datum.values)
+    if not datum.values:
+        return []
+    if not (base := datum.type.key).ref_table:
+        return [atom.value for atom in datum.values]
+    found = [row._uuid_to_row(atom.value, base) for atom in datum.values]
     return [each for each in found if each is not None]
 
 
@@ -227,4 +231,7 @@ def mapping(row: Row, column: str) -> dict[str, str]:
 
 
 def single(row: Row, column: str) -> Any:
-    return members(row, column)[0]
+    """For a column that always has one value, which is no reference."""
+    if not isinstance(data := getattr(row, "_data", None), dict):
+        return members(row, column)[0]
+    return next(iter(data[column].values)).value

@@ -62,7 +62,8 @@ class Loop:
         return sum(t.is_alive() for t in self._threads if t is not self._thread)
 
     def wake(self) -> None:
-        self._woken.set()
+        if not self._woken.is_set():  # A burst calls this for each row.
+            self._woken.set()
 
     def beat(self) -> None:
         """For a long step that makes progress."""

@@ -91,7 +91,9 @@ def test_only_a_new_host_undoes_the_first_write(cloud, boot):
     server, other = boot().begin(), boot()
     cloud.lab.request(server.ports, other.src, server.dst)
     server.update({"name": "renamed"})
-    assert f"={other.src},{server.dst}" in cloud.lab.nbctl("lsp-get-options", *server.ports)
+    assert f"={other.src},{server.dst}" in cloud.lab.nbctl(
+        "lsp-get-options", *server.ports
+    )
     profile = {"migrating_to": server.dst}
     server.update({"binding:host_id": other.dst, "binding:profile": profile})
     server.await_request(f"{other.dst},{server.dst}")

@@ -3,7 +3,8 @@
 It only reports. Nothing that decides depends on it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.ovn.state import Binding, Observation
@@ -12,8 +13,7 @@ from neutron_ovn_migration.ovn.state import Binding, Observation
 EVACUATION = "evacuation"
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     port: str
     chassis: str
     #: requested, claimed, bumped, acknowledged (or another outcome), notified,
@@ -61,8 +61,8 @@ class Timeline:
     def outcome(self, event: MigrationEvent, now: float) -> Step:
         self._unbumped.pop((event.port, event.chassis), None)
         stage = stage_of(event.outcome)
-        step = self._step(event.port, event.chassis, stage, now, event.reason)
-        return replace(step, host=event.hostname)
+        key = (event.port, event.chassis)
+        return self._step(*key, stage, now, event.reason, event.hostname)
 
     def _see(self, binding: Binding, now: float, found: bool) -> list[Step]:
         steps = []
@@ -96,9 +96,15 @@ class Timeline:
         return steps
 
     def _step(
-        self, port: str, chassis: str, stage: str, now: float, detail: str = ""
+        self,
+        port: str,
+        chassis: str,
+        stage: str,
+        now: float,
+        detail: str = "",
+        host: str = "",
     ) -> Step:
         progress = self._by_port.get((port, chassis)) or _Progress(port)
         since, progress.since = progress.since, now
         seconds = None if since is None else now - since
-        return Step(port, chassis, stage, seconds, detail, progress.host)
+        return Step(port, chassis, stage, seconds, detail, host or progress.host)
