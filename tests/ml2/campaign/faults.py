@@ -88,11 +88,24 @@ def lag_relay(campaign, dice):
         yield
 
 
+def _restart_neutron(campaign):
+    workers = list(itertools.chain(*campaign.cloud.workers))
+    campaign.cloud._stop_api()
+    campaign.history.deaths |= dict.fromkeys(workers, time.monotonic())
+    campaign.cloud.restart()
+
+
 @contextlib.contextmanager
 def restore_sb(campaign, dice):
-    """SB as it was before the first migration."""
+    """SB as it was before the first migration.
+
+    Neutron can then take every chassis for dead, and bind no port until it restarts.
+    The attempts that are open must end before that, or the restart would hide a loss.
+    """
     common.put_back(campaign.lab, campaign.lab.sb)
     yield
+    campaign.calm()
+    _restart_neutron(campaign)
 
 
 @contextlib.contextmanager
@@ -111,10 +124,7 @@ def create_sb_anew(campaign, dice):
         daemon.kill()
         daemon.start()
     cloud.relay.start()
-    workers = list(itertools.chain(*cloud.workers))
-    cloud._stop_api()
-    campaign.history.deaths |= dict.fromkeys(workers, time.monotonic())
-    cloud.restart()
+    _restart_neutron(campaign)
     yield
 
 
@@ -152,7 +162,7 @@ GROUPS = (
     (create_sb_anew,),
 )
 #: These need the rest of the cloud to be up, or a log, or take long.
-COME_FIRST = {create_sb_anew, lag_relay, lose_sb}
+COME_FIRST = {restore_sb, create_sb_anew, lag_relay, lose_sb}
 #: These make an engine start afresh, which would hide a lost event.
 HIDE_A_LOSS = {
     *(common.kill_leader, common.freeze_leader, restore_sb, create_sb_anew),
