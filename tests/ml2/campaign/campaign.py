@@ -31,7 +31,9 @@ _BEFORE, _AFTER = 0.3, 2
 class Campaign:
     destinations = HOSTS
 
-    def __init__(self, stack, seed, sabotage="", patience=150):
+    def __init__(self, stack, seed, sabotage="", patience=150, impatient=0.2):
+        """`impatient` is the share of attempts that roll back unless ready at once."""
+        self._impatient = impatient
         self.seed, self._patience, self.history = seed, patience, History()
         self.nova_fails, self.stopping = False, threading.Event()
         self.finished, self._awaiting = [], set()
@@ -100,7 +102,7 @@ class Campaign:
             # After a rollback, half of the retries go to the same host.
             if destination in (None, host) or dice.random() < 0.5:
                 destination = dice.choice([each for each in HOSTS if each != host])
-            rolls_back = dice.random() < 0.2
+            rolls_back = dice.random() < self._impatient
             gives_up_in = dice.expovariate(2) if rolls_back else None
             host = self._migrate(port, host, destination, gives_up_in)
             time.sleep(_AFTER)

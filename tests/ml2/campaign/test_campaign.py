@@ -22,7 +22,7 @@ ALL = list(itertools.chain(*faults.GROUPS))
 
 def turns(kinds, dice):
     """Each kind in turn, shuffled, and every other time with a second on top."""
-    for _ in range(20):
+    for _ in range(60):
         for turn, kind in enumerate(dice.sample(kinds, len(kinds))):
             group = next(group for group in faults.GROUPS if kind in group)
             others = [k for k in kinds if k not in {*group, *faults.COME_FIRST}]
@@ -77,6 +77,22 @@ def test_nothing_is_early_lost_or_stale(cleanup):
     assert not re.findall(r" ERROR neutron_ovn_migration\S* Traceback", log)
 
 
+def rollbacks_meet_every_event(cleanup, sabotage=""):
+    """Nova takes none, since a short outage ends before a slow Neutron rolls back."""
+    campaign = Campaign(cleanup, SEED, sabotage, impatient=1)
+    campaign.nova_fails = True
+    return campaign
+
+
+def test_no_event_is_retried_after_its_rollback(cleanup):
+    campaign = rollbacks_meet_every_event(cleanup)
+    history = campaign.history
+    verdict, _ = play(campaign, [common.compact], lambda _: len(history.attempts) > 36)
+    heard = itertools.chain(*history.deliveries.values())
+    assert any(each.from_the_driver and not each.accepted for each in heard)
+    assert not verdict
+
+
 #: The oracle's verdict, the faults that expose the driver, and how it is broken.
 BROKEN = {
     "it does not wait": (
@@ -97,7 +113,7 @@ BROKEN = {
     ),
     "it ignores rollbacks": (
         "stale",
-        [common.fail_nova],
+        [common.compact],
         BROKEN_ENGINES["it ignores rollbacks"][2] + "\n"
         "from neutron_ovn_migration.ml2.delivery import NovaEventSender\n"
         "NovaEventSender._still_wanted = lambda sender, events: events",
@@ -108,7 +124,10 @@ BROKEN = {
 @pytest.mark.parametrize("flaw", BROKEN)
 def test_the_oracle_catches_a_broken_driver(cleanup, flaw):
     kind, kinds, sabotage = BROKEN[flaw]
-    campaign = Campaign(cleanup, SEED, sabotage, patience=15)
+    if kind == "stale":
+        campaign = rollbacks_meet_every_event(cleanup, sabotage)
+    else:
+        campaign = Campaign(cleanup, SEED, sabotage, patience=15)
 
     def is_caught(_):
         return kind in judge(campaign.history, campaign.cloud.log)
