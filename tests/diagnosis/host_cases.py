@@ -95,9 +95,9 @@ def a_controller_of_another_version(lab, managed):
 
 @provokes("controller-halted", "error", "same encap address", "192.0.2.1")
 def writes_that_sb_refuses(lab, managed):
+    prepare_port(lab.databases, "p", to="dst")  # First: OVN 26.03 deletes the chassis.
     set_on(lab, "dst", ovn_encap_ip="192.0.2.1")
     logs(lab, "encap ip" if lab.version >= "25" else "multiple rows")
-    prepare_port(lab.databases, "p", to="dst")
     yield question("explain", "p", evidence=log(lab))
 
 

@@ -16,6 +16,9 @@ CODES = (
     "target-not-scheduled",
     "volume-not-shared",
     "not-migratable",
+    # The host itself, which may be why it has no chassis.
+    "host-misconfigured",
+    "controller-halted",
     # Names.
     "unknown-chassis",
     "ambiguous-chassis",
@@ -23,9 +26,7 @@ CODES = (
     "no-chassis-agent",
     "acks-disabled",
     "acks-disabled-beside-neutron",
-    # The host.
-    "host-misconfigured",
-    "controller-halted",
+    # The host's networks.
     "physical-network-missing",
     "no-tunnel",
     "tunnel-down",
