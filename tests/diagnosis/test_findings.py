@@ -282,9 +282,9 @@ def nova_waits_for_a_port_that_is_ready(lab, managed):
     yield question("explain", "web-1", evidence=flags)
 
 
-@provokes("not-claimed", "error", "Nova has waited for 1")
+@provokes("not-claimed", "error", "Nova has waited for 456")
 def nova_waits_for_another_port_of_the_server(lab, managed):
-    flags = waiting(lab, managed, 100)
+    flags = waiting(lab, managed, 45600)
     lab.add_ports("second", on="src", external_ids=OF_A_SERVER)
     lab.request(["second"], "src", "dst")
     lab.chassis["dst"].plug(UUID)
@@ -293,9 +293,9 @@ def nova_waits_for_another_port_of_the_server(lab, managed):
     yield question("explain", SERVER, evidence=flags)
 
 
-@provokes("migration-stalled", "error", "'running' for 6")
+@provokes("migration-stalled", "error", "'running' for 678")
 def nova_has_stopped_following_the_copy(lab, managed):
-    flags = waiting(lab, managed, 600, "running")
+    flags = waiting(lab, managed, 67800, "running")
     lab.chassis["dst"].plug(UUID)
     wait_for_port(lab.databases, UUID)
     yield question("explain", UUID, evidence=flags)
