@@ -35,6 +35,8 @@ def figures(cloud, names):
 
 
 def main(command="", *arguments):
+    if command in ("help", "-h", "--help"):
+        return print(__doc__)
     ovn = Path(programs.require("ovsdb-client")).parent
     os.environ["PATH"] += f":{ovn}:/usr/sbin:/sbin"
     if why := namespace.why_unavailable():
