@@ -7,6 +7,7 @@ import pytest
 
 from neutron_ovn_migration import Engine, Settings
 from neutron_ovn_migration.lab import namespace
+from neutron_ovn_migration.lab.sandbox import reserved_port
 from tests.support import command, http, tls
 from tests.support.inbox import Inbox
 
@@ -54,6 +55,12 @@ def watch(cleanup):
         return inbox
 
     return start
+
+
+@pytest.fixture
+def tcp_port():
+    with reserved_port() as port:
+        yield port
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,10 +45,17 @@ def wait_until(
     return value
 
 
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        listening = (socket.create_server(("127.0.0.1", 0)) for _ in range(count))
-        return [stack.enter_context(each).getsockname()[1] for each in listening]
+@contextlib.contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port on loopback for a server that starts later, or restarts.
+
+    Linux hands a bound port to no other socket, yet lets a server with SO_REUSEADDR
+    listen on it.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def _in_group(group: int) -> dict[str, Any]:
@@ -62,6 +69,7 @@ class Sandbox:
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
         self.folder = Path(tempfile.mkdtemp("", "ovnlab-", None if short else "/tmp"))
         self._children: list[subprocess.Popen[bytes]] = []
+        self._ports = contextlib.ExitStack()
         reading, writing = os.pipe()
         self._lifeline = os.fdopen(writing, "wb")
         quiet: dict[str, Any] = {
@@ -90,6 +98,10 @@ class Sandbox:
         self._lifeline.close()
         for child in (self._janitor, *self._children):
             child.wait(TIMEOUT)
+        self._ports.close()
+
+    def reserve_ports(self, count: int) -> list[int]:
+        return [self._ports.enter_context(reserved_port()) for _ in range(count)]
 
     def spawn(
         self, argv: Sequence[str], folder: Path, log: Path | None = None

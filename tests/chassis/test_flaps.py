@@ -4,17 +4,17 @@ import requests
 
 from neutron_ovn_migration.chassis.flap_detector import FlapDetector
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.support.diagnosis import ask
 
 
-def test_a_fight_for_a_port_is_logged_counted_and_explained(lab, chassis_agent):
-    (port,) = free_ports(1)
-    agent = chassis_agent(lab, "dst", f"[ovn_migration]\nmetrics = {port}")
+def test_a_fight_for_a_port_is_logged_counted_and_explained(
+    lab, chassis_agent, tcp_port
+):
+    agent = chassis_agent(lab, "dst", f"[ovn_migration]\nmetrics = {tcp_port}")
     lab.nbctl("lsp-set-options", "p")
     lab.chassis["dst"].plug("p")
     wait_until(lambda: agent.log.count("Port 'p' flaps") >= 2, "two flaps", 15)
-    page = requests.get(f"http://127.0.0.1:{port}/metrics").text
+    page = requests.get(f"http://127.0.0.1:{tcp_port}/metrics").text
     assert (
         float(page.partition("\novn_migration_installed_flaps_total ")[2].split()[0])
         >= 2

@@ -13,7 +13,6 @@ import requests
 
 from neutron_ovn_migration.chassis.hook import install
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.support.command import run, the_one_error
 from tests.support.hook import ON, SECRET, Hook, finish, steps
 from tests.support.steps import claim, claimed_but_stalled
@@ -23,18 +22,17 @@ QUIET = (0, "")
 
 
 def test_five_migrations_with_two_ports_each_wait_for_the_switch(
-    lab, chassis_agent, tmp_path
+    lab, chassis_agent, tmp_path, tcp_port
 ):
     ports = [f"p{n}" for n in range(10)]
     lab.add_ports(*ports, on="src")
-    (listen,) = free_ports(1)
     agent = chassis_agent(
-        lab, text=f"{ON}hook_timeout = 90\n[ovn_migration]\nmetrics = {listen}"
+        lab, text=f"{ON}hook_timeout = 90\n[ovn_migration]\nmetrics = {tcp_port}"
     )
     hooks = [Hook(tmp_path, *ports[n : n + 2]) for n in range(0, 10, 2)]
 
     def metrics():
-        return requests.get(f"http://127.0.0.1:{listen}/metrics", timeout=10).text
+        return requests.get(f"http://127.0.0.1:{tcp_port}/metrics", timeout=10).text
 
     with claimed_but_stalled(lab, *ports):
         assert [hook.call(*INCOMING[:3]) for hook in hooks] == [QUIET] * 5

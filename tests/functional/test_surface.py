@@ -37,7 +37,7 @@ from neutron_ovn_migration.lab.ovn.database import Database, Server
 from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.ovn.link import Link
 from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
-from neutron_ovn_migration.lab.sandbox import free_ports
+from neutron_ovn_migration.lab.sandbox import reserved_port
 from neutron_ovn_migration.notifiers.log import LogNotifier
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
 from neutron_ovn_migration.notifiers.webhook import WebhookNotifier
@@ -183,7 +183,7 @@ def metrics(sim, tmp_path):
     Relay(None, True, None, registry)
     FlapWatch(str(tmp_path), registry)
     HoldMetrics(registry)
-    with serving(str(free_ports(1)[0]), registry, bool, {}):
+    with reserved_port() as port, serving(str(port), registry, bool, {}):
         for collector in registry._collector_to_names:
             if isinstance(collector, prometheus_client.metrics.MetricWrapperBase):
                 yield f"metric {collector._name}"

@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 from neutron_ovn_migration.lab import programs
-from neutron_ovn_migration.lab.sandbox import free_ports
 
 MANIFESTS = Path(__file__).parents[2] / "etc" / "kubevirt"
 CHART = MANIFESTS / "chart"
@@ -58,7 +57,7 @@ class ControllerPod:
             mount["mountPath"]: folder / mount["name"]
             for mount in container["volumeMounts"]
         }
-        (self.port,) = free_ports(1)
+        (self.port,) = kube._sandbox.reserve_ports(1)
         self._paths["0.0.0.0:9476"] = f"127.0.0.1:{self.port}"
         for volume in spec["volumes"]:
             if "secret" in volume:

@@ -14,14 +14,13 @@ from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
 from neutron_ovn_migration.lab.kubernetes.kube_ovn import KubeOvn
 from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
-from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.kubevirt.world import LEASE, account, apply, becomes, finish, install, stays
 from tests.support.command import remotes, run, the_one_error
 from tests.support.sabotage import FAULTS, broken
 
 
-def test_observe_is_the_default_and_writes_nothing(world, background):
-    vm, (port,) = world.vm(), free_ports(1)
+def test_observe_is_the_default_and_writes_nothing(world, background, tcp_port):
+    vm, port = world.vm(), tcp_port
     flags = ["--kubeconfig", world.kube.ours, "--metrics", port, *remotes(world.lab)]
     running = background("kubevirt", *flags).wait_for_log("in mode observe")
     before = world.versions()

@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from neutron_ovn_migration.lab import Lab, wait_until
+from neutron_ovn_migration.lab.sandbox import reserved_port
 from tests.support import command
 from tests.support.steps import claim
 from tests.support.surface import pinned
@@ -22,6 +24,17 @@ def processes_in(folder):
             if os.readlink(link).startswith(str(folder)):
                 found.append(link.parent.name)
     return found
+
+
+def test_a_reserved_port_waits_for_its_server_and_for_each_restart():
+    with reserved_port() as port:
+        address = ("127.0.0.1", port)
+        for _ in range(2):
+            with socket.socket() as stranger, pytest.raises(OSError, match="in use"):
+                stranger.bind(address)
+            with pytest.raises(ConnectionRefusedError):
+                socket.create_connection(address)
+            socket.create_server(address).close()
 
 
 def test_a_lab_touches_no_host_device_and_leaves_nothing():

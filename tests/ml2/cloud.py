@@ -17,7 +17,6 @@ import pymysql
 import requests
 
 from neutron_ovn_migration.lab import Lab, programs, wait_until
-from neutron_ovn_migration.lab.sandbox import free_ports
 from tests.support.http import Recorder
 
 RELEASE = int(metadata.version("neutron").partition(".")[0])
@@ -227,7 +226,8 @@ class Cloud:
         (self.folder / "lock").mkdir(parents=True)
         self.nb_link = self.lab.link(self.lab.nb.leader())
         self.sb_link = self.lab.link(self.lab.sb.leader())
-        self.urls = [f"http://127.0.0.1:{port}" for port in free_ports(self._servers)]
+        ports = self.lab._sandbox.reserve_ports(self._servers)
+        self.urls = [f"http://127.0.0.1:{port}" for port in ports]
         self.url = self.urls[0]
         self.config = self.folder / "neutron.conf"
         self.config.write_text(

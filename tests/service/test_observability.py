@@ -21,12 +21,6 @@ from tests.support.surface import pinned
 ALERTS = Path(__file__).parents[2] / "etc/prometheus-alerts.yaml"
 
 
-@pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def get(port, path):
     return requests.get(f"http://127.0.0.1:{port}{path}", timeout=10)
 
@@ -133,12 +127,12 @@ def test_a_retry_gets_a_row_of_its_own(sim, agent, tmp_path):
 
 
 def test_metrics_count_what_happens_and_names_stay_text(
-    sim, agent, recorder, port, tmp_path
+    sim, agent, recorder, tcp_port, tmp_path
 ):
     recorder.answer = lambda request: 200 if recorder.requests else 503
     running = agent(
         sim,
-        f"[ovn_migration]\nmetrics = {port}\nnotifiers = webhook\nready_timeout = 2\n"
+        f"[ovn_migration]\nmetrics = {tcp_port}\nnotifiers = webhook\nready_timeout = 2\n"
         f"[ovn_migration_webhook]\nurl = {recorder.url}\n",
     )
     with sim.simulated.acknowledging():
@@ -147,9 +141,9 @@ def test_metrics_count_what_happens_and_names_stay_text(
     sim.simulated.add(ODD)
     sim.add_ports(ODD, on="src")
     claim(sim, ODD, to=ODD)
-    wait_until(lambda: samples(port)[("waiting",)] == 1)
+    wait_until(lambda: samples(tcp_port)[("waiting",)] == 1)
     recorder.wait(2)
-    found, shown = samples(port), r"""[bold red]<b>'"&\x1b[2J\n"""
+    found, shown = samples(tcp_port), r"""[bold red]<b>'"&\x1b[2J\n"""
     expected = {
         ("waits_total", "ready"): 1,
         ("waits_total", "timed_out"): 1,
@@ -163,7 +157,7 @@ def test_metrics_count_what_happens_and_names_stay_text(
         ("waiting",): 0,
     }
     assert {key: found.get(key) for key in expected} == expected
-    assert "\x1b" not in get(port, "/metrics").text + running.log
+    assert "\x1b" not in get(tcp_port, "/metrics").text + running.log
     used = set(re.findall(r"ovn_migration_(\w+)", ALERTS.read_text()))
     assert used <= {name for name, *_ in found}
 
@@ -177,16 +171,16 @@ def test_metrics_count_what_happens_and_names_stay_text(
 
 
 @pytest.mark.parametrize("command", [["agent"], ["status", "--watch"]])
-def test_health_tells_an_outage_from_an_illness(sim, background, port, command):
+def test_health_tells_an_outage_from_an_illness(sim, background, tcp_port, command):
     (server := sim.sb.leader()).kill()
-    background(*command, "--metrics", port, *remotes(sim)).wait_for_log("Waiting")
+    background(*command, "--metrics", tcp_port, *remotes(sim)).wait_for_log("Waiting")
     for up in (False, True, False):
         server.start() if up else server.kill()
-        wait_until(lambda up=up: get(port, "/readyz").ok == up)
-        assert get(port, "/healthz").ok
-        assert min(v for k, v in samples(port).items() if k[0] == "connected") == up
+        wait_until(lambda up=up: get(tcp_port, "/readyz").ok == up)
+        assert get(tcp_port, "/healthz").ok
+        assert min(v for k, v in samples(tcp_port).items() if k[0] == "connected") == up
     with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.2", port))
+        socket.create_connection(("127.0.0.2", tcp_port))
 
 
 def test_it_listens_on_nothing_by_default(sim, agent):

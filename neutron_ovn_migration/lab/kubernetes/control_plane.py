@@ -18,7 +18,6 @@ from neutron_ovn_migration.lab.sandbox import (
     TIMEOUT,
     LabError,
     Sandbox,
-    free_ports,
     wait_until,
 )
 from neutron_ovn_migration.ovsdb.operations import Json
@@ -105,7 +104,7 @@ class Kubernetes:
             self._server.send_signal(signal.SIGCONT)
 
     def _start(self) -> None:
-        api, client, peer = free_ports(3)
+        api, client, peer = self._sandbox.reserve_ports(3)
         self.url, token = f"https://127.0.0.1:{api}", secrets.token_hex(16)
         self._session.headers["Authorization"] = f"Bearer {token}"
         (self.folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
-from neutron_ovn_migration.lab.sandbox import TIMEOUT, Sandbox, free_ports, wait_until
+from neutron_ovn_migration.lab.sandbox import TIMEOUT, Sandbox, wait_until
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.cluster import connect
 from neutron_ovn_migration.ovsdb.operations import Json
@@ -57,7 +57,8 @@ class Database:
         self._homes = [folder / str(member) for member in range(members)]
         self._addresses = [f"unix:{home}/raft" for home in self._homes]
         if tls:
-            self._addresses = [f"ssl:127.0.0.1:{port}" for port in free_ports(members)]
+            ports = sandbox.reserve_ports(members)
+            self._addresses = [f"ssl:127.0.0.1:{port}" for port in ports]
         self._create_files()
         self.servers = [Server(sandbox, home, tls) for home in self._homes]
         self._await_members()
