@@ -45,3 +45,9 @@ def test_a_log_however_it_was_saved(config, encoding, newline, pack):
     text = newline.join([json.dumps({"message": lines[0]}), *lines[1:]])
     saved = config(pack(f"\ufeff{text}".encode(encoding)))
     assert list(timelines.read_log(saved)) == list(timelines.read_lines(lines))
+
+
+def test_a_log_that_was_pasted_from_a_web_page():
+    lines = (DATA / "timeline-v1.log").read_text().splitlines()
+    pasted = [line.replace(" ", "\N{NO-BREAK SPACE}") for line in lines]
+    assert list(timelines.read_lines(pasted)) == list(timelines.read_lines(lines))
