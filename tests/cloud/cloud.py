@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import openstack
 import pymysql
 
 from neutron_ovn_migration.lab import debian, programs, wait_until
@@ -115,6 +116,11 @@ class Cloud:
 
         self._await(started, "Neutron's workers")
         self._await_port(9696)
+        # A worker loads its policy at its first request, and hides every row from
+        # the requests that its other threads serve meanwhile.
+        neutron = openstack.connect("envvars").network
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(neutron.get, ["/networks"] * 24))
 
     @contextlib.contextmanager
     def chassis_agents(self, options):
