@@ -22,7 +22,8 @@ def test_neutrons_own_answers_are_understood(cloud, boot):
     server.ack()
     server.bind()
     assert ask(cloud, "check", "--to", server.dst, port)["codes"] == [
-        "leftover-binding"
+        "leftover-binding",
+        "connections-stay",  # The default security group is stateful.
     ]
     server.mark()
     report = ask(cloud, "explain", port)
