@@ -51,6 +51,8 @@ class Server:
             lambda: all(self.heard().count(port) >= 2 for port in self.ports),
             "the boot's events",
         )
+        # And once more for each further worker that first announced the port down.
+        eventually(lambda: self._told("plugged") >= self._told("unplugged") + ports)
         wait_until(self.is_active, "the ports to be ACTIVE")
         self.forget()
 
@@ -148,6 +150,13 @@ class Server:
             if event["name"] == "network-vif-plugged"
             and (event["server_uuid"], event["status"]) == (self.id, status)
         ]
+
+    def _told(self, what):
+        return sum(
+            (event["server_uuid"], event["name"]) == (self.id, f"network-vif-{what}")
+            for request in self.cloud.nova.requests
+            for event in (request.body or {}).get("events", [])
+        )
 
     def heard(self, status="completed"):
         return [port for port, _ in self.events(status)]
