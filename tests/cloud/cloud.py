@@ -122,6 +122,17 @@ class Cloud:
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(neutron.get, ["/networks"] * 24))
 
+        def events():
+            return self.ctl.log("neutron").read_bytes().count(b"Nova event")
+
+        def quiet():
+            before = events()
+            time.sleep(4)  # Twice the interval of its batches.
+            return events() == before
+
+        # It announces every port to Nova again, which a test would take for its own.
+        self._await(quiet, "Neutron's first events")
+
     @contextlib.contextmanager
     def chassis_agents(self, options):
         """One on each compute meanwhile, with these lines in [ovn_migration_chassis]."""

@@ -93,9 +93,8 @@ def test_a_migration(cloud, driver, guests, name):
         ]
         told = [x for x in neutron_log if "Nova took network-vif-plugged" in x]
         assert len(told) == len(server.addresses)
-        before_the_cut_over = "\n".join(nova_log).partition("operation has completed")[
-            0
-        ]
+        its_lines = "\n".join(x for x in nova_log if server.id in x)
+        before_the_cut_over = its_lines[: its_lines.index("operation has completed")]
         assert "unexpected event network-vif-plugged" not in before_the_cut_over
         slowly(
             lambda: {port.status for port in server.ports} == {"ACTIVE"}, "ACTIVE", 60
