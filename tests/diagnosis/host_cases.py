@@ -23,8 +23,9 @@ def log(lab):
     return ["--controller-log", lab.chassis["dst"].controller_log]
 
 
-def logs(lab, text):
-    wait_until(lambda: text in lab.chassis["dst"].controller_log.read_text(), text)
+def logs(lab, *texts):
+    path = lab.chassis["dst"].controller_log
+    wait_until(lambda: any(map(path.read_text().count, texts)), " or ".join(texts))
 
 
 def set_interface(lab, *settings):
@@ -97,7 +98,7 @@ def a_controller_of_another_version(lab, managed):
 def writes_that_sb_refuses(lab, managed):
     prepare_port(lab.databases, "p", to="dst")  # First: OVN 26.03 deletes the chassis.
     set_on(lab, "dst", ovn_encap_ip="192.0.2.1")
-    logs(lab, "encap ip" if lab.version >= "25" else "multiple rows")
+    logs(lab, "encap ip", "multiple rows")  # The second is from older releases.
     yield question("explain", "p", evidence=log(lab))
 
 

@@ -40,6 +40,8 @@ def all_see_an_engine(elections):
 
 
 def test_one_of_many_leads_and_stays_and_nothing_is_written(sim, join):
+    # That is northd's last write.
+    wait_until(lambda: sim.nb.rows("NB_Global", ["hv_cfg"], ["hv_cfg", "==", 10]))
     database = sim.nb.leader().log.with_name("db")
     size, elections = database.stat().st_size, join(sim, 24)
     leader = the_leader(elections)
