@@ -10,7 +10,8 @@ features:
     ``explain`` names a lost event, and examines a port at rest, its host's
     settings, tunnels and log, and the other rows that take its traffic.
     ``audit`` does so for all ports, and with ``--ovs`` finds leftover
-    interfaces.
+    interfaces. ``not-claimed`` says when the release of OVN is one that can
+    overlook a request.
   - |
     A lab's chassis has ``ovs_remote`` and ``controller_log``, and its guests
     have ``address`` and ``ping``.

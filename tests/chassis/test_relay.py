@@ -20,7 +20,13 @@ from neutron_ovn_migration.ovsdb.operations import mutate
 from neutron_ovn_migration.readiness.rule import pacing
 from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import ask
-from tests.support.steps import await_claims, claim, claimed_but_stalled, turn_acks_off
+from tests.support.steps import (
+    await_claims,
+    claim,
+    claimed_but_stalled,
+    notice_every_request,
+    turn_acks_off,
+)
 
 RELAY = "[ovn_migration]\nchassis_relay = true\n"
 VERIFY = "[ovn_migration]\nverify_switch = true\n"
@@ -161,8 +167,7 @@ def test_a_switch_that_restarted_and_then_froze(
     ovn_lab_factory, chassis_agent, watch, verify
 ):
     lab, destination = worn_in(ovn_lab_factory)
-    if lab.version == "25.03.0":
-        pytest.skip("after the restart, this ovn-controller may never claim the port")
+    notice_every_request(lab)
     if verify:
         chassis_agent(lab, "dst", VERIFY)
     destination.plug("vm")

@@ -51,3 +51,26 @@ def test_a_dpu_is_not_its_host(sim, recorder, ask, vnic_type):
     recorder.show_port(port, "the-cards-host")
     recorder.pages[f"/v2.0/ports/{port}"]["port"]["binding:vnic_type"] = vnic_type
     assert ask(sim, "explain", port) == ["host-mismatch"] * (vnic_type == "normal")
+
+
+def test_only_a_release_that_overlooks_requests_is_blamed(lab):
+    lab.add_ports("vm", on="src")
+    host = lab.chassis["dst"]
+    with host.controller.frozen():
+        lab.request(["vm"], "src", "dst")
+        lab.nbctl("--wait=sb", "sync")
+        lab.northd.kill()
+
+        def blamed(version, *flags):
+            option = f"options:northd_internal_version={version}-x"
+            lab.nbctl("set", "NB_Global", ".", option)
+            done = run("explain", "vm", "--observe", 0, *remotes(lab), *flags)
+            assert "not-claimed" in done.stdout
+            return "ovn-monitor-all" in done.stdout
+
+        affected = ["23.09.0", "24.03.6", "24.09.0", "25.03.1", "25.09.0"]
+        others = ["23.06.5", "24.03.7", "25.03.2", "25.09.1", "unknown"]
+        assert list(filter(blamed, affected + others)) == affected
+        assert not blamed("25.03.0", "--ovs", host.ovs_remote)  # Nothing is plugged.
+        host.plug("vm")
+        assert blamed("25.03.0", "--ovs", host.ovs_remote)

@@ -21,6 +21,7 @@ from tests.faults.switches import Switches
 from tests.faults.tap import Taps
 from tests.support.command import Background
 from tests.support.http import Recorder
+from tests.support.steps import notice_every_request
 from tests.support.tls import make_tls
 
 DESTINATIONS, PORTS, REPLICAS = ("dst", "peer"), 12, 2
@@ -94,6 +95,7 @@ class Campaign:
     def _add_ports(self):
         """Each is plugged everywhere, so that a stalled switch cannot stop its claim."""
         lab = self.lab
+        notice_every_request(lab)
         lab.add_ports(*self._ports, on="src")
         for port in self._ports:
             acl = {

@@ -44,3 +44,10 @@ def turn_acks_off(lab):
     option = "options:enable_chassis_nb_cfg_update=false"
     lab.nbctl("set", "NB_Global", ".", option)
     lab.sbctl("wait-until", "SB_Global", ".", option)
+
+
+def notice_every_request(lab):
+    """The manual's remedy for a release that overlooks those of ports plugged first."""
+    if lab.version == "25.03.0":
+        for host in lab.chassis.values():
+            host.vsctl("set", "Open_vSwitch", ".", "external_ids:ovn-monitor-all=true")

@@ -10,6 +10,12 @@ from neutron_ovn_migration.diagnosis.rules.findings import Finding
 from neutron_ovn_migration.ovn.placement import STRATEGIES
 
 _LISTS_SINCE = (25, 9)
+#: From OVN's commit 3d0f68ffb until each branch got 04f89faba.
+_OVERLOOKS_REQUESTS = (
+    ((23, 9, 0), (24, 3, 7)),
+    ((24, 9, 0), (25, 3, 2)),
+    ((25, 9, 0), (25, 9, 1)),
+)
 
 
 def names(case: Case, port: Port) -> Iterator[Finding]:
@@ -107,12 +113,27 @@ def claim(case: Case, port: Port, host: Host) -> Iterator[Finding]:
         [f"it is requested, and additional_chassis is {others}"]
         + [f"Nova has waited for {waited:.0f} s"] * (waited >= 1)
         + _plugged(case, port, host),
-        "Look at that host's ovn-controller."
-        if case.interface(port, host)
-        else "It claims once an interface with this iface-id is on br-int there. If the "
-        "TAP appears only with the guest, nothing should wait for the claim.",
+        _how_to_get_a_claim(case, port, host),
         port.name,
     )
+
+
+def _how_to_get_a_claim(case: Case, port: Port, host: Host) -> str:
+    plugged, version = case.interface(port, host), case.version or ()
+    fix = (
+        "Look at that host's ovn-controller."
+        if plugged
+        else "It claims once an interface with this iface-id is on br-int there. If the "
+        "TAP appears only with the guest, nothing should wait for the claim."
+    )
+    affected = any(first <= version < mended for first, mended in _OVERLOOKS_REQUESTS)
+    if affected and (plugged or not case.seen_host(host)):
+        fix += (
+            f" OVN {case.evidence.ovn_version} can overlook the request for an interface "
+            "that was plugged first. To prevent that, upgrade it, or set "
+            "ovn-monitor-all=true on that host while nothing migrates to it."
+        )
+    return fix
 
 
 def has_claimed(port: Port, host: Host) -> bool:
