@@ -28,14 +28,14 @@ libvirt_packages=(libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu qemu
 set_up() {
     local extras=${1:-} wanted stamp
     stamp=.venv/installed-${extras:-plain}
-    wanted="$PWD $(cksum <setup.cfg)"
+    wanted="$PWD $(cat setup.cfg constraints.txt | cksum)"
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
         python3 -c 'import ensurepip' 2>/dev/null ||
             install_packages python3 python3-venv ca-certificates
         echo "Installing the Python packages into .venv" >&2
         [ -x .venv/bin/pip ] || python3 -m venv .venv
         .venv/bin/python -m pip install --quiet --disable-pip-version-check \
-            --editable ".${extras:+[$extras]}" >&2
+            --constraint constraints.txt --editable ".${extras:+[$extras]}" >&2
         echo "$wanted" >"$stamp"
     fi
     export PATH=$PWD/.venv/bin:$PATH

@@ -149,7 +149,10 @@ def test_two_engines_on_two_clouds_in_one_process(sim, lab, watch):
 
 def test_a_stopped_engine_leaves_no_thread_or_descriptor_and_starts_again(sim):
     def usage():
-        return set(threading.enumerate()), len(os.listdir("/proc/self/fd"))
+        files = [os.path.realpath(fd.path) for fd in os.scandir("/proc/self/fd")]
+        # libuuid keeps its clock file open for each thread that has used it.
+        ours = [path for path in files if "/libuuid/" not in path]
+        return set(threading.enumerate()), len(ours)
 
     threads, descriptors = usage()
     engine = Engine(sim.databases, [inbox := Inbox()])
