@@ -1,10 +1,8 @@
 """Read configuration files as people save them, and hand them to oslo.config."""
 
-import contextlib
-import locale
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import webencodings
@@ -14,17 +12,59 @@ from neutron_ovn_migration.core.errors import ConfigError
 
 _MAX_BYTES = 4 << 20
 _NEXT_OPTION = re.compile(r"\n\w+\s*=")
+#: In these groups no value is free text, so a comment may follow it.
+_PLAIN_GROUP = re.compile(r"ovs|ovn|ovn_migration(_chassis|_kubevirt)?", re.IGNORECASE)
+_BEFORE_COMMENT = re.compile(r"""([^"'#;]*(?:"[^"]*"|'[^']*')?)\s[#;]""")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """Where one option was set."""
+    """One assignment in a file."""
 
     path: str
     section: str
     key: str
-    #: Whether an indented option below it has become part of its value.
-    swallows: bool = False
+    value: str
+
+    @property
+    def swallows(self) -> bool:
+        """Whether an indented option below it has become part of its value."""
+        return bool(_NEXT_OPTION.search(self.value))
+
+
+class _Parser(cfg.ConfigParser):
+    """oslo.config's own reads in the locale's encoding, and trips on a byte-order mark."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, {})
+        self.normalized: dict[str, dict[str, list[str]]] = {}
+        self._add_normalized(self.normalized)
+
+    def read(self) -> list[Entry]:
+        try:
+            iniparser.BaseParser.parse(self, self._lines())
+        except iniparser.ParseError as error:
+            # Not the line itself, which may hold a secret.
+            where = f"{self.filename!r}, line {error.lineno}"
+            raise ConfigError(f"{where}: {error.msg}") from None
+        return [
+            Entry(self.filename, section, key, value)
+            for section, options in self.sections.items()
+            for key, values in options.items()
+            for value in values
+        ]
+
+    def _lines(self) -> Iterator[str]:
+        for line in re.split(r"\r\n?|\n", _read(self.filename)):
+            line = line.lstrip("\ufeff")
+            # Another encoding is harmless in a comment, but would corrupt a value.
+            if ("\ufffd" in line or "\0" in line) and not line.startswith(("#", ";")):
+                raise iniparser.ParseError("not UTF-8 text", self.lineno + 1, "")
+            commented = _BEFORE_COMMENT.match(line)
+            plain = line.startswith("[") or _PLAIN_GROUP.fullmatch(self.section or "")
+            if commented and plain:
+                line = commented[1]
+            yield line
 
 
 def files_in(folder: str) -> list[str]:
@@ -37,37 +77,20 @@ def files_in(folder: str) -> list[str]:
 
 def parse(conf: cfg.ConfigOpts, paths: Sequence[str]) -> list[Entry]:
     """Load exactly these files into `conf`, and return what they set."""
-    arguments: list[str] = []
-    entries: list[Entry] = []
-    with contextlib.ExitStack() as stack:
-        # oslo.config reads in the locale's encoding.
-        stack.callback(
-            locale.setlocale, locale.LC_CTYPE, locale.setlocale(locale.LC_CTYPE)
-        )
-        with contextlib.suppress(locale.Error):
-            locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
-        for path in paths:
-            # oslo.config reads only by name and trips on a byte-order mark, so
-            # it gets a clean copy. That may hold passwords: keep it off disk.
-            copy = stack.enter_context(
-                open(os.memfd_create("config"), "w", encoding="utf-8")
-            )
-            copy.write(_read(path))
-            copy.flush()
-            name = f"/proc/self/fd/{copy.fileno()}"
-            entries += entries_of(name, shown_as=path)
-            arguments += ["--config-file", name]
-        try:
-            conf(
-                arguments,
-                project="neutron-ovn-migration",
-                prog="neutron-ovn-migration",
-                default_config_files=[],
-                default_config_dirs=[],
-            )
-        except cfg.Error as error:
-            raise ConfigError(f"bad configuration: {error}") from None
+    name = "neutron-ovn-migration"
+    conf([], name, name, default_config_files=[], default_config_dirs=[])
+    entries = []
+    for path in paths:
+        parser = _Parser(path)
+        entries += parser.read()
+        # oslo.config has no public way to take a file that is already parsed.
+        add = conf._namespace._add_parsed_config_file  # type: ignore[union-attr] # noqa: SLF001
+        add(path, parser.sections, parser.normalized)
     return entries
+
+
+def entries_of(path: str) -> list[Entry]:
+    return _Parser(path).read()
 
 
 def _read(path: str) -> str:
@@ -78,26 +101,4 @@ def _read(path: str) -> str:
         raise ConfigError(f"cannot read {path!r}: {error.strerror}") from None
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path!r} is over 4 MiB, too large for a configuration file")
-    text, _ = webencodings.decode(data, "utf-8")
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    for number, line in enumerate(lines, 1):
-        # Another encoding is harmless in a comment, but would corrupt a value.
-        if ("\ufffd" in line or "\0" in line) and not line.startswith(("#", ";")):
-            raise ConfigError(f"{path!r}, line {number}: not UTF-8 text")
-    # Trailing blanks would make a section's header invalid.
-    return "".join(line.lstrip("\ufeff").rstrip() + "\n" for line in lines)
-
-
-def entries_of(name: str, shown_as: str | None = None) -> list[Entry]:
-    path = shown_as or name
-    sections: dict[str, dict[str, list[str]]] = {}
-    try:
-        cfg.ConfigParser(name, sections).parse()
-    except iniparser.ParseError as error:
-        # Not the line itself, which may hold a secret.
-        raise ConfigError(f"{path!r}, line {error.lineno}: {error.msg}") from None
-    return [
-        Entry(path, section, key, any(map(_NEXT_OPTION.search, values)))
-        for section, options in sections.items()
-        for key, values in options.items()
-    ]
+    return str(webencodings.decode(data, "utf-8")[0])

@@ -17,6 +17,8 @@ def near_misses(
     for entry in entries:
         section = entry.section.lower()
         if entry.key in known.get(section, ()):
+            if section.startswith("ov") and "\N{NO-BREAK SPACE}" in entry.value:
+                yield f"{entry.path!r}: the value of {entry.key!r} has a no-break space"
             continue
         ignored = (
             f"{entry.path!r}: {entry.key!r} in section {entry.section!r} is ignored"

@@ -49,14 +49,11 @@ def save(evidence: Evidence, path: str) -> None:
 
 
 def load(path: str) -> Evidence:
-    data = _read(path)
+    text, _ = webencodings.decode(_read(path), "utf-8")
     try:
-        text = webencodings.decode(data, "utf-8", "strict")[0].strip()
-        if text.startswith("```"):  # As copied from a bug report.
-            text = text.partition("\n")[2].removesuffix("```")
         header = msgspec.json.decode(text, type=_Header)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        if FORMAT in webencodings.decode(data[:400], "utf-8")[0]:
+    except (msgspec.DecodeError, RecursionError):
+        if FORMAT in text[:400]:
             raise ConfigError(f"the snapshot {path!r} is cut off or damaged") from None
         header = _Header()
     if header.format != FORMAT:

@@ -50,7 +50,6 @@ def read_log(path: str) -> Iterator[Line]:
 
 def read_lines(text: Iterable[str]) -> Iterator[Line]:
     for line in text:
-        line = line.replace("\xa0", " ")  # As pasted from a web page. We escape ours.
         if MARKER not in line:
             continue
         try:

@@ -14,8 +14,8 @@ from neutron_ovn_migration.ml2.post_migration import PostMigrationSync
 from neutron_ovn_migration.ml2.promoter import Promoter
 from neutron_ovn_migration.ml2.unclaimed import Unclaimed
 from neutron_ovn_migration.notifiers.base import Notifier
-from neutron_ovn_migration.ovn import engine_record, leases
-from neutron_ovn_migration.ovn.schema import NORTHBOUND, SOUTHBOUND
+from neutron_ovn_migration.ovn import engine_record
+from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
@@ -28,7 +28,6 @@ from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 LOG = get_logger(__name__)
 
 _TICK = 0.25
-_DELETE_LEASES_EVERY = 30
 #: Only Nova's event keeps a guest waiting, so the others leave it the CPU this long.
 _HEAD_START = 0.1
 #: Seconds for which an engine may be ill or cut off before another worker gets a try.
@@ -60,9 +59,6 @@ class Worker:
         self._unclaimed = Unclaimed(neutron, settings)
         self._status, self.sync = PortStatusUpdater(neutron), PostMigrationSync(neutron)
         self._migrating: set[str] = set()
-        self._nb = ReconnectingClient(
-            databases.nb, NORTHBOUND, databases.timeout, databases.tls
-        )
         self._sb = ReconnectingClient(
             databases.sb, SOUTHBOUND, databases.timeout, databases.tls
         )
@@ -84,7 +80,6 @@ class Worker:
             Loop("time out unclaimed ports", self._watch_unclaimed),
             Loop("check finished migrations", self._check_finished),
             Loop("record the engine's host", self._record_host),
-            Loop("delete old leases", self._delete_leases),
             *([self._promoter.loop] if self._promote else []),
         )
 
@@ -184,15 +179,6 @@ class Worker:
                 self._sb.close_if_idle(0)
             self._recorded = engine
         return 1
-
-    def _delete_leases(self) -> float:
-        if not self._engine:
-            return 1
-        try:
-            leases.delete_expired(self._nb, time.time())
-        finally:
-            self._nb.close_if_idle(0)
-        return _DELETE_LEASES_EVERY
 
 
 def _patience_with(engine: EngineRunner) -> float:

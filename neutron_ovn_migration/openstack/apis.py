@@ -126,6 +126,9 @@ class _Api:
             raise RefusedError(f"{self._service} refused: {_complaint(response)}")
         if status not in (200, 202, 204):
             raise UnreachableError(said)
+        if len(response.content) > keystone.LONGEST_ANSWER:
+            limit = keystone.LONGEST_ANSWER >> 20
+            raise UnreachableError(f"{said}, with more than the limit of {limit} MiB")
         try:
             return response.json() if status == 200 else {}
         except ValueError:

@@ -21,7 +21,7 @@ get_logger("urllib3.connectionpool")
 
 DEFAULT_TIMEOUT = 10
 #: Far above a page of ports. The rest of an answer is not read.
-_LONGEST_ANSWER = 8 << 20
+LONGEST_ANSWER = 8 << 20
 
 
 def options(service: str) -> list[cfg.Opt]:
@@ -116,7 +116,7 @@ def _read_start(response: requests.Response, **_: object) -> None:
     with response:
         for chunk in response.iter_content(1 << 16):
             body += chunk
-            if len(body) > _LONGEST_ANSWER:
+            if len(body) > LONGEST_ANSWER:
                 break
     response._content = bytes(body)  # noqa: SLF001 (requests has no setter)
 

@@ -23,12 +23,6 @@ class Engine:
         notifiers: Iterable[AnyNotifier],
         settings: Settings | None = None,
     ) -> None:
-        if not isinstance(databases, Databases | HostConnections):
-            raise ConfigError("databases must be a Databases or a HostConnections")
-        if not isinstance(notifiers, Iterable):
-            raise ConfigError("notifiers must be a list")
-        if not isinstance(settings, Settings | None):
-            raise ConfigError("settings must be a Settings")
         self._databases, self._settings = databases, settings or Settings()
         self._receivers = list(map(Receiver.of, notifiers))
         if not self._receivers:

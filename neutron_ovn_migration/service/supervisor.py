@@ -1,6 +1,7 @@
 """Starts every thread, keeps it going, and says whether all of them work."""
 
 import contextvars
+import logging
 import math
 import threading
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.service.logs import LogWriter, current_writer, get_logger
 
 LOG = get_logger(__name__)
@@ -18,13 +19,14 @@ T = TypeVar("T")
 _FIRST_DELAY, _LONGEST_DELAY = 0.05, 1.0
 #: Seconds without a failure that end a run of failures.
 _RECOVERED_AFTER = 3.0
+_REMIND_EVERY = 60
 
 
 class Loop:
     """Repeats `step`, which returns the seconds until its next run, or None for no pause.
 
     `job` completes "Cannot ..." in the log. A step that takes longer than `patience`
-    is stuck. One that raises is retried with back-off; a MigrationError is somebody
+    is stuck. One that raises is retried with back-off; an UnreachableError is somebody
     else's outage, and any other error makes the loop unhealthy.
     """
 
@@ -40,7 +42,9 @@ class Loop:
         self._thread: threading.Thread | None = None
         self._threads: list[threading.Thread] = []
         self._busy_since = self._reported_stall = math.inf
-        self._failures: dict[type[BaseException], str] = {}
+        #: When each cause was last logged, in the current run of failures.
+        self._failures: dict[str, float] = {}
+        self._illness: str | None = None
         self._failed_at = -math.inf
 
     @property
@@ -77,21 +81,24 @@ class Loop:
                 self._reported_stall = self._busy_since
                 LOG.error("Cannot %s: stuck for over %g s", self.job, self.patience)
             return f"cannot {self.job}: stuck"
-        for kind, cause in self._failures.copy().items():
-            if not issubclass(kind, MigrationError):
-                return f"cannot {self.job}: {cause}"
-        return None
+        return self._illness and f"cannot {self.job}: {self._illness}"
 
     def report(self, error: BaseException) -> None:
-        """Log a failure, once for each kind until the loop has recovered."""
-        self._failed_at = time.monotonic()
-        if type(error) in self._failures or self.stopping:
+        """Log a failure, unless the same one was logged in the last minute."""
+        if self.stopping:
             return
-        self._failures[type(error)] = repr(error)
-        if isinstance(error, MigrationError):
-            LOG.warning("Cannot %s, retrying: %s", self.job, error)
-        else:
-            LOG.error("Cannot %s, retrying: %r", self.job, error, exc_info=error)
+        now = self._failed_at = time.monotonic()
+        expected = isinstance(error, MigrationError)
+        cause = str(error) if expected else repr(error)
+        outage = isinstance(error, UnreachableError)
+        self._illness = None if outage else cause
+        failures = self._failures.copy().items()
+        self._failures = {c: at for c, at in failures if now < at + _REMIND_EVERY}
+        if cause not in self._failures:
+            self._failures[cause] = now
+            level = logging.WARNING if outage else logging.ERROR
+            trace = None if expected else error
+            LOG.log(level, "Cannot %s, retrying: %s", self.job, cause, exc_info=trace)
 
     def spawn(self, logs: LogWriter) -> None:
         """Go on with a new thread. An old one ends after its step."""
@@ -143,7 +150,7 @@ class Loop:
             return math.inf
         if (left := self._failed_at + _RECOVERED_AFTER - time.monotonic()) <= 0:
             LOG.info("Tries to %s have stopped failing", self.job)
-            self._failures = {}
+            self._failures, self._illness = {}, None
         return left
 
 

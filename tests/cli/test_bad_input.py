@@ -46,7 +46,7 @@ NOVA = "[ovn_migration]\nnotifiers = nova\n[nova]\n"
         (NOVA + "auth_type = password\nauth_url = keystone:5000", "[nova] auth_url"),
         ("[ovn_migration]\nready_timeout = $ready_timeout", "refers to itself"),
         ("[ovn_migration]\nnotifiers = log\n  on_timeout = fail", "is indented"),
-        ("[ovn_migration]\nskip_datapath_types = netdev # DPDK", "comments"),
+        ("[ovn_migration]\nskip_datapath_types = netdev dpdk", "commas"),
         ("ready_timeout = 1", "line 1"),
         (b"\x7fELF\0\0\xff", "not UTF-8"),
     ],

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from oslo_config import cfg
 
 from neutron_ovn_migration import ConfigError, Settings
 from neutron_ovn_migration.conf.configuration import read_files
@@ -162,3 +163,33 @@ def test_a_value_stays_whole_in_an_ascii_locale(config):
     argv = [sys.executable, "-c", code, config("[ovs]\novsdb_connection = café")]
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
     assert subprocess.check_output(argv, env=env, text=True) == "'caf\\xe9'\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("/x  # note", "/x"),
+        ("/x\t; it's a note", "/x"),
+        ('"/x # y" # note', "/x # y"),
+        ("/x#y", "/x#y"),
+    ],
+)
+def test_a_comment_after_a_value_is_no_part_of_it(config, line, value):
+    text = f"[ovn_migration_chassis] # mine\nstate_dir = {line}\n"
+    text += "[ovn_migration_webhook]\ntoken = a #b"
+    conf = read_files([config(text)]).conf
+    assert conf.ovn_migration_chassis.state_dir == value
+    conf.register_opt(cfg.StrOpt("token"), "ovn_migration_webhook")
+    assert conf.ovn_migration_webhook.token == "a #b"
+
+
+def test_a_no_break_space_in_a_name_is_warned_of(config):
+    text = "[ovn_migration_chassis]\nchassis_name = hv\N{NO-BREAK SPACE}1"
+    (warning,) = read_files([config(text)]).warnings
+    assert "'chassis_name' has a no-break space" in warning
+
+
+def test_reading_needs_no_memory_file_and_no_change_of_locale(config, monkeypatch):
+    monkeypatch.delattr("os.memfd_create")
+    monkeypatch.delattr("locale.setlocale")
+    assert read_files([config(TEXT.encode("utf-16"))]).settings.ready_timeout == 7.5

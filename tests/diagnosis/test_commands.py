@@ -20,7 +20,6 @@ from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import UUID, answer, ask
 from tests.support.http import OF_A_SERVER, SERVER
 from tests.support.steps import claim, claimed_but_stalled
-from tests.support.surface import pinned
 
 ODD = "[bold red]<b>'\"&\x1b[2J\n"
 
@@ -132,7 +131,7 @@ def test_repair_pins_a_leftover_to_its_managers_host(sim, repair, left):
     sim.request([UUID], *left)
     report = answer(repair())
     (planned,) = report["repairs"]
-    assert pinned("audit.repairs[]", planned)["state"] == "planned"
+    assert planned["state"] == "planned"
     assert options(sim, UUID)["requested-chassis"] == ",".join(left)
     done = repair("--repair")
     assert f"Plan: {UUID}: change requested-chassis" in done.stderr

@@ -9,7 +9,6 @@ from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import answer
 from tests.support.http import OF_A_SERVER, SERVER, keystone_token
 from tests.support.steps import claim
-from tests.support.surface import pinned
 
 OTHER = "7" + SERVER[1:]
 
@@ -116,7 +115,7 @@ def hung(sim, cli, recorder):
 def test_release_tells_nova_once_the_barrier_passes(sim, cli, hung):
     with sim.simulated.acknowledging():
         done = cli("release", "web-1", "--json")
-    assert pinned("release", json.loads(done.stdout))["verified"]
+    assert json.loads(done.stdout)["verified"]
     assert hung() == [("p", "completed"), ("q", "completed")]
 
 

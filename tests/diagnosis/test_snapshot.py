@@ -18,7 +18,6 @@ TEXT = STORED.read_text()
     [
         TEXT.encode(),
         TEXT.encode("utf-8-sig"),
-        f"```json\n{TEXT}\n```\n".encode(),
         json.dumps(json.loads(TEXT), indent=4).replace("\n", "\r\n").encode("utf-16"),
     ],
 )

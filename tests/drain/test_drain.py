@@ -11,7 +11,6 @@ from neutron_ovn_migration.lab import wait_until
 from tests.diagnosis.test_commands import on_a_terminal
 from tests.drain.nova import Nova
 from tests.support.command import remotes, run, the_one_error
-from tests.support.surface import pinned
 
 
 @pytest.fixture
@@ -37,7 +36,7 @@ def drain(nova, *flags, code):
 
 def test_it_empties_a_host_so_many_at_a_time(nova, recorder):
     document = drain(nova, "--parallel", 2, "--to", "dst", code=0)
-    assert states(pinned("drain", document)) == ["moved"] * 3
+    assert states(document) == ["moved"] * 3
     assert (set(nova.hosts().values()), nova.most_at_once) == ({"dst"}, 2)
     assert (document["empty"], len(recorder.requests)) == (True, 3)
     assert "is enabled" in document["warnings"][0]

@@ -42,11 +42,8 @@ async def never_awaited(event):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"databases": "unix:/nb"}, "Databases"),
-        ({"notifiers": print}, "list"),
         ({"notifiers": []}, "at least one"),
         ({"notifiers": [never_awaited]}, "asynchronous"),
-        ({"settings": {}}, "Settings"),
     ],
 )
 def test_wrong_arguments_are_named(changes, cause):

@@ -9,7 +9,9 @@ import pytest
 from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import Flap
 from neutron_ovn_migration.diagnosis import timelines
-from neutron_ovn_migration.ovn import leases
+from neutron_ovn_migration.kubevirt import lease
+from neutron_ovn_migration.ovn import engine_record, relay
+from neutron_ovn_migration.readiness import election
 
 DATA = Path(__file__).parent / "data"
 
@@ -33,8 +35,20 @@ def test_the_chassis_agents_flaps():
     assert flaps == [Flap(at=1798192800.5, installed=True, seconds=0.02)]
 
 
-def test_a_lease_that_an_older_worker_holds_during_an_upgrade():
-    assert leases._age("sent 1798192800.250 7-0a1b2c3d", 1798192860.25) == 60
+def test_the_names_of_keys_and_locks():
+    """Processes of two releases run side by side during an upgrade."""
+    names = [engine_record.HOST, engine_record.PROMOTES, relay.AGENT]
+    names += [relay.RELAYED, relay.VERIFIED]
+    assert names == [
+        f"ovn-migration:{key}"
+        for key in ("engine", "promotes", "agent", "relayed", "verified")
+    ]
+    assert (election.LEADER, election.HEARTBEAT, election.READY, lease.NAME) == (
+        "ovn_migration_leader",
+        "ovn_migration_heartbeat",
+        "ovn_migration_ready",
+        "ovn-migration",
+    )
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -45,9 +59,3 @@ def test_a_log_however_it_was_saved(config, encoding, newline, pack):
     text = newline.join([json.dumps({"message": lines[0]}), *lines[1:]])
     saved = config(pack(f"\ufeff{text}".encode(encoding)))
     assert list(timelines.read_log(saved)) == list(timelines.read_lines(lines))
-
-
-def test_a_log_that_was_pasted_from_a_web_page():
-    lines = (DATA / "timeline-v1.log").read_text().splitlines()
-    pasted = [line.replace(" ", "\N{NO-BREAK SPACE}") for line in lines]
-    assert list(timelines.read_lines(pasted)) == list(timelines.read_lines(lines))

@@ -10,7 +10,6 @@ from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration, condition
 from tests.kubevirt.world import finish, placement
 from tests.support.command import remotes, run, the_one_error
 from tests.support.diagnosis import answer, ask
-from tests.support.surface import pinned
 
 CASES = {}
 
@@ -254,7 +253,8 @@ def test_the_deadlock_shows_in_status_and_by_port(world):
     vm = world.vm(hotplug=True)
     Migration(vm).launch("b")
     common = ["--json", "--observe", 0, *flags(world), *remotes(world.lab)]
-    pinned("explain --vm", json.loads(run("explain", "--vm", vm.key, *common).stdout))
+    explained = json.loads(run("explain", "--vm", vm.key, *common).stdout)
+    assert explained["findings"][0]["code"] == "pinned-elsewhere"
     (row,) = json.loads(run("status", *common).stdout)["migrations"]
     assert row["code"] == "pinned-elsewhere"
     assert answer(run("explain", *vm.net.ports, *common))["errors"] == [row["code"]]

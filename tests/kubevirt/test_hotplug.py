@@ -8,7 +8,6 @@ import pytest
 from neutron_ovn_migration.lab.demos.hotplug import migrate_with_hotplug
 from tests.kubevirt.world import World
 from tests.support.command import run
-from tests.support.surface import pinned
 
 REPEATS = int(os.environ.get("HOTPLUG_REPEATS", "1"))
 PATIENCE = float(os.environ.get("HOTPLUG_PATIENCE", "3"))
@@ -26,7 +25,7 @@ def test_it_deadlocks_without_the_controller(kube, ovn_lab_factory, cleanup, rep
 
 def test_the_demo():
     document = json.loads(run("demo", "--kubevirt", "--json").stdout)
-    runs = pinned("demo --kubevirt", document)["runs"]
+    runs = document["runs"]
     assert [(r["controller"], r["phase"]) for r in runs] == [
         (False, "Pending"),
         (True, "Succeeded"),

@@ -11,7 +11,6 @@ from neutron_ovn_migration.ovn import bridges
 from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovsdb.operations import as_map, insert, update
 from tests.support.command import run
-from tests.support.surface import pinned
 
 LONG = "vm-" + "a" * 67
 
@@ -64,8 +63,6 @@ def node(world):
 
 def verdicts(text):
     document = json.loads(text)
-    if document["interfaces"] and "error" not in document:
-        pinned("chassis interfaces", document)
     return {row["name"]: row["verdict"] for row in document["interfaces"]}
 
 

@@ -14,7 +14,6 @@ from neutron_ovn_migration.lab import Lab, wait_until
 from neutron_ovn_migration.lab.sandbox import reserved_port
 from tests.support import command
 from tests.support.steps import claim
-from tests.support.surface import pinned
 
 
 def processes_in(folder):
@@ -94,7 +93,7 @@ def test_without_ovn_the_demo_says_how_to_get_it(tmp_path):
 def test_the_demo_shows_the_difference():
     done = command.run("demo", "--json")
     assert done.returncode == 0, done.stderr
-    report = pinned("demo", json.loads(done.stdout))
+    report = json.loads(done.stdout)
     immediate, claimed, barrier = report["runs"]
     assert [r["policy"] for r in report["runs"]] == ["immediate", "claim", "barrier"]
     assert barrier["flows_missing"] == 0 < immediate["flows_missing"]

@@ -10,7 +10,6 @@ from neutron_ovn_migration.openstack import apis
 from neutron_ovn_migration.openstack.bindings import Cleaner
 from tests.ml2.conftest import on
 from tests.support import command
-from tests.support.surface import pinned
 
 # The command needs no driver, and this cloud has the least to do.
 pytestmark = pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
@@ -26,7 +25,7 @@ def clean(cloud, *arguments):
 
 def actions(done):
     assert done.returncode == 0, done.stderr
-    document = pinned("bindings clean", json.loads(done.stdout))
+    document = json.loads(done.stdout)
     return [entry["action"] for entry in document["bindings"]]
 
 

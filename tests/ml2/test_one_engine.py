@@ -1,7 +1,6 @@
 """Two servers with two workers each, on clustered databases, and one engine."""
 
 import contextlib
-import json
 import os
 import re
 import signal
@@ -161,27 +160,6 @@ def test_it_fails_open_and_takes_over_again(cloud, breakable, boot, fault):
     wait_until(lambda: cloud.log[known:].count(CLOSED) == cloud.log[known:].count(OPEN))
     assert finishes(after.begin())
     assert eventually(lambda: f"completed for port '{after.ports[0]}'" in cloud.log)
-
-
-def test_the_first_releases_leases_go_once_they_are_two_minutes_old(cloud, breakable):
-    keys = {
-        "theirs": "sent 1 w",
-        "ovn-migration:nova:old:hv2:ready": f"sent {time.time() - 121:.3f} 7-0a1b2c3d",
-        "ovn-migration:nova:odd:hv2:ready": "?",
-        "ovn-migration:nova:new:hv2:ready": f"sending {time.time():.3f} 7-0a1b2c3d",
-    }
-    settings = [
-        f"external_ids:{json.dumps(k)}={json.dumps(v)}" for k, v in keys.items()
-    ]
-    cloud.lab.nbctl("set", "NB_Global", ".", *settings)
-
-    def left():
-        (row,) = cloud.lab.nb.rows("NB_Global", ["external_ids"])
-        return keys.keys() & dict(row["external_ids"][1])
-
-    assert eventually(
-        lambda: left() == {"theirs", "ovn-migration:nova:new:hv2:ready"}, 45
-    )
 
 
 @pytest.mark.parametrize("leads", [True, False], ids=["the leader's", "the other"])

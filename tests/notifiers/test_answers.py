@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from neutron_ovn_migration import DeliveryError
+from neutron_ovn_migration import DeliveryError, UnreachableError
 from neutron_ovn_migration.conf.configuration import read_files
 from tests.notifiers.test_nova import READY
 
@@ -44,3 +44,11 @@ def test_little_of_a_huge_answer_is_read(config, name, head):
         server.join(30)
     assert len(sent) < 32  # MiB, with what the kernel has buffered.
     assert bool(failed) == (head[:3] not in ("200", "207" * (name == "webhook")))
+
+
+def test_an_answer_past_the_limit_is_called_so(config, recorder):
+    recorder.pages["/servers/big"] = {"server": {"name": "x" * (9 << 20)}}
+    text = f"[nova]\nauth_type = none\nendpoint_override = {recorder.url}\n"
+    _, nova = read_files([config(text)]).clients()
+    with pytest.raises(UnreachableError, match="more than the limit of 8 MiB"):
+        nova.server("big")

@@ -16,7 +16,6 @@ from neutron_ovn_migration.lab import wait_until
 from tests.diagnosis.test_commands import ODD
 from tests.support.command import remotes, run, the_one_error
 from tests.support.steps import await_generation, claim
-from tests.support.surface import pinned
 
 ALERTS = Path(__file__).parents[2] / "etc/prometheus-alerts.yaml"
 
@@ -65,7 +64,7 @@ def test_two_agents_logs_make_one_timeline(lab, agent, tmp_path, log_format):
     (packed := tmp_path / "b.log.gz").write_bytes(gzip.compress(agents[1].log.encode()))
     for logs in ([plain], [plain, packed]):
         document = json.loads(run("timeline", *logs, "--json").stdout)
-        (migration,) = pinned("timeline", document)["migrations"]
+        (migration,) = document["migrations"]
         assert sorted(migration["stages"], key=migration["stages"].get) == [
             *("requested", "claimed", "bumped", "acknowledged"),
             *("notified", "activated", "ended"),

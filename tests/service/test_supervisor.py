@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from neutron_ovn_migration import UnreachableError
+from neutron_ovn_migration import ConfigError, UnreachableError
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.service import logs
 from neutron_ovn_migration.service.supervisor import Loop, Supervisor
@@ -19,7 +19,13 @@ def supervisor():
 
 
 @pytest.mark.parametrize(
-    ("error", "ill"), [(UnreachableError, False), (KeyError, True), (SystemExit, True)]
+    ("error", "ill"),
+    [
+        (UnreachableError, False),
+        (ConfigError, True),
+        (KeyError, True),
+        (SystemExit, True),
+    ],
 )
 def test_a_failing_step_is_logged_once_and_retried_ever_more_slowly(
     supervisor, caplog, error, ill
@@ -30,7 +36,7 @@ def test_a_failing_step_is_logged_once_and_retried_ever_more_slowly(
         tries.append(time.monotonic())
         loop.wake()  # This must not cut the pause short.
         if len(tries) <= 5:
-            raise error(f"try {len(tries)}")
+            raise error("always the same")
         return math.inf
 
     supervisor.start(loop := Loop("work", step))
@@ -40,7 +46,18 @@ def test_a_failing_step_is_logged_once_and_retried_ever_more_slowly(
     pauses = [b - a for a, b in itertools.pairwise(tries[:6])]
     assert all(pause >= 0.05 * 2**n for n, pause in enumerate(pauses))
     (record,) = caplog.records
-    assert (bool(record.exc_info), record.levelname == "ERROR") == (ill, ill)
+    assert (record.levelname == "ERROR") == ill
+    assert bool(record.exc_info) == (error in (KeyError, SystemExit))
+
+
+def test_each_new_cause_is_logged_and_a_lasting_one_again(caplog, monkeypatch):
+    loop = Loop("work", lambda: 0)
+    for cause in ("refused", "refused", "bad certificate", "refused"):
+        loop.report(UnreachableError(cause))
+    monkeypatch.setattr("neutron_ovn_migration.service.supervisor._REMIND_EVERY", 0)
+    loop.report(UnreachableError("bad certificate"))
+    causes = [message.rpartition(": ")[2] for message in caplog.messages]
+    assert causes == ["refused", "bad certificate", "bad certificate"]
 
 
 def test_a_dead_thread_is_unhealthy(supervisor, monkeypatch):

@@ -1,7 +1,6 @@
 """A notifier, and how the engine delivers to it."""
 
 import inspect
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,10 +20,6 @@ class Receiver:
     late: bool = False
     #: Whether the engine is not ready while it cannot be reached, or raises.
     vital: bool = False
-
-    def __post_init__(self) -> None:
-        if not isinstance(size := self.notifier.batch_size, numbers.Real):
-            raise ConfigError(f"{self.notifier}'s batch_size is {size!r}, not a number")
 
     @classmethod
     def of(cls, given: AnyNotifier) -> "Receiver":

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from neutron_ovn_migration import ConfigError, Engine, Notifier, Undelivered
+from neutron_ovn_migration import Engine, Notifier, Undelivered
 from neutron_ovn_migration.lab import wait_until
 from tests.readiness.test_never_early import Flaky
 from tests.support.http import keystone_token
@@ -140,11 +140,3 @@ def test_a_notifier_that_returns_nonsense_is_tried_again(sim, watch):
         claim(sim, "p")
         wait_until(lambda: len(calls) == 2, timeout=20)
     assert inbox.engine.healthy
-
-
-def test_a_batch_size_that_is_no_number_is_refused(sim):
-    class Unsized(Notifier):
-        batch_size, notify = None, print
-
-    with pytest.raises(ConfigError, match="Unsized's batch_size is None"):
-        Engine(sim.databases, [Unsized()])
