@@ -113,8 +113,8 @@ def chassis_config(config, tmp_path):
         host = lab.chassis[name]
         return config(
             f"[ovs]\novsdb_connection = {host.ovs.remote}\n"
-            f"[ovn]\novn_sb_connection = {lab.sb.remote}\n"
             f"[ovn_migration_chassis]\nstate_dir = {tmp_path / name}\n"
+            f"libvirt_run_dir = {tmp_path / name}-libvirt\n"
             f"ovs_run_dir = {host.folder}\novn_run_dir = {host.folder}\n{text}"
         )
 

@@ -1,7 +1,8 @@
-"""`chassis agent`, `chassis hook` and `chassis interfaces`."""
+"""`chassis agent`, `install`, `remove`, `hook` and `interfaces`."""
 
 import argparse
-import dataclasses
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output
@@ -18,6 +19,7 @@ from neutron_ovn_migration.cli.common import (
 from neutron_ovn_migration.core.errors import ConfigError
 
 if TYPE_CHECKING:
+    from neutron_ovn_migration.chassis.install import Installed
     from neutron_ovn_migration.conf.configuration import Configuration
     from neutron_ovn_migration.service.process import Service
 
@@ -34,28 +36,42 @@ def register(commands: Commands) -> None:
         "agent",
         _build,
         _USES,
-        "answer libvirt's hook, relay acknowledgements and more, until stopped",
-        "chassis agent --config-file /etc/neutron-ovn-migration/chassis.conf",
+        "look after the ports that migrate to and from this host, until stopped",
+        "chassis agent",
     )
-    hook = jobs.add_parser("hook", help="install or remove libvirt's hook")
-    steps = hook.add_subparsers(title="steps", metavar="STEP", required=True)
-    for name, run, summary in (
-        (
-            "install",
-            _install,
-            "make libvirt's incoming migrations wait for their flows",
-        ),
-        ("remove", _remove, "remove that hook, and no other"),
-    ):
-        example = (
-            f"chassis hook {name} --config-file /etc/neutron-ovn-migration/chassis.conf"
+    install, remove = (
+        add_command(jobs, name, run, summary, f"chassis {name}")
+        for name, run, summary in (
+            ("install", _install, "install and start the agent, with libvirt's hook"),
+            ("remove", _remove, "stop the agent, and remove its unit and its hook"),
         )
+    )
+    for parser in (install, remove):
+        parser.add_argument(
+            "--root", metavar="DIR", help="change the files below DIR, and run nothing"
+        )
+    hook = jobs.add_parser("hook", help="install or remove libvirt's hook alone")
+    steps = hook.add_subparsers(title="steps", metavar="STEP", required=True)
+    install_hook, remove_hook = (
         add_command(
-            steps, name, run, summary, example, uses_databases=False
-        ).add_argument(
+            steps, name, run, summary, f"chassis hook {name}", uses_databases=False
+        )
+        for name, run, summary in (
+            ("install", _install_hook, "make incoming migrations wait for their flows"),
+            ("remove", _remove_hook, "remove that hook, and no other"),
+        )
+    )
+    for parser in (install_hook, remove_hook):
+        parser.add_argument(
             "--dir",
             default="/etc/libvirt/hooks/qemu.d",
             help="the folder of libvirt's QEMU hooks (default: %(default)s)",
+        )
+    for parser in (install, install_hook):
+        parser.add_argument(
+            "--ignore-selinux",
+            action="store_true",
+            help="your SELinux policy lets libvirt run hooks",
         )
     interfaces = add_command(
         jobs,
@@ -64,9 +80,9 @@ def register(commands: Commands) -> None:
         "say which of Kube-OVN's interfaces are orphans",
         "chassis interfaces --ovs unix:/run/openvswitch/db.sock --kubeconfig FILE",
     )
-    for parser in (agent, interfaces):
+    for parser in (agent, install, interfaces):
         parser.add_argument(
-            "--ovs", metavar="REMOTE", help="else [ovs] ovsdb_connection"
+            "--ovs", metavar="REMOTE", help="else the config's, else OVS's own socket"
         )
     add_kubeconfig_flag(interfaces)
     interfaces.add_argument(
@@ -83,57 +99,92 @@ def register(commands: Commands) -> None:
 
 
 def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Service":
-    from neutron_ovn_migration.chassis.agent import ChassisAgent, Parts
+    from neutron_ovn_migration.chassis.agent import ChassisAgent
+    from neutron_ovn_migration.chassis.host import Host
 
-    conf, switch = configuration.conf, configuration.switch(arguments.ovs)
-    options = {**conf.ovn, **conf.ovn_migration, **conf.ovn_migration_chassis}
-    parts = Parts(**{f.name: options[f.name] for f in dataclasses.fields(Parts)})
-    if not parts.need_southbound:
-        return ChassisAgent(switch, switch.databases, parts)
-    if parts.manage_ports:
-        databases = configuration.databases(arguments.nb, arguments.sb)
-        return ChassisAgent(switch, databases, parts)
-    return ChassisAgent(switch, configuration.southbound(arguments.sb), parts)
+    return ChassisAgent(Host(configuration, arguments.ovs, arguments.nb, arguments.sb))
 
 
 def _install(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.chassis.hook.install import install
+    from neutron_ovn_migration.chassis import install
 
+    root, flags = Path(arguments.root or "/").absolute(), []
+    for flag in ("config_file", "config_dir"):
+        for path in getattr(arguments, flag) or ():
+            flags += [
+                f"--{flag.replace('_', '-')}",
+                os.path.abspath(os.path.expanduser(path)),
+            ]
+    if not flags and (root / install.USUAL_FILE).exists():
+        arguments.config_file = [str(root / install.USUAL_FILE)]
+        flags = ["--config-file", f"/{install.USUAL_FILE}"]
+    for flag in ("ovs", "nb", "sb"):
+        if remote := getattr(arguments, flag):
+            flags += [f"--{flag}", remote]
     options = load_configuration(arguments, *_USES).conf.ovn_migration_chassis
-    done = install(arguments.dir, options.state_dir)
-    if arguments.json:
-        print_json(vars(done))
-    else:
-        output.line(
-            f"Wrote {done.path}" if done.changed else f"{done.path} is up to date"
-        )
-        output.line(
-            "It is libvirt's first QEMU hook, so run 'systemctl reload libvirtd' "
-            "(or virtqemud)."
-            if done.reload_needed
-            else "libvirt needs no reload, if it had a QEMU hook when it was last loaded."
-        )
-    if not options.libvirt_hook:
-        note(
-            f"It holds nothing until 'chassis agent' runs with libvirt_hook = true and "
-            f"state_dir = {options.state_dir}"
-        )
-    if done.selinux_enforcing:
-        note(
-            "Warning: SELinux is enforcing. If it keeps libvirt from running the hook, no "
-            "guest can start. Start a test guest now; 'chassis hook remove' undoes this."
-        )
+    for each in (Path("/"), root) if options.libvirt_hook else ():
+        if not arguments.ignore_selinux:
+            install.check_selinux(each)
+    done = {"unit": install.install_unit(root / install.UNITS, flags)}
+    if options.libvirt_hook:
+        done["hook"] = install.install_hook(root / install.HOOKS, options.state_dir)
+    _show(done, arguments, "Wrote {}", "{} is up to date")
+    if not arguments.root:
+        install.start(reload_libvirt=options.libvirt_hook)
+        note(f"The agent is starting; see 'systemctl status {install.UNIT}'.")
     return 0
 
 
 def _remove(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.chassis.hook.install import remove
+    from neutron_ovn_migration.chassis import install
 
-    path, changed = remove(arguments.dir)
+    root = Path(arguments.root or "/").absolute()
+    done = {"hook": install.remove_hook(root / install.HOOKS)}
+    done["unit"] = install.remove_unit(root / install.UNITS, not arguments.root)
+    _show(done, arguments, "Removed {}", "There is no {}")
+    return 0
+
+
+def _show(
+    done: "dict[str, Installed]", arguments: argparse.Namespace, changed: str, same: str
+) -> None:
     if arguments.json:
-        print_json({"path": path, "changed": changed})
+        print_json({k: {"path": v.path, "changed": v.changed} for k, v in done.items()})
+        return
+    for each in done.values():
+        output.line((changed if each.changed else same).format(each.path))
+
+
+def _install_hook(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.chassis import install
+
+    options = load_configuration(arguments, *_USES).conf.ovn_migration_chassis
+    if not arguments.ignore_selinux:
+        install.check_selinux(Path("/"))
+    done = install.install_hook(Path(arguments.dir).absolute(), options.state_dir)
+    if arguments.json:
+        print_json(
+            vars(done) | {"selinux_enforcing": install.selinux_is_enforcing(Path("/"))}
+        )
+        return 0
+    output.line(f"Wrote {done.path}" if done.changed else f"{done.path} is up to date")
+    if done.reload_needed:
+        output.line(
+            "It is libvirt's first QEMU hook, so reload libvirtd (or virtqemud)."
+        )
+    return 0
+
+
+def _remove_hook(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.chassis import install
+
+    done = install.remove_hook(Path(arguments.dir).absolute())
+    if arguments.json:
+        print_json({"path": done.path, "changed": done.changed})
     else:
-        output.line(f"Removed {path}" if changed else f"There is no {path}")
+        output.line(
+            f"Removed {done.path}" if done.changed else f"There is no {done.path}"
+        )
     return 0
 
 

@@ -109,7 +109,12 @@ def load_configuration(arguments: argparse.Namespace, *uses: str) -> "Configurat
     paths = list(arguments.config_file or ())
     for folder in arguments.config_dir or ():
         paths += files.files_in(folder)
-    configuration = read_files(paths, uses)
+    extensions = []
+    if "ovn_migration_chassis" in uses:
+        from neutron_ovn_migration.chassis.extension import all_options
+
+        extensions = all_options()
+    configuration = read_files(paths, uses, extensions)
     for warning in configuration.warnings:
         note(f"{PROGRAM}: warning: {warning}")
     return configuration

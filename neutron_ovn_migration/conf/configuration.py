@@ -26,8 +26,13 @@ NOTIFIERS = "neutron_ovn_migration.notifiers"
 NOTIFIER_GROUPS = "notifiers"
 
 
-def read_files(paths: Sequence[str], uses: Collection[str] = ()) -> "Configuration":
-    """Parse into a private ConfigOpts, so that no option clashes with a host's."""
+def read_files(
+    paths: Sequence[str], uses: Collection[str] = (), extensions: Sequence[cfg.Opt] = ()
+) -> "Configuration":
+    """Parse into a private ConfigOpts, so that no option clashes with a host's.
+
+    `extensions` has the options that the chassis agent's extensions declare.
+    """
     conf = cfg.ConfigOpts()
     conf.register_opts(options.OVN, "ovn")
     conf.register_opts(options.OVS, "ovs")
@@ -37,7 +42,7 @@ def read_files(paths: Sequence[str], uses: Collection[str] = ()) -> "Configurati
     for _, log_options in oslo_log_options.list_opts():
         conf.register_opts(log_options)
     conf.register_opts(options.NEUTRONS)
-    configuration = Configuration(conf, entries, uses)
+    configuration = Configuration(conf, entries, uses, extensions=extensions)
     groups = dict(options.list_opts())
     check_values(conf, [name for name in conf if name not in groups])
     return configuration
@@ -52,6 +57,7 @@ class Configuration:
         entries: Sequence[files.Entry] = (),
         uses: Collection[str] = (),
         without: Collection[str] = (),
+        extensions: Sequence[cfg.Opt] = (),
     ) -> None:
         """A fault is an error in [ovn], [ovn_migration] and the groups in `uses`.
 
@@ -62,6 +68,10 @@ class Configuration:
         conf.register_opts(options.KUBEVIRT, "ovn_migration_kubevirt")
         conf.register_opts(options.CHASSIS, "ovn_migration_chassis")
         known = {group: {o.dest for o in opts} for group, opts in options.list_opts()}
+        for option in extensions:
+            conf.register_opt(option, "ovn_migration_chassis")
+            names = [option.dest, *(old.name for old in option.deprecated_opts)]
+            known["ovn_migration_chassis"].update(filter(None, names))
         self.warnings = list(spelling.near_misses(entries, known))
         used = {"ovn", "ovn_migration", *uses}
         if NOTIFIER_GROUPS in uses:
@@ -95,22 +105,34 @@ class Configuration:
         """Neutron calls a chassis dead that is two bumps behind, and this long silent."""
         return float(self.conf.agent_down_time or 0)
 
-    def databases(self, nb: str | None = None, sb: str | None = None) -> Databases:
-        """A remote comes from the argument, else the files, else the environment."""
-        return self._databases(
-            {"nb": self._remote("nb", nb), "sb": self._remote("sb", sb)}
-        )
+    @property
+    def probes_by_default(self) -> bool:
+        found = self.conf.get_location("ovsdb_probe_interval", "ovn")
+        return bool(found and found.location is cfg.Locations.opt_default)
 
-    def southbound(self, sb: str | None = None) -> Databases:
-        """For a hypervisor, which has no way into NB. Its `nb` is not for use."""
-        return self._databases({"sb": self._remote("sb", sb)})
+    def databases(self, nb: str | None = None, sb: str | None = None) -> Databases:
+        return self._databases({"nb": self._need("nb", nb), "sb": self._need("sb", sb)})
+
+    def one_database(
+        self, db: str, given: str | None, remote: str, tls: Tls | None
+    ) -> Databases:
+        """For "nb" or "sb" alone. `remote` and `tls` fill in what no option gives."""
+        return self._databases({db: self._need(db, given, remote)}, tls)
+
+    def remote(self, db: str, given: str | None) -> str | None:
+        """It comes from the argument, else the files, else the environment."""
+        if given is not None:
+            return given
+        found = self.conf.ovn[f"ovn_{db}_connection"] or os.getenv(
+            f"OVN_{db.upper()}_DB"
+        )
+        # Neutron declares a list.
+        return ",".join(found) if isinstance(found, list) else found or None
 
     def switch(self, remote: str | None = None) -> Switch:
         """A hypervisor's own database. For `ssl:` it takes SB's files, or else NB's."""
-        if not (remote := remote or self.conf.ovs.ovsdb_connection):
-            raise ConfigError(
-                "no OVS remote: give --ovs, or set [ovs] ovsdb_connection"
-            )
+        usual = f"unix:{os.getenv('OVS_RUNDIR') or options.OVS_RUN_DIR}/db.sock"
+        remote = remote or self.conf.ovs.ovsdb_connection or usual
         ovn = self.conf.ovn
         db = "nb" if ovn.ovn_nb_private_key and not ovn.ovn_sb_private_key else "sb"
         name = self.conf.ovn_migration_chassis.chassis_name
@@ -119,9 +141,13 @@ class Configuration:
     def kubeconfig(self, given: str | None) -> str | None:
         return given or self.conf.ovn_migration_kubevirt.kubeconfig or None
 
-    def _databases(self, remotes: dict[str, str]) -> Databases:
+    def _databases(
+        self, remotes: dict[str, str], found: Tls | None = None
+    ) -> Databases:
         ovn = self.conf.ovn
-        tls = [self._tls(db) for db, remote in remotes.items() if uses_tls(remote)]
+        tls = [
+            self._tls(db, found) for db, remote in remotes.items() if uses_tls(remote)
+        ]
         if tls and tls_contents(tls[0]) != tls_contents(tls[-1]):
             raise ConfigError(
                 "[ovn] names different TLS files for NB and SB, and python-ovs "
@@ -162,22 +188,19 @@ class Configuration:
             )
         return neutron, nova
 
-    def _remote(self, db: str, given: str | None) -> str:
-        option, variable = f"ovn_{db}_connection", f"OVN_{db.upper()}_DB"
-        if given is not None:
-            return given
-        if remote := self.conf.ovn[option] or os.environ.get(variable):
-            # Neutron declares a list.
-            return ",".join(remote) if isinstance(remote, list) else str(remote)
-        raise ConfigError(
-            f"no {db.upper()} remote: give --{db}, or set [ovn] {option} or {variable}"
-        )
+    def _need(self, db: str, given: str | None, found: str = "") -> str:
+        if (remote := self.remote(db, given)) is None and not found:
+            raise ConfigError(
+                f"no {db.upper()} remote: give --{db}, or set [ovn] ovn_{db}_connection "
+                f"or OVN_{db.upper()}_DB"
+            )
+        return found if remote is None else remote
 
-    def _tls(self, db: str) -> Tls:
+    def _tls(self, db: str, found: Tls | None) -> Tls:
         paths = {}
         for field in dataclasses.fields(Tls):
             option = f"ovn_{db}_{field.name}"
-            paths[field.name] = self.conf.ovn[option]
+            paths[field.name] = self.conf.ovn[option] or getattr(found, field.name, "")
             if not paths[field.name]:
                 raise ConfigError(f"an ssl: remote needs [ovn] {option}")
         return Tls(**paths)

@@ -10,6 +10,8 @@ from neutron_ovn_migration.notifiers import nova, webhook
 from neutron_ovn_migration.openstack import keystone
 from neutron_ovn_migration.ovsdb.remotes import Databases
 
+OVS_RUN_DIR = "/var/run/openvswitch"
+
 
 def _database_options(db: str) -> list[cfg.Opt]:
     title = db.upper()
@@ -102,18 +104,6 @@ OVN_MIGRATION: list[cfg.Opt] = [
         "chassis that share the port's network. 0 is off.",
     ),
     cfg.BoolOpt(
-        "chassis_relay",
-        default=Settings.chassis_relay,
-        help="With enable_chassis_nb_cfg_update=false, have the chassis agent pass "
-        "the acknowledgement on, and the engine wait for it. Set it for both.",
-    ),
-    cfg.BoolOpt(
-        "verify_switch",
-        default=Settings.verify_switch,
-        help="Have the chassis agent verify the flows in the switch, and the engine wait "
-        "for that. Set it for both.",
-    ),
-    cfg.BoolOpt(
         "promote_on_activation",
         default=False,
         help="In the Neutron driver, make the destination the port's main chassis as "
@@ -129,64 +119,17 @@ OVN_MIGRATION: list[cfg.Opt] = [
 OVS: list[cfg.Opt] = [
     cfg.StrOpt(
         "ovsdb_connection",
-        help="On a hypervisor, its own Open vSwitch database, such as "
-        "unix:/run/openvswitch/db.sock.",
+        help="On a hypervisor, its own Open vSwitch database. If unset, "
+        f"db.sock in OVS_RUNDIR or {OVS_RUN_DIR}.",
     ),
 ]
 
+#: The chassis agent's extensions add their own.
 CHASSIS: list[cfg.Opt] = [
     cfg.StrOpt(
         "chassis_name",
         help="For an ovn-controller that was started with -n. If unset, OVN's own "
         "rule: the file system-id-override, else external_ids:system-id.",
-    ),
-    cfg.BoolOpt(
-        "libvirt_hook",
-        default=False,
-        help="Answer the hook that 'chassis hook install' writes, so that an incoming "
-        "migration waits for its ports' flows.",
-    ),
-    cfg.FloatOpt(
-        "hook_timeout",
-        default=15,
-        help="Seconds for which the hook may hold one migration. Meanwhile libvirt "
-        "cannot list this host's domains.",
-    ),
-    cfg.StrOpt(
-        "hook_on_timeout",
-        default="release",
-        choices=["release", "fail"],
-        help="Whether the migration then goes on (release), or is aborted (fail).",
-    ),
-    cfg.BoolOpt(
-        "manage_ports",
-        default=False,
-        help="For libvirt with no manager: prepare, finish and roll back the ports of "
-        "incoming migrations. It needs libvirt_hook, and NB.",
-    ),
-    cfg.BoolOpt(
-        "heal_activation",
-        default=False,
-        help="Announce a guest that has arrived here, if its own RARPs were missed.",
-    ),
-    cfg.BoolOpt(
-        "metadata",
-        default=False,
-        help="Provision metadata for networks with a port here or on its way. It is "
-        "refused where Neutron's own agent does so.",
-    ),
-    cfg.StrOpt(
-        "metadata_proxy_socket",
-        default="/var/lib/neutron/metadata_proxy",
-        regex=r"^/",
-        help="Where haproxy forwards metadata requests.",
-    ),
-    cfg.BoolOpt("watch_flaps", default=True, help="Report flaps of ovn-installed."),
-    cfg.BoolOpt(
-        "announce_floating_ips",
-        default=False,
-        help="Announce a distributed floating IP as soon as its port has moved here. "
-        "OVN itself does so a second later.",
     ),
     cfg.StrOpt(
         "state_dir",
@@ -203,6 +146,12 @@ CHASSIS: list[cfg.Opt] = [
         "ovn_run_dir",
         help="The folder of ovn-controller's control socket. If "
         "unset, OVN_RUNDIR, else ovs_run_dir or 'ovn' beside it.",
+    ),
+    cfg.StrOpt(
+        "libvirt_run_dir",
+        default="/run/libvirt/qemu",
+        regex=r"^/",
+        help="The folder in which libvirt keeps the state of its active domains.",
     ),
 ]
 
@@ -244,7 +193,7 @@ NEUTRONS: list[cfg.Opt] = [
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """Every group, for oslo-config-generator."""
+    """Every group, less the options of the chassis agent's extensions."""
     return copy.deepcopy(
         [
             ("ovn", OVN),

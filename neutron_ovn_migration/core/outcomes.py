@@ -59,3 +59,4 @@ NO_TAP = (
     "no TAP is made beforehand, so the claim comes only with the guest "
     "(ovs_create_tap is off, or the port is vhost-user)"
 )
+SILENT_AGENT = "its chassis agent is silent, and was not waited for"

@@ -34,8 +34,6 @@ class Settings:
     bump_interval: float = 0.5
     skip_datapath_types: Collection[str] = ()
     ovs_create_tap: bool = True
-    chassis_relay: bool = False
-    verify_switch: bool = False
     peer_grace: float = 3
 
     def __post_init__(self) -> None:

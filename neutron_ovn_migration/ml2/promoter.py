@@ -53,9 +53,7 @@ class Promoter:
     ) -> None:
         """`migrating` is empty unless this worker has a current view of SB."""
         self._neutron, self._migrating = neutron, migrating
-        self._nb = ReconnectingClient(
-            databases.nb, NORTHBOUND, databases.timeout, databases.tls
-        )
+        self._nb = ReconnectingClient(databases, NORTHBOUND)
         self._attempts: dict[tuple[str, ...], _Attempt] = {}
         self.loop = Loop("promote destinations", self._step)
 

@@ -59,9 +59,7 @@ class Worker:
         self._unclaimed = Unclaimed(neutron, settings)
         self._status, self.sync = PortStatusUpdater(neutron), PostMigrationSync(neutron)
         self._migrating: set[str] = set()
-        self._sb = ReconnectingClient(
-            databases.sb, SOUTHBOUND, databases.timeout, databases.tls
-        )
+        self._sb = ReconnectingClient(databases, SOUTHBOUND)
         self._recorded: EngineRunner | None = None
         self._keeper = Loop("run the engine", self._keep_engine)
         self._election = Election(databases, self._is_ready, self._keeper.wake)

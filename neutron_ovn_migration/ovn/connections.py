@@ -9,15 +9,14 @@ from typing import Any
 from ovsdbapp import event as ovsdbapp_event
 
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovn.clients import connect_both
 from neutron_ovn_migration.ovn.peers import QueriedPeers, ReplicatedPeers, Reports
 from neutron_ovn_migration.ovn.schema import (
     NORTHBOUND,
     PORTS,
     SOUTHBOUND,
+    WITH_REPORTS,
     WITH_REQUESTS,
-    southbound_for,
 )
 from neutron_ovn_migration.ovsdb import compat
 from neutron_ovn_migration.ovsdb.cluster import Prefer
@@ -70,8 +69,8 @@ class Connections:
             connection.wake()
 
 
-def borrow(host: HostConnections, settings: Settings) -> Connections:
-    nb, sb = _checked(host.nb, NORTHBOUND), _checked(host.sb, southbound_for(settings))
+def borrow(host: HostConnections) -> Connections:
+    nb, sb = _checked(host.nb, NORTHBOUND), _checked(host.sb, SOUTHBOUND)
     if not hasattr(host.handler, "watch_events"):
         raise ConfigError("the host's handler is not an ovsdbapp RowEventHandler")
     return Connections(nb, sb, host.handler, ReplicatedPeers(sb), filtered=False)
@@ -93,7 +92,6 @@ def _checked(given: Any, schema: Schema) -> Any:
 @contextlib.contextmanager
 def open_own(
     databases: Databases,
-    settings: Settings,
     only_port: str | None,
     supervisor: Supervisor,
     wake: Callable[[], None],
@@ -102,7 +100,7 @@ def open_own(
     """Monitor just the needed columns, and just the ports that are migrating."""
     with connect_both(databases, prefer=Prefer.ANY) as (nb_client, sb_client):
         nb = FilteredIdl(databases.nb, WITH_REQUESTS, nb_client, databases)
-        sb = FilteredIdl(databases.sb, southbound_for(settings), sb_client, databases)
+        sb = FilteredIdl(databases.sb, WITH_REPORTS, sb_client, databases)
     handler = _Handler()
     nb.notify = lambda event, row, old=None: (
         wake() if compat.table_of(row) == PORTS else None
@@ -114,9 +112,7 @@ def open_own(
         "Port_Binding",
         _MIGRATING if only_port is None else [["logical_port", "==", only_port]],
     )
-    client = ReconnectingClient(
-        databases.sb, SOUTHBOUND, databases.timeout, databases.tls
-    )
+    client = ReconnectingClient(databases, SOUTHBOUND)
     with (
         contextlib.closing(client),
         Connection(nb, databases.timeout).running(supervisor) as northbound,

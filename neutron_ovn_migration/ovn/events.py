@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable
 from ovsdbapp.backend.ovs_idl import event as ovsdbapp_event
 
 from neutron_ovn_migration.core.settings import Settings
-from neutron_ovn_migration.ovn.relay import generation_in
 from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.ovsdb.compat import Row, members, single, table_of
@@ -119,12 +118,12 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
         if self._matched:
             return False
         if not self.spent:
-            is_ours = single(row, "name") == self.chassis
-            if not is_ours or self._reported(row) < self.generation:
+            reported = single(row, "nb_cfg")
+            if single(row, "name") != self.chassis or reported < self.generation:
                 return False
             self._owes_wake = True
             if self._record:
-                self._record(self.chassis, self._reported(row))
+                self._record(self.chassis, reported)
         self._matched = True
         return True
 
@@ -133,32 +132,19 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
             self._owes_wake = False
             super().run(event, row, old)
 
-    def _reported(self, row: Row) -> int:
-        return int(single(row, "nb_cfg"))
-
-
-class WaitForExternalIdEvent(WaitForChassisNbCfgEvent):
-    """The same, for a generation that the chassis agent reports under `ack_key`."""
-
-    ack_key = ""
-
-    def _reported(self, row: Row) -> int:
-        return generation_in(row.external_ids, self.ack_key)
-
 
 class TableEvent(_WakingEvent):
-    """Passes the given kinds of change in one table to `record`."""
+    """Passes some kinds of change in one table to `record`, which says whether to wake."""
 
     def __init__(
         self,
         table: str,
         events: tuple[str, ...],
         wake: Callable[[], object],
-        record: Callable[[str, Row], object],
+        record: Callable[[str, Row, Row], bool],
     ) -> None:
         super().__init__(events, table, wake)
         self._record = record
 
     def match_fn(self, event: str, row: Row, old: Row) -> bool:
-        self._record(event, row)
-        return True
+        return self._record(event, row, old)

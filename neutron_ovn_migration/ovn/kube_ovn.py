@@ -79,9 +79,7 @@ class KubeOvnPorts:
     @contextlib.contextmanager
     def watching(self, supervisor: Supervisor) -> Iterator[None]:
         databases = self._databases
-        self._writer = ReconnectingClient(
-            databases.nb, NORTHBOUND, databases.timeout, databases.tls
-        )
+        self._writer = ReconnectingClient(databases, NORTHBOUND)
         with (
             contextlib.closing(self._writer),
             self.northbound.running(supervisor),

@@ -1,15 +1,15 @@
 """A live view of a hypervisor's own Open vSwitch database."""
 
 import dataclasses
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.core.frames import MAC
-from neutron_ovn_migration.ovn.relay import generation_in
+from neutron_ovn_migration.ovn.reports import generation_in
 from neutron_ovn_migration.ovn.schema import VSWITCH
+from neutron_ovn_migration.ovn.state import LocalInterface
 from neutron_ovn_migration.ovn.switch import Switch
-from neutron_ovn_migration.ovsdb.compat import Row
+from neutron_ovn_migration.ovsdb.compat import Row, mapping
+from neutron_ovn_migration.ovsdb.remotes import Tls
 from neutron_ovn_migration.ovsdb.replica import Replica
 
 _NEEDS = dataclasses.replace(
@@ -18,42 +18,17 @@ _NEEDS = dataclasses.replace(
         "Open_vSwitch": ("external_ids",),
         "Bridge": ("name", "external_ids"),
         "Interface": ("name", "ofport", "external_ids"),
+        "SSL": ("private_key", "certificate", "ca_cert"),
     },
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class LocalInterface:
-    uuid: str
-    name: str
-    ofport: int | None
-    external_ids: Mapping[str, str]
-
-    @property
-    def port(self) -> str:
-        return self.external_ids.get("iface-id", "")
-
-    @property
-    def mac(self) -> str | None:
-        """Its guest's, if whoever plugged it has said."""
-        text = self.external_ids.get("attached-mac", "")
-        return text.lower() if re.fullmatch(MAC, text) else None
-
-    @property
-    def installed(self) -> bool:
-        return self.external_ids.get("ovn-installed") == "true"
-
-
 class LocalSwitch:
-    """`seen(interface, deleted)` gets every change, in order, and must not block."""
-
-    def __init__(
-        self,
-        switch: Switch,
-        wake: Callable[[], None],
-        seen: Callable[[LocalInterface, bool], None],
-    ) -> None:
-        self._switch, self._wake, self._seen = switch, wake, seen
+    def __init__(self, switch: Switch, wake: Callable[[], None]) -> None:
+        self._switch, self._wake = switch, wake
+        #: Each gets every change of an interface, and whether it was a deletion.
+        self.listeners: list[Callable[[LocalInterface, bool], None]] = []
+        self._interfaces: list[LocalInterface] | None = None
         self.replica = Replica(switch.remote, switch.databases, _NEEDS, self._changed)
 
     @property
@@ -65,9 +40,22 @@ class LocalSwitch:
             "set [ovn_migration_chassis] chassis_name"
         )
 
+    def setting(self, key: str) -> str:
+        return self._switch.setting(self._settings(), key)
+
     @property
     def bridge(self) -> str:
-        return self._switch.setting(self._settings(), "ovn-bridge") or "br-int"
+        return self.setting("ovn-bridge") or "br-int"
+
+    @property
+    def tls(self) -> Tls | None:
+        """The files that 'ovs-vsctl set-ssl' has named."""
+        with self.replica.lock:
+            for row in self.replica.rows("SSL"):
+                return Tls(
+                    **{name: getattr(row, name) for name in _NEEDS.columns["SSL"]}
+                )
+        return None
 
     @property
     def generation(self) -> int:
@@ -79,27 +67,27 @@ class LocalSwitch:
 
     def interfaces(self) -> list[LocalInterface]:
         with self.replica.lock:
-            return [_copy(row) for row in self.replica.rows("Interface")]
+            if self.replica.reloaded() or self._interfaces is None:
+                self._interfaces = list(map(_copy, self.replica.rows("Interface")))
+            return self._interfaces
 
-    def plugged(self, port: str) -> list[LocalInterface]:
+    def plugged(self, port: str) -> tuple[LocalInterface, ...]:
         """Its working interfaces. Of two with one iface-id, OVN binds either."""
-        return [e for e in self.interfaces() if e.port == port and e.ofport]
-
-    @property
-    def hostname(self) -> str:
-        return self._switch.setting(self._settings(), "hostname")
+        return tuple(e for e in self.interfaces() if e.port == port and e.ofport)
 
     def _settings(self) -> dict[str, str]:
         with self.replica.lock:
             root = next(iter(self.replica.rows("Open_vSwitch")), None)
-            return dict(root.external_ids) if root else {}
+            return mapping(root, "external_ids") if root else {}
 
     def _changed(self, table: str, event: str, row: Row, old: Row) -> None:
         if table == "Interface":
-            self._seen(_copy(row), event == "delete")
+            self._interfaces = None
+            for listener in self.listeners:
+                listener(_copy(row), event == "delete")
         self._wake()
 
 
 def _copy(row: Row) -> LocalInterface:
-    ofport = row.ofport[0] if row.ofport and row.ofport[0] > 0 else None
+    ofport = max([0, *row.ofport])
     return LocalInterface(str(row.uuid), row.name, ofport, dict(row.external_ids))

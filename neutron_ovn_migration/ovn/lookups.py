@@ -2,13 +2,17 @@
 
 import ipaddress
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from neutron_ovn_migration.core.frames import MAC
-from neutron_ovn_migration.ovsdb.operations import Json, as_map, atoms, select
+from neutron_ovn_migration.ovn.placement import REQUESTED
+from neutron_ovn_migration.ovn.state import first_mac
+from neutron_ovn_migration.ovsdb.operations import Json, as_dict, atoms, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
 _COLUMNS = ["_uuid", "logical_port", "datapath", "tunnel_key", "mac"]
+_DISTRIBUTED = re.compile(rf'({MAC}) ([\d.]+) is_chassis_resident\("(.*)"\)')
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class LogicalPort:
 
 @dataclass(frozen=True)
 class FloatingIp:
+    port: str
     mac: str
     ip: ipaddress.IPv4Address
     #: The router's port on the external network.
@@ -50,29 +55,33 @@ def delivery_flow(sb: ReconnectingClient, port: LogicalPort) -> str | None:
     return str(rows[0]["_uuid"][1]) if rows else None
 
 
-def floating_ips(sb: ReconnectingClient, port: LogicalPort) -> list[FloatingIp]:
-    """The distributed ones, on the routers that its network is attached to."""
+def pins(sb: ReconnectingClient, names: Sequence[str]) -> dict[str, str]:
+    """Each port's requested-chassis. A port that SB lacks is left out."""
+    results = sb.transact(
+        *(select("Port_Binding", ["options"], ["logical_port", "==", n]) for n in names)
+    )
+    return {
+        name: as_dict(row["options"]).get(REQUESTED, "")
+        for name, result in zip(names, results, strict=True)
+        for row in result["rows"]
+    }
 
-    def find(*where: Json) -> list[Json]:
-        columns = [*_COLUMNS, "options", "nat_addresses"]
-        return list(sb.transact(select("Port_Binding", columns, *where))[0]["rows"])
 
-    def peers(datapath: Json, kind: str, key: str) -> list[Json]:
-        """The ports whose peer is named by that option of the datapath's ports."""
-        rows = find(["datapath", "==", datapath], ["type", "==", kind])
-        names = (dict(r["options"][1]).get(key, r["logical_port"]) for r in rows)
-        return [
-            r for n in names for r in find(["options", "includes", as_map({"peer": n})])
-        ]
-
-    entry = re.compile(rf'({MAC}) ([\d.]+) is_chassis_resident\("(.*)"\)')
+def floating_ips(sb: ReconnectingClient, ports: Collection[str]) -> list[FloatingIp]:
+    """The distributed ones of these ports, in one scan however many routers there are."""
+    where = ["nat_addresses", "!=", ["set", []]]
+    (result,) = sb.transact(select("Port_Binding", [*_COLUMNS, "nat_addresses"], where))
+    found = [
+        (row, entry)
+        for row in result["rows"]
+        for text in atoms(row["nat_addresses"])
+        if (entry := _DISTRIBUTED.fullmatch(text)) and entry[3] in ports
+    ]
+    router_ports = {each.name: each for each in _ports(sb, [row for row, _ in found])}
     return [
-        FloatingIp(found[1], ipaddress.IPv4Address(found[2]), router_port)
-        for inside in peers(["uuid", port.datapath], "patch", "")
-        for outside in peers(inside["datapath"], "chassisredirect", "distributed-port")
-        for text in atoms(outside["nat_addresses"])
-        if (found := entry.fullmatch(text)) and found[3] == port.name
-        for router_port in _ports(sb, [outside])
+        FloatingIp(entry[3], entry[1], ipaddress.IPv4Address(entry[2]), router_port)
+        for row, entry in found
+        if (router_port := router_ports.get(row["logical_port"]))
     ]
 
 
@@ -96,9 +105,7 @@ def _ports(sb: ReconnectingClient, rows: list[Json]) -> list[LogicalPort]:
             datapath=row["datapath"][1],
             datapath_key=keys[row["datapath"][1]],
             key=row["tunnel_key"],
-            mac=next(
-                (m[0] for t in atoms(row["mac"]) if (m := re.match(MAC, t))), None
-            ),
+            mac=first_mac(atoms(row["mac"])),
         )
         for row in rows
         if row["datapath"][1] in keys

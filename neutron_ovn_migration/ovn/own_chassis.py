@@ -4,57 +4,33 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
-from neutron_ovn_migration.ovn.placement import STRATEGY
-from neutron_ovn_migration.ovn.relay import acks_enabled
+from neutron_ovn_migration.ovn.placement import REQUESTED, STRATEGY
+from neutron_ovn_migration.ovn.reports import acks_enabled
 from neutron_ovn_migration.ovn.rows import ACTIVATED, is_vm_port
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
-from neutron_ovn_migration.ovn.state import split_list
-from neutron_ovn_migration.ovsdb.compat import Row, mapping, members, single
-from neutron_ovn_migration.ovsdb.operations import Json, as_map, mutate, select
+from neutron_ovn_migration.ovn.state import HERE, OwnPort, split_list
+from neutron_ovn_migration.ovsdb.compat import Row, forget_tls, mapping, members, single
+from neutron_ovn_migration.ovsdb.operations import Json, as_dict, as_map, mutate, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
-from neutron_ovn_migration.ovsdb.remotes import Databases
+from neutron_ovn_migration.ovsdb.remotes import Databases, Tls
 from neutron_ovn_migration.ovsdb.replica import Replica
 from neutron_ovn_migration.service.supervisor import Supervisor
 
-_CLAIMS = ("logical_port", "type", "parent_port", "additional_chassis")
-_FOR_NETWORKS = ("datapath", "chassis", "requested_chassis", "mac", "external_ids")
-_FOR_GUESTS = (
-    "chassis",
-    "requested_chassis",
-    "requested_additional_chassis",
-    "options",
-)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OwnPort:
-    """A VM's port that this chassis has, or is requested to have."""
-
-    name: str
-    row: str
-    requested: bool
-    #: Whether it is requested here as an additional chassis.
-    arriving: bool
-    claimed: bool
-    #: Whether this is its main chassis.
-    resident: bool
-    #: SB's generation when the claim was first seen.
-    claimed_at: int | None
-    strategy: tuple[str, ...]
-    activated: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class MetadataPort:
-    """A network's `localport`, which every chassis may plug at once."""
-
-    network: str
-    name: str
-    mac: str
-    cidrs: tuple[str, ...]
-    mtu: str
+_CLAIMS = ("chassis", "additional_chassis")
+_REQUESTS = ("requested_chassis", "requested_additional_chassis")
+_COLUMNS = {
+    "SB_Global": ("nb_cfg", "options"),
+    "Chassis": ("name", "hostname"),
+    "Chassis_Private": ("name", "external_ids"),
+    "Port_Binding": (*SOUTHBOUND.columns["Port_Binding"], "mac"),
+}
+_WITH_NETWORKS = {
+    **_COLUMNS,
+    "Port_Binding": (*_COLUMNS["Port_Binding"], "datapath"),
+    "Datapath_Binding": ("external_ids",),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,50 +39,45 @@ class ChassisState:
     acks_enabled: bool
     #: Chassis_Private.external_ids.
     external_ids: Mapping[str, str]
-    #: The binding's UUID of each port that it has claimed as an additional chassis.
-    arriving: Mapping[str, str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Networks:
-    #: The metadata ports of those with a port here.
-    wanted: list[MetadataPort]
-    #: Those with a port that is pinned here, but not yet claimed.
-    due: set[str]
 
 
 class OwnChassis:
-    def __init__(
-        self,
-        databases: Databases,
-        name: str,
-        supervisor: Supervisor,
-        wake: Callable[[], None],
-        *,
-        networks: bool,
-        guests: bool,
-    ) -> None:
-        """`networks` and `guests` say whether `networks()` and `ports()` are needed."""
-        self._databases, self.name, self._wake = databases, name, wake
-        self._supervisor, self._networks, self._guests = supervisor, networks, guests
-        self._claimed_at: dict[str, int] = {}
-        self._own_ports: dict[str, OwnPort] | None = None
-        self.client = ReconnectingClient(
-            databases.sb, SOUTHBOUND, databases.timeout, databases.tls
-        )
+    name: str
+    client: ReconnectingClient
+
+    def __init__(self, supervisor: Supervisor, wake: Callable[[], None]) -> None:
+        self._supervisor, self._wake = supervisor, wake
+        #: Set it before `use`, to get each port's network, and every `localport`.
+        self.follows_networks = False
+        #: When its Chassis row was last replaced, which drops all of its claims.
+        self.replaced_at = -math.inf
+        self._databases: Databases | None = None
+        self._tls: Tls | None = None
         self._running = contextlib.ExitStack()
         self._replica: Replica | None = None
         self._uuid: str | None = None
-        self._known: Networks | None = None
-        #: When its Chassis row was last replaced, which drops all of its claims.
-        self.replaced_at = -math.inf
+        self._names: set[str] = set()
+        self._ports: dict[str, OwnPort] | None = None
+        self._claimed_at: dict[str, int] = {}
 
     @property
     def connected(self) -> bool:
         return bool((replica := self._replica) and replica.connected)
 
+    def use(self, databases: Databases, name: str) -> None:
+        """Connect to this SB as this chassis, in place of any other."""
+        if self._databases != databases or self.name != name:
+            self.close()
+            if self._tls not in (None, databases.tls):
+                forget_tls()
+            self._tls = databases.tls or self._tls
+            self._databases, self.name = databases, name
+            self.client = ReconnectingClient(databases, SOUTHBOUND)
+        self.follow()
+
     def follow(self) -> None:
         """Call it often: a monitor names the Chassis row by UUID, which can change."""
+        assert self._databases
         self.client.close_if_idle()
         if replica := self._replica:
             with replica.lock:
@@ -119,14 +90,7 @@ class OwnChassis:
         ours = ["name", "==", self.name]
         rows = self.client.transact(select("Chassis", ["_uuid"], ours))[0]["rows"]
         self._uuid = rows[0]["_uuid"][1] if rows else None
-        columns = {
-            "SB_Global": ("nb_cfg", "options"),
-            "Chassis": ("name",),
-            "Chassis_Private": ("name", "external_ids"),
-            "Port_Binding": tuple(
-                {*_CLAIMS, *_FOR_NETWORKS * self._networks, *_FOR_GUESTS * self._guests}
-            ),
-        } | ({"Datapath_Binding": ("external_ids",)} if self._networks else {})
+        columns = _WITH_NETWORKS if self.follows_networks else _COLUMNS
         replica = Replica(
             self._databases.sb,
             self._databases,
@@ -135,16 +99,19 @@ class OwnChassis:
             {
                 "Chassis": [ours],
                 "Chassis_Private": [ours],
-                "Port_Binding": self._ports(),
+                "Port_Binding": self._where(),
             },
         )
         self._running.enter_context(replica.running(self._supervisor))
         self._replica = replica
+        self._wake()
 
     def close(self) -> None:
         self._replica = None
         self._running.close()
-        self.client.close()
+        if self._databases:
+            self._databases = None
+            self.client.close()
 
     def state(self) -> ChassisState | None:
         """None while SB is out of reach, or ovn-controller has not registered."""
@@ -156,138 +123,105 @@ class OwnChassis:
             if not (root and private and self._is_current(replica)):
                 return None
             return ChassisState(
-                generation=root.nb_cfg,
-                acks_enabled=acks_enabled(root.options),
-                external_ids=dict(private.external_ids),
-                # Only our own Chassis row is here, so no other can be referred to.
-                arriving={
-                    row.logical_port: str(row.uuid)
-                    for row in replica.rows("Port_Binding")
-                    if members(row, "additional_chassis") and is_vm_port(row)
-                },
+                generation=single(root, "nb_cfg"),
+                acks_enabled=acks_enabled(mapping(root, "options")),
+                external_ids=mapping(private, "external_ids"),
             )
 
-    def networks(self) -> Networks | None:
-        if not (replica := self._replica):
-            return None
-        with replica.lock:
-            if not self._is_current(replica):
-                return None
-            self._forget_if_reloaded(replica)
-            if self._known is None:
-                self._known = _networks(replica.rows("Port_Binding"))
-            return self._known
-
     def ports(self) -> Mapping[str, OwnPort] | None:
-        """None while SB is out of reach."""
+        """By name. None when `state` is."""
         if not (replica := self._replica):
             return None
         with replica.lock:
             if not self._is_current(replica):
                 return None
-            self._forget_if_reloaded(replica)
-            if self._own_ports is None:
-                rows = filter(is_vm_port, replica.rows("Port_Binding"))
-                self._own_ports = {p.name: p for p in map(self._own_port, rows)}
-            return self._own_ports
+            if replica.reloaded():
+                self._ports, self._claimed_at = None, {}
+            if self._ports is None:
+                (chassis,) = replica.rows("Chassis")
+                self._names = {chassis.name, chassis.hostname}
+                copies = (
+                    self._copy(replica, row) for row in replica.rows("Port_Binding")
+                )
+                self._ports = {port.name: port for port in copies}
+            return self._ports
 
-    def set_external_ids(self, external_ids: Mapping[str, str]) -> None:
-        """OVN's RBAC lets a chassis change this column of its own row."""
+    def pin_of(self, port: OwnPort) -> tuple[str, ...]:
+        """Ask SB for the requested-chassis of a port that it no longer sends us."""
+        query = select("Port_Binding", ["options"], ["_uuid", "==", ["uuid", port.row]])
+        for row in self.client.transact(query)[0]["rows"]:
+            return self._entries(as_dict(row["options"]), REQUESTED)
+        return ()
+
+    def set_external_ids(self, external_ids: Mapping[str, str | None]) -> None:
+        """Set keys, or delete those that are None. OVN's RBAC allows a chassis that."""
+        kept = {key: value for key, value in external_ids.items() if value is not None}
         changes = [
             ["external_ids", "delete", ["set", list(external_ids)]],
-            ["external_ids", "insert", as_map(external_ids)],
+            ["external_ids", "insert", as_map(kept)],
         ]
         self.client.transact(
             mutate("Chassis_Private", changes, ["name", "==", self.name])
         )
 
     def _changed(self, table: str, event: str, row: Row, old: Row) -> None:
-        if table in ("Port_Binding", "Datapath_Binding"):
-            self._known = self._own_ports = None
-        if table == "Port_Binding" and self._guests and (replica := self._replica):
-            self._note_claim(replica, event, row)
+        if table not in ("SB_Global", "Chassis_Private"):
+            self._ports = None
+        if table == "Port_Binding" and (replica := self._replica):
+            if event != "update" or not _refers_to_us(row, _CLAIMS):
+                self._claimed_at.pop(str(row.uuid), None)
+            if event != "delete":
+                self._note_claim(replica, row)
         self._wake()
 
-    def _note_claim(self, replica: Replica, event: str, row: Row) -> None:
-        if event != "update" or not _is_claimed(row):
-            self._claimed_at.pop(str(row.uuid), None)
-        if event != "delete" and _is_claimed(row):
-            for root in replica.rows("SB_Global"):
-                self._claimed_at.setdefault(str(row.uuid), root.nb_cfg)
+    def _note_claim(self, replica: Replica, row: Row) -> int:
+        """Returns the generation at which the claim was first seen, or 0 if there is none."""
+        for root in replica.rows("SB_Global") if _refers_to_us(row, _CLAIMS) else ():
+            return self._claimed_at.setdefault(str(row.uuid), single(root, "nb_cfg"))
+        return 0
 
-    def _own_port(self, row: Row) -> OwnPort:
+    def _copy(self, replica: Replica, row: Row) -> OwnPort:
         options = mapping(row, "options")
-        arriving = bool(members(row, "requested_additional_chassis"))
-        pinned = bool(members(row, "requested_chassis"))
+        datapaths = members(row, "datapath") if self.follows_networks else []
+        switch = next((each.external_ids.get("name", "") for each in datapaths), "")
         return OwnPort(
             name=single(row, "logical_port"),
             row=str(row.uuid),
-            requested=arriving or pinned,
-            arriving=arriving and not pinned,
-            claimed=_is_claimed(row),
-            resident=bool(members(row, "chassis")),
-            claimed_at=self._claimed_at.get(str(row.uuid)),
+            type=single(row, "type"),
+            is_vm_port=is_vm_port(row),
+            network=switch.removeprefix("neutron-"),
+            addresses=tuple(members(row, "mac")),
+            external_ids=mapping(row, "external_ids"),
+            pin=self._entries(options, REQUESTED),
             strategy=split_list(options.get(STRATEGY, "")),
-            activated=self.name in split_list(options.get(ACTIVATED, "")),
+            activated=self._entries(options, ACTIVATED),
+            requested=_refers_to_us(row, _REQUESTS),
+            claimed=_refers_to_us(row, _CLAIMS),
+            resident=_refers_to_us(row, ("chassis",)),
+            claimed_at=self._note_claim(replica, row),
         )
 
-    def _forget_if_reloaded(self, replica: Replica) -> None:
-        if replica.reloaded():
-            self._known = self._own_ports = None
+    def _entries(self, options: Mapping[str, str], key: str) -> tuple[str, ...]:
+        entries = split_list(options.get(key, ""))
+        return tuple(HERE if entry in self._names else entry for entry in entries)
 
     def _is_current(self, replica: Replica) -> bool:
         uuids = [str(row.uuid) for row in replica.rows("Chassis")]
         return replica.connected and uuids == [self._uuid]
 
-    def _ports(self) -> list[Json]:
+    def _where(self) -> list[Json]:
         if not self._uuid:
             return []
         ours = ["uuid", self._uuid]
-        wanted: list[Json] = [["additional_chassis", "includes", ours]]
-        if self._networks or self._guests:
-            wanted += [
-                [column, "==", ours] for column in ("chassis", "requested_chassis")
-            ]
-        if self._guests:
-            wanted.append(["requested_additional_chassis", "includes", ours])
-        if self._networks:
+        wanted: list[Json] = [
+            [column, "includes" if "additional" in column else "==", ours]
+            for column in (*_CLAIMS, *_REQUESTS)
+        ]
+        if self.follows_networks:
             wanted.append(["type", "==", "localport"])
         return wanted
 
 
-def _is_claimed(row: Row) -> bool:
-    return bool(members(row, "chassis") or members(row, "additional_chassis"))
-
-
-def _networks(bindings: Iterable[Row]) -> Networks:
-    here, due, local_ports = set(), set(), []
-    for row in bindings:
-        if (kind := single(row, "type")) == "localport":
-            local_ports.append(row)
-        elif kind in ("", "external") and (row.chassis or row.additional_chassis):
-            here.add(row.datapath)
-        elif row.requested_chassis:
-            due.add(_network(row))
-    ports = {
-        _network(row): _metadata_port(row)
-        for row in local_ports
-        if here.intersection(members(row, "datapath"))
-        and row.external_ids.get("neutron:device_owner") == "network:distributed"
-    }
-    return Networks([ports[network] for network in sorted(ports)], due)
-
-
-def _network(row: Row) -> str:
-    """Neutron's ID for it."""
-    name = row.datapath.external_ids.get("name", "") if row.datapath else ""
-    return str(name).removeprefix("neutron-")
-
-
-def _metadata_port(row: Row) -> MetadataPort:
-    return MetadataPort(
-        network=_network(row),
-        name=row.logical_port,
-        mac=row.mac[0].partition(" ")[0] if row.mac else "",
-        cidrs=tuple(row.external_ids.get("neutron:cidrs", "").split()),
-        mtu=row.external_ids.get("neutron:mtu", ""),
-    )
+def _refers_to_us(row: Row, columns: tuple[str, ...]) -> bool:
+    """Only our own Chassis row is here, so no other can be referred to."""
+    return any(members(row, column) for column in columns)

@@ -50,7 +50,7 @@ class SwitchPort:
         self._options = dict(self._row["options"][1])
         self.placement = placement_of(self._options)
 
-    def state(self, sb: Client) -> PortState:
+    def state(self, sb: Client | ReconnectingClient) -> PortState:
         chassis_rows, binding_rows = (
             result["rows"]
             for result in sb.transact(

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ovsdb.schema import Schema
 
 NORTHBOUND = Schema(
@@ -36,16 +35,12 @@ SOUTHBOUND = Schema(
     },
     NORTHBOUND.name,
 )
-
+WITH_REPORTS = replace(
+    SOUTHBOUND,
+    columns={
+        **SOUTHBOUND.columns,
+        "Chassis_Private": ("name", "nb_cfg", "external_ids"),
+    },
+)
 
 VSWITCH = Schema("Open_vSwitch", "Open vSwitch", {})
-
-
-def southbound_for(settings: Settings) -> Schema:
-    """Neutron's agents write that column all the time, so it is left out if it can be."""
-    if not (settings.chassis_relay or settings.verify_switch):
-        return SOUTHBOUND
-    private = (*SOUTHBOUND.columns["Chassis_Private"], "external_ids")
-    return replace(
-        SOUTHBOUND, columns={**SOUTHBOUND.columns, "Chassis_Private": private}
-    )

@@ -1,5 +1,6 @@
 """The engine's view of SB: a journal of observations, and the watchers."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
@@ -9,9 +10,8 @@ from neutron_ovn_migration.ovn.events import (
     PortBindingChassisUpdateEvent,
     TableEvent,
     WaitForChassisNbCfgEvent,
-    WaitForExternalIdEvent,
 )
-from neutron_ovn_migration.ovn.relay import ack_key, acks_enabled, generation_in
+from neutron_ovn_migration.ovn.reports import acks_enabled, report_in
 from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
 from neutron_ovn_migration.ovn.state import Binding, Observation
 from neutron_ovn_migration.ovsdb.compat import (
@@ -48,7 +48,10 @@ class Southbound:
                 "SB_Global", ("create", "update"), wake, self._record_generation
             ),
             TableEvent(
-                "Chassis_Private", ("create", "delete"), wake, self._record_private_row
+                "Chassis_Private",
+                ("create", "update", "delete"),
+                wake,
+                self._record_private_row,
             ),
         ]
         connections.handler.watch_events(self._events)
@@ -103,33 +106,29 @@ class Southbound:
         self, chassis: Iterable[str], bindings: Iterable[Binding] = ()
     ) -> Observation:
         rows = {name: self._private_rows.get(name) for name in chassis}
-        key_name = self._ack_key()
-        acks = {
-            name: row
-            and (
-                generation_in(mapping(row, "external_ids"), key_name)
-                if key_name
-                else single(row, "nb_cfg")
-            )
+        acks = {name: row and single(row, "nb_cfg") for name, row in rows.items()}
+        seen = self._observation(acks, bindings)
+        # A host need not monitor that column, and then we see no agent.
+        if "external_ids" not in self._idl.tables["Chassis_Private"].columns:
+            return seen
+        reports = {
+            name: report_in(mapping(row, "external_ids"), seen.acks_enabled)
             for name, row in rows.items()
+            if row
         }
-        return self._observation(acks, bindings)
+        return dataclasses.replace(seen, reports=reports)
 
     def watch(self, wanted: set[tuple[str, int]]) -> None:
         """Keep one live watcher for each chassis and generation, and no other."""
-        handler, key_name = self._connections.handler, self._ack_key()
+        handler, timeout = self._connections.handler, self._settings.ready_timeout
         for key, watcher in list(self._watchers.items()):
-            outdated = getattr(watcher, "ack_key", None) != key_name
-            if key not in wanted or watcher.spent or outdated:
+            if key not in wanted or watcher.spent:
                 handler.unwatch_event(self._watchers.pop(key))
         for key in wanted - self._watchers.keys():
-            kind = WaitForExternalIdEvent if key_name else WaitForChassisNbCfgEvent
-            timeout = self._settings.ready_timeout
-            watcher = kind(*key, self._wake, record=self._record_ack, timeout=timeout)
-            if key_name:
-                watcher.ack_key = key_name
+            watcher = self._watchers[key] = WaitForChassisNbCfgEvent(
+                *key, self._wake, record=self._record_ack, timeout=timeout
+            )
             handler.watch_event(watcher)
-            self._watchers[key] = watcher
         if self._followed != self._followers.keys():
             self._followed = set(self._followers)
             self._connections.follow(
@@ -139,12 +138,6 @@ class Southbound:
     def _rows(self, table: str) -> Iterable[Row]:
         rows: Iterable[Row] = self._idl.tables[table].rows.values()
         return rows
-
-    def _ack_key(self) -> str | None:
-        settings = self._settings
-        if not (settings.chassis_relay or settings.verify_switch):
-            return None
-        return ack_key(settings, self._observation({}).acks_enabled)
 
     def _observation(
         self, acks: Mapping[str, int | None], bindings: Iterable[Binding] = ()
@@ -176,16 +169,23 @@ class Southbound:
     def _record_ack(self, chassis: str, value: int) -> None:
         self._journal.append(self._observation({chassis: value}))
 
-    def _record_generation(self, event: str, row: Row) -> None:
+    def _record_generation(self, event: str, row: Row, old: Row) -> bool:
         if event == "create":
             self.distrust()  # A reload, which a schema change makes with no reconnect.
         self._journal.append(self._observation({}))
+        return True
 
-    def _record_private_row(self, event: str, row: Row) -> None:
-        if event == "create":
-            self._private_rows[row.name] = row
-        elif row.name in self._private_rows and self._private_rows[row.name] is row:
-            del self._private_rows[row.name]
-        # A new row's value is a first sight, even under a name that we know.
-        self._journal.append(self._observation({row.name: None}))
-        self._journal.append(self.look([row.name]))
+    def _record_private_row(self, event: str, row: Row, old: Row) -> bool:
+        name = single(row, "name")
+        if event == "update":  # The watchers have nb_cfg, so this is for the reports.
+            if name not in self._followers or not hasattr(old, "external_ids"):
+                return False
+        else:
+            if event == "create":
+                self._private_rows[name] = row
+            elif self._private_rows.get(name) is row:
+                del self._private_rows[name]
+            # A new row's value is a first sight, even under a name that we know.
+            self._journal.append(self._observation({name: None}))
+        self._journal.append(self.look([name]))
+        return True

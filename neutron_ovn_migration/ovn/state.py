@@ -1,7 +1,14 @@
-"""Plain copies of what the Southbound database holds."""
+"""Plain copies of what the Southbound database and Open vSwitch hold."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+
+from neutron_ovn_migration.core.frames import MAC
+from neutron_ovn_migration.ovn.reports import Report
+
+#: In an OwnPort, it stands for any name of this host.
+HERE = ""
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ class Observation:
     acks_enabled: bool = True
     #: Chassis_Private.nb_cfg by chassis name; None where no row is visible.
     acks: Mapping[str, int | None] = field(default_factory=dict)
+    #: What the chassis agents say, where a row is visible.
+    reports: Mapping[str, Report] = field(default_factory=dict)
     bindings: tuple[Binding, ...] = ()
 
 
@@ -82,6 +91,70 @@ class PeerStatus:
     near: Mapping[str, frozenset[str]] = field(default_factory=dict)
     #: Their host names.
     hosts: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnPort:
+    """A Port_Binding that refers to this chassis, as its agent sees it."""
+
+    name: str
+    row: str
+    type: str = ""
+    is_vm_port: bool = True
+    #: Its switch's name, or Neutron's ID for it, if the networks are followed.
+    network: str = ""
+    #: Each is a MAC address and the IP addresses behind it.
+    addresses: tuple[str, ...] = ()
+    external_ids: Mapping[str, str] = field(default_factory=dict)
+    #: The options requested-chassis, activation-strategy and the activation mark.
+    pin: tuple[str, ...] = ()
+    strategy: tuple[str, ...] = ()
+    activated: tuple[str, ...] = ()
+    #: Whether northd requests it here, and whether this chassis has it, in either role.
+    requested: bool = False
+    claimed: bool = False
+    #: Whether this is its main chassis.
+    resident: bool = False
+    #: SB's generation when the claim was first seen.
+    claimed_at: int = 0
+
+    @property
+    def mac(self) -> str | None:
+        return first_mac(self.addresses)
+
+
+@dataclass(frozen=True)
+class LocalInterface:
+    uuid: str
+    name: str
+    #: 0 if it does not work.
+    ofport: int
+    external_ids: Mapping[str, str]
+
+    @property
+    def port(self) -> str:
+        return self.external_ids.get("iface-id", "")
+
+    @property
+    def mac(self) -> str | None:
+        """Its guest's, if whoever plugged it has said."""
+        return first_mac([self.external_ids.get("attached-mac", "").lower()])
+
+    @property
+    def installed(self) -> bool:
+        return self.external_ids.get("ovn-installed") == "true"
+
+    @property
+    def is_pods(self) -> bool:
+        """Whether Kube-OVN has plugged it."""
+        return "pod_name" in self.external_ids
+
+
+def first_mac(addresses: Iterable[str]) -> str | None:
+    """A port whose only address is "unknown" has none."""
+    return next(
+        (found[0] for text in addresses if (found := re.match(MAC, text))), None
+    )
 
 
 def split_list(text: str) -> tuple[str, ...]:

@@ -58,6 +58,12 @@ def tls_files() -> dict[str, str | None]:
     return {role: getattr(stream.Stream, name) for role, name in _TLS_FILES.items()}
 
 
+def forget_tls() -> None:
+    """Let the next connection bring other files, for a process that has only one."""
+    for name in _TLS_FILES.values():
+        setattr(stream.Stream, name, None)
+
+
 def table_of(row: Row) -> str:
     return str(row._table.name)
 

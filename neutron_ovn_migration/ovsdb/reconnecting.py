@@ -9,7 +9,7 @@ from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.cluster import Prefer, connect
 from neutron_ovn_migration.ovsdb.operations import Json
-from neutron_ovn_migration.ovsdb.remotes import Tls
+from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.schema import Schema
 
 #: A server probes after 5 s, and logs an error if nobody is reading.
@@ -20,10 +20,11 @@ class ReconnectingClient:
     """Safe on any thread. A transaction may be sent twice, so make it harmless."""
 
     def __init__(
-        self, remotes: str, schema: Schema, timeout: float, tls: Tls | None
+        self, databases: Databases, schema: Schema, prefer: Prefer = Prefer.ANY
     ) -> None:
+        remotes = databases.nb if schema.name == "OVN_Northbound" else databases.sb
         self._connect = functools.partial(
-            connect, remotes, schema, timeout, tls, prefer=Prefer.ANY
+            connect, remotes, schema, databases.timeout, databases.tls, prefer=prefer
         )
         # A thread takes a connection out while it uses it, so none waits for another.
         self._idle: dict[Client, float] = {}  # Since when.

@@ -49,16 +49,14 @@ class Replica:
         )
         for table, alternatives in self._only.items():
             idl.cond_change(table, alternatives)
+        self._session = None
         with Connection(idl, timeout).running(supervisor) as self._connection:
-            try:
-                yield
-            finally:
-                self._connection = self._session = None
+            yield
 
     @property
     def connected(self) -> bool:
-        connection = self._connection
-        return bool(connection) and current_session(connection.idl) is not None
+        idl = self._connection and self._connection.idl
+        return bool(idl) and not idl.loop.stopping and current_session(idl) is not None
 
     @property
     def lock(self) -> contextlib.AbstractContextManager[object]:

@@ -20,7 +20,9 @@ from neutron_ovn_migration.ovn.clients import connect_both
 from neutron_ovn_migration.ovn.placement import Placement, PortState
 from neutron_ovn_migration.ovn.ports import RowChangedError, SwitchPort
 from neutron_ovn_migration.ovn.schema import NORTHBOUND
+from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.cluster import connect
+from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.delivery.receiver import Receiver
 from neutron_ovn_migration.readiness.runner import EngineRunner
@@ -58,7 +60,7 @@ def prepare_port(
     `source` is needed only for a port that is neither pinned nor bound.
     """
     strategy = plans.activation_strategy(activation_strategy, vif_type)
-    return change_port(
+    return _change(
         databases, port, lambda state: plans.plan_prepare(state, to, source, strategy)
     )
 
@@ -67,32 +69,41 @@ def finish_port(
     databases: Databases, port: str, *, to: str | None = None
 ) -> PortChange:
     """Pin the port to its destination. If given, `to` must be that chassis."""
-    return change_port(databases, port, lambda state: plans.plan_finish(state, to))
+    return _change(databases, port, lambda state: plans.plan_finish(state, to))
 
 
 def rollback_port(
     databases: Databases, port: str, *, to: str | None = None
 ) -> PortChange:
     """Pin the port to its source. With `to`, a migration to another chassis is refused."""
-    return change_port(databases, port, lambda state: plans.plan_rollback(state, to))
+    return _change(databases, port, lambda state: plans.plan_rollback(state, to))
+
+
+def _change(
+    databases: Databases, name: str, plan: Callable[[PortState], Placement]
+) -> PortChange:
+    with connect_both(databases) as (nb, sb):
+        return change_port(nb, sb, name, plan)
 
 
 def change_port(
-    databases: Databases, name: str, plan: Callable[[PortState], Placement]
+    nb: Client | ReconnectingClient,
+    sb: Client | ReconnectingClient,
+    name: str,
+    plan: Callable[[PortState], Placement],
 ) -> PortChange:
     """Write what `plan` makes of the port, and plan again if another writer was quicker."""
-    with connect_both(databases) as (nb, sb):
-        for attempt in tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(RowChangedError),
-            stop=tenacity.stop_after_attempt(_TRIES),
-            wait=tenacity.wait_random_exponential(0.01, max=0.25),
-            reraise=True,
-        ):
-            with attempt:
-                port = SwitchPort(nb, name)
-                wanted = plan(port.state(sb))
-                if changed := wanted != port.placement:
-                    port.write(wanted)
+    for attempt in tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(RowChangedError),
+        stop=tenacity.stop_after_attempt(_TRIES),
+        wait=tenacity.wait_random_exponential(0.01, max=0.25),
+        reraise=True,
+    ):
+        with attempt:
+            port = SwitchPort(nb, name)
+            wanted = plan(port.state(sb))
+            if changed := wanted != port.placement:
+                port.write(wanted)
     return PortChange(
         port=name,
         requested_chassis=",".join(wanted.chassis),

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Iterable
 
-from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import SILENT_AGENT, MigrationEvent, Outcome
 from neutron_ovn_migration.readiness.rule.attempts import Attempt, State
 from neutron_ovn_migration.readiness.rule.timeline import Step
 from neutron_ovn_migration.service.logs import get_logger
@@ -34,7 +34,7 @@ class Reporter:
         if event.outcome is Outcome.TIMED_OUT:
             # Said here too, since a notifier may rightly pass nothing on.
             LOG.error("Port %r is stuck, %s", event.port, event.reason)
-        elif event.lagging_peers:
+        elif event.lagging_peers or SILENT_AGENT in event.reason:
             LOG.warning("Port %r may lose traffic: %s", event.port, event.reason)
 
     def bump(self, committed: bool) -> None:

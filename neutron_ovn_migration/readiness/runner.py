@@ -92,12 +92,10 @@ class EngineRunner:
             stack.callback(self.supervisor.stop)
             wake = self._engine.wake
             if isinstance(databases, HostConnections):
-                self._connections = borrow(databases, settings)
+                self._connections = borrow(databases)
             else:
                 self._connections = stack.enter_context(
-                    open_own(
-                        databases, settings, only_port, self.supervisor, wake, reports
-                    )
+                    open_own(databases, only_port, self.supervisor, wake, reports)
                 )
             self._southbound = Southbound(self._connections, wake, settings)
             stack.callback(self._southbound.close)

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from neutron_ovn_migration.core import frames
 from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.ovn import lookups
 from neutron_ovn_migration.ovsdb.operations import update
 from tests.support.steps import claim
 
@@ -59,7 +62,7 @@ def uplink(ovn_lab_factory):
 
 def test_it_is_announced_when_its_port_has_moved_and_not_before(uplink, chassis_agent):
     lab, capture = uplink
-    agent = chassis_agent(lab, text="announce_floating_ips = true")
+    agent = chassis_agent(lab)
     claim(lab, "p")
     claim(lab, "q")
     lab.settle()
@@ -79,3 +82,22 @@ def test_it_is_announced_when_its_port_has_moved_and_not_before(uplink, chassis_
         wait_until(lambda: announced(2), "the announcement", 10)
         agent.wait_for_log("Announced 198.51.100.2, since port 'p' has moved here")
     assert not announced(3)
+
+
+def test_the_look_up_does_not_grow_with_the_routers(uplink):
+    lab, _ = uplink
+    for n in range(20):
+        commands = (
+            f"lr-add r{n} -- lrp-add r{n} g{n} 02:fe:00:00:00:{n:02} 10.254.0.{n + 1}/8",
+            f"lsp-add net s{n} -- lsp-set-type s{n} router -- lsp-set-addresses s{n} router",
+            f"lsp-set-options s{n} router-port=g{n} -- lrp-set-gateway-chassis g{n} peer",
+        )
+        lab.nbctl("--wait=sb", *" -- ".join(commands).split())
+    asked = []
+    sb = SimpleNamespace(
+        transact=lambda *ops: asked.extend(ops) or lab.sb.transact(*ops)
+    )
+    assert [str(each.ip) for each in lookups.floating_ips(sb, {"p"})] == [
+        "198.51.100.2"
+    ]
+    assert len(asked) == 2

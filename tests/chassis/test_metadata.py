@@ -31,7 +31,7 @@ NOTHING = {"namespaces": [], "ports": [], "devices": [], "haproxies": [], "files
 # Dies, with no clean-up, just before its Nth step that changes the host.
 DYING = """
 import os, signal, sys
-from neutron_ovn_migration.chassis import haproxy
+from neutron_ovn_migration.chassis.extensions.metadata import haproxy
 from neutron_ovn_migration.cli.main import main
 
 left = int(os.environ["STEPS"])
@@ -45,7 +45,7 @@ def counted(step):
     return call
 
 for owner, name in (
-    (haproxy.HaproxyProvisioner, "_run"), (haproxy.HaproxyProvisioner, "_start_haproxy"),
+    (haproxy.Provisioner, "_run"), (haproxy.Provisioner, "_start_haproxy"),
     (haproxy.bridges, "add_port"), (haproxy.bridges, "delete_port"),
     (haproxy.Path, "write_text"), (haproxy.shutil, "rmtree"),
 ):

@@ -5,8 +5,13 @@ import time
 
 import pytest
 
-from neutron_ovn_migration.chassis.proof_rule import STILL_FOR, Look, judge
-from tests.support.hook import ON, Hook, steps
+from neutron_ovn_migration.chassis.switch.proof_rule import (
+    BUSY_FOR,
+    STILL_FOR,
+    Look,
+    judge,
+)
+from tests.support.hook import Hook, steps
 from tests.support.slow_link import SlowLink
 
 FLOWS = 6000
@@ -63,7 +68,7 @@ def test_no_flow_is_missing(
     host.vsctl("set", "Open_vSwitch", ".", f"external_ids:ovn-remote={link.remote}")
     arrange(lab, scene)
     agent, hook = (
-        chassis_agent(lab, text=f"{ON}hook_timeout = 60"),
+        chassis_agent(lab, text="hook_timeout = 60"),
         Hook(tmp_path, "vm"),
     )
     if "engine" in scene:
@@ -117,4 +122,12 @@ def test_no_flow_is_missing(
 )
 def test_it_gives_up_only_on_what_is_not_coming(seen, at_once, later):
     look = Look(port="p", **seen)
-    assert (judge(look, 0).outcome, judge(look, STILL_FOR).outcome) == (at_once, later)
+    assert judge(look, None, 0).outcome == at_once
+    assert judge(look, None, STILL_FOR).outcome == later
+    assert judge(look, "busy", STILL_FOR).outcome is None
+
+
+def test_a_host_that_never_rests_is_given_up_on_only_once_it_has_acknowledged():
+    assert judge(Look(port="p"), "busy", BUSY_FOR).outcome is None
+    look = Look(port="p", acknowledged=True)
+    assert judge(look, "busy", BUSY_FOR).outcome == "unverified"

@@ -79,10 +79,7 @@ def acknowledgements_off_with_a_relay_beside_neutron(lab, managed):
     lab.sbctl(
         "set", "Chassis_Private", "dst", 'external_ids:"ovn-migration:agent"=relay'
     )
-    (file := lab.folder / "relay.conf").write_text(
-        "[ovn_migration]\nchassis_relay = true"
-    )
-    yield question("check", "--to", "dst", evidence=["--config-file", file])
+    yield question("check", "--to", "dst")
 
 
 @provokes("physical-network-missing", "error", "public")
@@ -180,12 +177,14 @@ def a_mark_that_comes_and_goes(lab, managed):
             done.set()
 
 
-@provokes("no-chassis-agent", "error", "verify")
-def nobody_to_look_at_the_switch(lab, managed):
-    (file := lab.folder / "verify.conf").write_text(
-        "[ovn_migration]\nverify_switch = true"
+@provokes("no-chassis-agent", "warning", "dst")
+def nobody_to_relay_the_acknowledgement(lab, managed):
+    option = "options:enable_chassis_nb_cfg_update=false"
+    lab.nbctl("--wait=sb", "set", "NB_Global", ".", option)
+    lab.sbctl(
+        "set", "Chassis_Private", "src", 'external_ids:"ovn-migration:agent"=relay'
     )
-    yield question("check", "--to", "dst", evidence=["--config-file", file])
+    yield question("check", "--to", "dst")
 
 
 @provokes("interface-broken", "error", "ofport -1")

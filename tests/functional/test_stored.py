@@ -10,7 +10,7 @@ from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import Flap
 from neutron_ovn_migration.diagnosis import timelines
 from neutron_ovn_migration.kubevirt import lease
-from neutron_ovn_migration.ovn import engine_record, relay
+from neutron_ovn_migration.ovn import engine_record, reports
 from neutron_ovn_migration.readiness import election
 
 DATA = Path(__file__).parent / "data"
@@ -37,8 +37,8 @@ def test_the_chassis_agents_flaps():
 
 def test_the_names_of_keys_and_locks():
     """Processes of two releases run side by side during an upgrade."""
-    names = [engine_record.HOST, engine_record.PROMOTES, relay.AGENT]
-    names += [relay.RELAYED, relay.VERIFIED]
+    names = [engine_record.HOST, engine_record.PROMOTES, reports.AGENT]
+    names += [reports.RELAYED, reports.VERIFIED]
     assert names == [
         f"ovn-migration:{key}"
         for key in ("engine", "promotes", "agent", "relayed", "verified")

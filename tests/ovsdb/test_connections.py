@@ -82,8 +82,8 @@ def test_an_ssl_switch_beside_plain_databases(
     lab.add_ports("p", on="src")
     ovs, tls = lab.chassis["src"].ovs.leader(), make_tls()
     flags = [*words, *command.remotes(lab)]
-    text = "[ovn_migration]\nchassis_relay = true\n"
-    text += f"[ovn_migration_chassis]\nstate_dir = {tmp_path}\n"
+    text = f"[ovn_migration_chassis]\nstate_dir = {tmp_path}\n"
+    text += f"ovs_run_dir = {lab.chassis['src'].folder}\n"
     with socket.create_server(("127.0.0.1", 0)) as spy:
         remote = f"ssl:127.0.0.1:{spy.getsockname()[1]}"
         running = background(*flags, "--ovs", remote, "--config-file", config(text))

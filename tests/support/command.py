@@ -1,8 +1,12 @@
 """Runs the real command in a process of its own."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
+
+import requests
 
 from neutron_ovn_migration.lab import wait_until
 
@@ -10,7 +14,7 @@ COMMAND = [sys.executable, "-m", "neutron_ovn_migration"]
 
 
 def environment(**extra):
-    ours = ("OVN_NB_DB", "OVN_SB_DB", "NOTIFY_SOCKET")
+    ours = ("OVN_NB_DB", "OVN_SB_DB", "NOTIFY_SOCKET", "OVS_RUNDIR", "OVN_RUNDIR")
     return {
         k: v for k, v in os.environ.items() if k not in ours and not k.startswith("OS_")
     } | extra
@@ -36,6 +40,10 @@ def the_one_error(done, code):
     (line,) = done.stderr.splitlines()
     assert line.startswith("neutron-ovn-migration: error: ")
     return line
+
+
+def is_healthy(port):
+    return requests.get(f"http://127.0.0.1:{port}/healthz", timeout=20).ok
 
 
 class Background:
@@ -68,6 +76,14 @@ class Background:
 
         wait_until(logged, repr(text))
         return self
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()

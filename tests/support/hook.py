@@ -1,13 +1,12 @@
 """The installed hook, called as libvirt calls it."""
 
 import json
-import os
 import subprocess
+import tempfile
 import uuid
 
-from neutron_ovn_migration.chassis.hook.install import install
+from neutron_ovn_migration.chassis.install import install_hook
 
-ON = "libvirt_hook = true\n"
 SECRET = "hunter2"
 
 
@@ -30,12 +29,13 @@ class Hook:
 
     def __init__(self, folder, *nics, host="dst", name=None):
         self.name = name or f"vm-{uuid.uuid4()}"
-        self.path = install(str(folder / f"{host}-hooks"), str(folder / host)).path
+        self.path = install_hook(folder / f"{host}-hooks", str(folder / host)).path
         devices = "".join(each if "<" in each else nic(each) for each in nics)
         self.xml = (
             f"<domain><name>{self.name}</name><devices>{devices}"
             f"<graphics passwd='{SECRET}'/></devices></domain>"
         )
+        self._status = folder / f"{host}-libvirt/domain.xml"
         self._bin, self._journal = folder / "bin", folder / "journal"
         if not self._bin.exists():
             self._bin.mkdir()
@@ -49,12 +49,22 @@ class Hook:
     def journal(self):
         return self._journal.read_text()
 
+    def save_status(self, state, reason):
+        """Write the file in which libvirt keeps an active domain's state."""
+        self._status.parent.mkdir(exist_ok=True)
+        (draft := self._status.with_suffix(".new")).write_text(
+            f"<domstatus state='{state}' reason='{reason}'>{self.xml}</domstatus>"
+        )
+        draft.replace(self._status)
+
+    def remove_status(self):
+        self._status.unlink()
+
     def start(self, operation, xml=None):
-        reading, writing = os.pipe()
-        with open(writing, "w") as source:
-            source.write(self.xml if xml is None else xml)
         part = "end" if operation in ("stopped", "release") else "begin"
-        with open(reading) as stdin:
+        with tempfile.TemporaryFile("w+") as stdin:
+            stdin.write(self.xml if xml is None else xml)
+            stdin.seek(0)
             return subprocess.Popen(
                 [self.path, self.name, operation, part, "-"],
                 stdin=stdin,

@@ -51,3 +51,9 @@ def notice_every_request(lab):
     if lab.version == "25.03.0":
         for host in lab.chassis.values():
             host.vsctl("set", "Open_vSwitch", ".", "external_ids:ovn-monitor-all=true")
+
+
+def plug_all(host, ports):
+    """In one transaction, on the dummy datapath."""
+    plug = "-- add-port br-int {0} -- set Interface {0} external_ids:iface-id={0}"
+    host.vsctl(*" ".join(map(plug.format, ports)).split())

@@ -13,6 +13,7 @@ class Counter:
         self._server = database.leader() if hasattr(database, "leader") else database
         self._path = str(Path(self._server.socket).with_name(uuid.uuid4().hex[:8]))
         self.remote, self.bytes = f"unix:{self._path}", 0
+        self.connections = 0
         #: The most CPU seconds that the server spent between a request and the next.
         self.longest = 0.0
 
@@ -43,6 +44,7 @@ class Counter:
                     server.connect(self._server.socket)
                     peers |= {client: server, server: client}
                     upstream.add(server)
+                    self.connections += 1
                     continue
                 if ready not in peers:
                     continue

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from neutron_ovn_migration.diagnosis.rules.evidence import Counters, Driver, Encap, Host
 from neutron_ovn_migration.ovn import engine_record
-from neutron_ovn_migration.ovn.relay import AGENT
+from neutron_ovn_migration.ovn.reports import AGENT
 from neutron_ovn_migration.ovn.state import split_list
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.locks import Locks

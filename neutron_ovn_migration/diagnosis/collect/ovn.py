@@ -8,7 +8,7 @@ from neutron_ovn_migration.diagnosis.collect import fleet, ports
 from neutron_ovn_migration.diagnosis.collect.other_rows import OtherRows
 from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Gateway, Port
 from neutron_ovn_migration.ovn.kube_ovn import VENDOR
-from neutron_ovn_migration.ovn.relay import acks_enabled
+from neutron_ovn_migration.ovn.reports import acks_enabled
 from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovsdb.operations import Json, as_dict, as_map, optional
 from neutron_ovn_migration.ovsdb.reader import Reader

@@ -118,9 +118,8 @@ class Sources:
         must exist, those on `node`, and with `moving_vms` those in flight, are added
         with their ports.
         """
-        settings = self.configuration.settings
         if self._options.from_snapshot is not None:
-            return Case(snapshot.load(self._options.from_snapshot), settings)
+            return Case(snapshot.load(self._options.from_snapshot))
         with self.ovn(Prefer.LEADER if find else Prefer.FOLLOWER) as ovn:
             switch = self._start_on_switch()
             ports, servers = self._resolve(ovn, named)
@@ -137,7 +136,7 @@ class Sources:
                 with contextlib.nullcontext(ovn) if find else self.ovn() as leaders:
                     driver = fleet.driver(leaders.nb.client, leaders.sb.client)
                 evidence = dataclasses.replace(evidence, driver=driver)
-        return Case(evidence, settings, servers)
+        return Case(evidence, servers)
 
     def _resolve(
         self, ovn: Ovn, named: Collection[str]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Mapping
 
 from neutron_ovn_migration.core.errors import RefusedError, ambiguous
-from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.diagnosis.rules.evidence import (
     Evidence,
     Host,
@@ -36,7 +35,6 @@ class Case:
     def __init__(
         self,
         evidence: Evidence,
-        settings: Settings | None = None,
         servers: Mapping[str, str] | None = None,
     ) -> None:
         """`servers` has the IDs of those that Nova was asked to find by name."""
@@ -44,7 +42,6 @@ class Case:
         self._of_server: dict[str, list[Port]] = {}
         self._near: dict[str, list[str]] = {}
         #: The engine's, as far as the command was told.
-        self.settings = settings or Settings()
         self._ports = {port.name: port for port in evidence.ports}
         self._subports: dict[str, list[Port]] = {}
         self._owned: dict[str, list[Port]] = {}

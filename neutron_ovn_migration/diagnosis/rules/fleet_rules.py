@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
 from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
-from neutron_ovn_migration.ovn import relay
+from neutron_ovn_migration.ovn import reports
 
 #: Seconds of silence after which Neutron, too, calls a host dead.
 DEAD_AFTER = 75
@@ -45,26 +45,21 @@ def name(
 
 def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
     """With no destination, any chassis may become one."""
-    enabled = case.evidence.acks_enabled
-    key = relay.ack_key(case.settings, enabled)
-    part = relay.VERIFY if key == relay.VERIFIED else relay.RELAY
-    hosts = [to] if to else case.evidence.hosts
-    lacking = [host for host in hosts if part not in (host.agent or "").split(",")]
-    in_use = not enabled and any(host.agent for host in case.evidence.hosts)
-    for host in lacking if key or in_use else ():
-        yield Finding(
-            "no-chassis-agent",
-            "error" if key and to else "warning",
-            f"No chassis agent on {host.label!r} will {part} the acknowledgement",
-            [
-                f"its {relay.AGENT} is {host.agent!r}"
-                if host.agent
-                else f"its row has no {relay.AGENT}"
-            ],
-            "Run 'chassis agent' there, with the engine's chassis_relay and "
-            "verify_switch. Until then, waits for it time out.",
-        )
-    if not (enabled or key):
+    if case.evidence.acks_enabled:
+        return
+    hosts = case.evidence.hosts
+    lacking = [host for host in hosts if host.agent in (None, reports.STOPPED)]
+    if len(lacking) < len(hosts):
+        for host in lacking:
+            if to in (None, host):
+                yield Finding(
+                    "no-chassis-agent",
+                    "warning",
+                    f"No chassis agent on {host.label!r} will relay the acknowledgement",
+                    [f"its {reports.AGENT} is {host.agent or 'not set'}"],
+                    "Run 'chassis install' there. Until then, ports go to it unverified.",
+                )
+    else:
         yield Finding(
             "acks-disabled",
             "warning",
@@ -72,7 +67,7 @@ def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
             ["SB_Global has options:enable_chassis_nb_cfg_update=false"],
             "Our engine lets ports go as unverified, while Neutron's own barrier never "
             "passes. Beside Neutron, remove the option: Neutron would soon call every "
-            "chassis dead. Elsewhere, run the chassis agent and set chassis_relay.",
+            "chassis dead. Elsewhere, run the chassis agent on each host.",
         )
 
 
@@ -85,8 +80,8 @@ def neutron_liveness(case: Case) -> Iterator[Finding]:
             "With acknowledgements off, Neutron calls every chassis dead and binds no port",
             [
                 "SB_Global has options:enable_chassis_nb_cfg_update=false",
-                "Neutron judges a chassis by Chassis_Private.nb_cfg, which the relay "
-                "does not write",
+                "Neutron judges a chassis by Chassis_Private.nb_cfg, which the chassis "
+                "agent does not write",
             ],
             "Remove that option from NB_Global. The chassis are dead two bumps and "
             "agent_down_time after it was set.",

@@ -148,8 +148,8 @@ def future_floating_ips(case: Case, ports: Sequence[Port]) -> Iterator[Finding]:
                 "they follow the port's main chassis, which changes only when the "
                 "migration is finished",
             ],
-            "Turn on promote_on_activation in the Neutron driver, and "
-            "announce_floating_ips in the chassis agents.",
+            "Turn on promote_on_activation in the Neutron driver, and run the "
+            "chassis agent on each host.",
         )
 
 

@@ -63,7 +63,11 @@ class Hypervisor:
             f"datapath_type={settings['ovn-bridge-datapath-type']}",
         )
         self.controller = Daemon(
-            sandbox, self.folder, "ovn-controller", [self.ovs.remote], enter
+            sandbox,
+            self.folder,
+            "ovn-controller",
+            ["--pidfile", self.ovs.remote],
+            enter,
         )
 
     @property

@@ -8,7 +8,7 @@ time when it could only mean the newer one.
 
 
 class Acknowledgement:
-    """One chassis's Chassis_Private.nb_cfg."""
+    """The generation that one chassis, or its agent, says that it has reached."""
 
     def __init__(self) -> None:
         #: None while no row is visible.

@@ -4,9 +4,13 @@ import enum
 import math
 from dataclasses import dataclass, field
 
+from neutron_ovn_migration.ovn.reports import Report
 from neutron_ovn_migration.ovn.state import Binding, Chassis
 from neutron_ovn_migration.readiness.rule.acks import Acknowledgement
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
+
+#: Seconds for which an agent that owes a report may show no sign of life.
+AGENT_PATIENCE = 5
 
 
 class State(enum.Enum):
@@ -45,6 +49,8 @@ class Attempt:
     baseline: int = 0
     #: The generation that ended its wait for the destination, if one has.
     acknowledged: int | None = None
+    #: What the reason says of the chassis agent's part in that.
+    remark: str = ""
     #: Its outcome, while it is ANNOUNCED.
     pending: PendingEvent | None = None
 
@@ -54,9 +60,29 @@ class Destination:
     """The attempts that wait for one chassis. One ack frees a whole baseline."""
 
     chassis: Chassis
+    #: When its agent last showed life, or began to owe a report.
+    heard_at: float
+    #: Its Chassis_Private.nb_cfg, and the generation in its agent's report.
     ack: Acknowledgement = field(default_factory=Acknowledgement)
+    reported: Acknowledgement = field(default_factory=Acknowledgement)
+    report: Report = field(default_factory=Report)
     # The inner dictionaries are sets that keep their order.
     by_baseline: dict[int, dict[Attempt, None]] = field(default_factory=dict)
+
+    def see_report(self, report: Report, generation: int, now: float) -> None:
+        if report != self.report:
+            self.report, self.heard_at = report, now
+        self.reported.see(report.generation, generation)
+
+    def is_silent(self, generation: int, now: float) -> bool:
+        """Whether its agent, if it has one, must be taken for dead."""
+        owes = self.reported.value != generation
+        return owes and now >= self.heard_at + AGENT_PATIENCE
+
+    def lose_sight(self, now: float) -> None:
+        self.ack.lose_sight()
+        self.reported.lose_sight()
+        self.report, self.heard_at = Report(), now
 
     def add(self, attempt: Attempt, baseline: int) -> None:
         attempt.baseline = baseline

@@ -17,6 +17,10 @@ first of these that holds:
                  above the baseline too, or have had their time;
     timed_out    its deadline has passed.
 
+Where the destination has a chassis agent, the acknowledgement is that agent's report,
+which also survives a restart of the switch. If the agent falls silent, it is
+Chassis_Private.nb_cfg again.
+
 It takes a new baseline when the counter falls, after a reconnect, and when SB
 reaches a doubted acknowledgement. After a reconnect an announced attempt waits
 again, unless the guest has arrived: a claim withdrawn and made again while we
@@ -31,12 +35,10 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Container, Mapping
 
-from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import SILENT_AGENT, MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
-from neutron_ovn_migration.ovn.relay import VERIFIED, ack_key
 from neutron_ovn_migration.ovn.state import (
     Binding,
-    Chassis,
     Observation,
     PeerQuery,
     PeerStatus,
@@ -92,8 +94,13 @@ class Barrier:
         for binding in seen.bindings:
             self._see_binding(binding, now)
         for name, value in seen.acks.items():
-            if destination := self._destinations.get(name):
-                destination.ack.see(value, seen.generation)
+            if not (destination := self._destinations.get(name)):
+                continue
+            if value is None and destination.ack.value is not None:
+                destination.lose_sight(now)
+            destination.ack.see(value, seen.generation)
+            if report := seen.reports.get(name):
+                destination.see_report(report, seen.generation, now)
 
     def suspend(self, why: str = _OUT_OF_REACH) -> None:
         """Free nothing until `resume`."""
@@ -107,7 +114,7 @@ class Barrier:
         self._stop_waiting_for_peers(now)
         self._see_generation(everything.generation, now)
         for destination in self._destinations.values():
-            destination.ack.lose_sight()
+            destination.lose_sight(now)
             destination.rebase(everything.generation)
         present = {binding.row for binding in everything.bindings}
         for row in self._attempts.keys() - present:
@@ -247,7 +254,7 @@ class Barrier:
         if state is State.WAITING:
             attempt.acknowledged = attempt.pending = None
             if name not in self._destinations:
-                self._destinations[name] = Destination(attempt.chassis)
+                self._destinations[name] = Destination(attempt.chassis, now)
             self._destinations[name].add(attempt, attempt.baseline)
         elif state is State.WAITING_FOR_PEERS:
             self._waiting_for_peers[attempt] = now + self._settings.peer_grace
@@ -265,10 +272,14 @@ class Barrier:
             for destination in self._destinations.values()
         )
         self._limiter.generation_changed(needed, now)
+        for destination in self._destinations.values():
+            if destination.reported.value == previous:
+                destination.heard_at = now
         if generation < previous:
             self._stop_waiting_for_peers(now)
             for destination in self._destinations.values():
-                destination.ack.counter_fell(max(destination.by_baseline))
+                for ack in (destination.ack, destination.reported):
+                    ack.counter_fell(max(destination.by_baseline))
                 destination.rebase(generation)
 
     def _see_binding(self, binding: Binding, now: float) -> None:
@@ -303,21 +314,26 @@ class Barrier:
         self._set_state(attempt, State.WAITING, now)
 
     def _judge(self, destination: Destination, now: float) -> None:
-        if why := self._why_unverifiable(destination.chassis):
+        ack, remark = destination.ack, ""
+        if self._goes_by_agent(destination, now):
+            ack, remark = destination.reported, ", through its chassis agent"
+        elif destination.report.promised:
+            remark = f"; {SILENT_AGENT}"
+        if why := self._why_unverifiable(destination, now):
             for attempt in destination.below():
                 self._end_wait(attempt, Outcome.UNVERIFIED, why, now)
             return
-        value = destination.ack.value
+        value = ack.value
         if value is None or value > self._generation:
             return
-        if not destination.ack.trusted:
+        if not ack.trusted:
             destination.rebase(self._generation, below=value)
             return
         # With acknowledgements off, only a destination ever answers.
         waits_for_peers = self._settings.peer_grace and self._acks_enabled
         for attempt in destination.below(value):
             if value > (floor := self._floor(attempt)):
-                attempt.acknowledged = value
+                attempt.acknowledged, attempt.remark = value, remark
                 if waits_for_peers:
                     self._set_state(attempt, State.WAITING_FOR_PEERS, now)
                 else:
@@ -325,6 +341,10 @@ class Barrier:
             elif floor < math.inf:
                 destination.remove(attempt)
                 destination.add(attempt, value)
+
+    def _goes_by_agent(self, destination: Destination, now: float) -> bool:
+        silent = destination.is_silent(self._generation, now)
+        return destination.report.promised and not silent
 
     def _floor(self, attempt: Attempt) -> float:
         if self._floors is None:
@@ -352,7 +372,7 @@ class Barrier:
     def _let_go(self, attempt: Attempt, lagging: list[str] | None, now: float) -> None:
         why = (
             f"chassis {attempt.chassis} acknowledged generation "
-            f"{attempt.acknowledged}, newer than its claim"
+            f"{attempt.acknowledged}, newer than its claim{attempt.remark}"
         )
         if lagging is None:
             why += "; SB did not say in time whether its peers have"
@@ -369,17 +389,22 @@ class Barrier:
         for attempt in list(self._waiting_for_peers):
             self._set_state(attempt, State.WAITING, now)
 
-    def _why_unverifiable(self, chassis: Chassis) -> str | None:
+    def _why_unverifiable(self, destination: Destination, now: float) -> str | None:
+        chassis = destination.chassis
         if not self._settings.ovs_create_tap:
             return "ovs_create_tap is off, so the claim comes only with the guest"
         if chassis.datapath_type in self._settings.skip_datapath_types:
             return f"datapath type {chassis.datapath_type!r} is in skip_datapath_types"
-        if not (self._acks_enabled or ack_key(self._settings, False)):
-            return "enable_chassis_nb_cfg_update=false, so no chassis acknowledges"
-        return None
+        if self._acks_enabled or self._goes_by_agent(destination, now):
+            return None
+        why = "enable_chassis_nb_cfg_update=false, so no chassis acknowledges"
+        if destination.report.promised:
+            return f"{why}, and {SILENT_AGENT}"
+        seen = destination.ack.value is not None  # Else its row may yet show an agent.
+        return why if seen or destination.is_silent(self._generation, now) else None
 
     def _time_out(self, attempt: Attempt, now: float) -> None:
-        laggard, why = self._timeout_cause(attempt)
+        laggard, why = self._timeout_cause(attempt, now)
         why = f"not ready after {now - attempt.started:.1f} s: {why}"
         ready_timeout, silent = (
             self._settings.ready_timeout,
@@ -398,11 +423,12 @@ class Barrier:
         attempt.overdue, attempt.deadline = True, now + ready_timeout
         self._waiting.move_to_end(attempt)
 
-    def _timeout_cause(self, attempt: Attempt) -> tuple[str | None, str]:
+    def _timeout_cause(self, attempt: Attempt, now: float) -> tuple[str | None, str]:
         chassis = attempt.chassis
         if not self._connected or attempt.state is State.WAITING_FOR_PEERS:
             return "southbound", self._why_suspended
-        value = self._destinations[chassis.name].ack.value
+        destination = self._destinations[chassis.name]
+        value = destination.ack.value
         if value is None:
             return "chassis", f"chassis {chassis} has no Chassis_Private row"
         if self._generation <= attempt.baseline:
@@ -411,11 +437,11 @@ class Barrier:
             return laggard, why + "; or else SB's relay lags" * relay
         if self._floor(attempt) > self._generation:
             return "southbound", "SB's relay shows a request that NB does not confirm"
-        if key := ack_key(self._settings, self._acks_enabled):
-            verb = "verified" if key == VERIFIED else "relayed"
+        if self._goes_by_agent(destination, now):
+            why = destination.report.waiting.partition(" ")[2] or "no reason yet"
             return "chassis", (
-                f"chassis {chassis} did not answer: its chassis agent has {verb} "
-                f"generation {value}, while SB is at {self._generation}"
+                f"chassis {chassis} lags: its chassis agent holds generation "
+                f"{self._generation} back: {why}"
             )
         return "chassis", (
             f"chassis {chassis} lags: its ovn-controller reports generation {value}, "

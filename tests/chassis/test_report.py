@@ -1,4 +1,4 @@
-"""The relay and the look at the switch, on real chassis.
+"""The agent's report to the engine, on real chassis.
 
 Before 25.09 ovn-controller ignores enable_chassis_nb_cfg_update, but the engine
 does not, so these show something on any OVN. `tox -e newest` runs them on one
@@ -6,20 +6,24 @@ that obeys it.
 """
 
 import contextlib
+import signal
 import time
 
 import pytest
 
-from neutron_ovn_migration import finish_port, prepare_port
+from neutron_ovn_migration import Engine, finish_port, prepare_port
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.demos import demo
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovsdb.client import TransactionError
 from neutron_ovn_migration.ovsdb.cluster import connect
-from neutron_ovn_migration.ovsdb.operations import mutate
+from neutron_ovn_migration.ovsdb.operations import mutate, update
 from neutron_ovn_migration.readiness.rule import pacing
-from tests.support.command import remotes, run, the_one_error
+from neutron_ovn_migration.readiness.rule.attempts import AGENT_PATIENCE
+from tests.support.command import is_healthy
 from tests.support.diagnosis import ask
+from tests.support.host import Host
+from tests.support.inbox import Inbox
 from tests.support.steps import (
     await_claims,
     claim,
@@ -27,9 +31,6 @@ from tests.support.steps import (
     notice_every_request,
     turn_acks_off,
 )
-
-RELAY = "[ovn_migration]\nchassis_relay = true\n"
-VERIFY = "[ovn_migration]\nverify_switch = true\n"
 
 
 def marks(lab, name="dst"):
@@ -50,8 +51,8 @@ def writers(lab):
     with lab.sb._connect() as sb:
         sb.call("monitor", sb.database, None, request)
         yield seen
-        for update in sb._updates(time.monotonic() + 0.7):
-            seen += [row["new"]["name"] for row in update["Chassis_Private"].values()]
+        for news in sb._updates(time.monotonic() + 0.7):
+            seen += [row["new"]["name"] for row in news["Chassis_Private"].values()]
 
 
 def test_no_flow_is_missing_and_only_the_destination_writes(
@@ -60,10 +61,10 @@ def test_no_flow_is_missing_and_only_the_destination_writes(
     lab = ovn_lab_factory()
     demo.set_up(lab, 20_000)
     turn_acks_off(lab)
-    agents = [chassis_agent(lab, name, RELAY) for name in lab.chassis]
+    agents = [chassis_agent(lab, name) for name in lab.chassis]
     wait_until(lambda: all(marks(lab, name) for name in lab.chassis))
     destination = lab.chassis["dst"]
-    inbox = watch(lab, chassis_relay=True)
+    inbox = watch(lab)
     with writers(lab) as idle:
         lab.set_generation(lab.generation + 1)
     with writers(lab) as migrating:
@@ -82,44 +83,94 @@ def test_no_flow_is_missing_and_only_the_destination_writes(
     assert (agents[1].process.wait(5), marks(lab)["agent"]) == (0, "stopped")
 
 
+@pytest.mark.parametrize("acks", [True, False])
+def test_a_live_agent_is_waited_for_and_gives_its_reason(
+    lab, chassis_agent, watch, acks
+):
+    chassis_agent(lab)
+    inbox = watch(lab, ready_timeout=AGENT_PATIENCE + 3, peer_grace=0)
+    if not acks:
+        turn_acks_off(lab)
+    lab.chassis["dst"].plug("p")
+    lab.settle()
+    with lab.chassis["dst"].controller.frozen():
+        lab.request(["p"], "src", "dst")
+        (row,) = lab.sb.rows("Chassis", ["_uuid"], ["name", "==", "dst"])
+        where = ["logical_port", "==", "p"]
+        lab.sb.transact(
+            update("Port_Binding", {"additional_chassis": row["_uuid"]}, where)
+        )
+        # As ovn-controller does after its switch has restarted.
+        lab.simulated.acknowledge("dst", wait_until(lambda: bumped(lab)))
+        event = inbox.wait()
+    assert (event.outcome, event.laggard) == ("timed_out", "chassis")
+    assert "its chassis agent holds generation" in event.reason
+    assert "ovn-controller is busy, or frozen" in event.reason
+    wait_until(lambda: "waiting" not in marks(lab))
+
+
+def bumped(lab):
+    (row,) = lab.sb.rows("Chassis_Private", ["nb_cfg"], ["name", "==", "dst"])
+    return lab.sb_generation > row["nb_cfg"] and lab.sb_generation
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize(("acks", "outcome"), [(True, "ready"), (False, "unverified")])
+def test_the_engine_goes_on_without_an_agent_that_has_died(
+    lab, chassis_agent, watch, caplog, signal_number, acks, outcome
+):
+    chassis_agent(lab).process.send_signal(signal_number)
+    if not acks:
+        turn_acks_off(lab)
+    inbox = watch(lab)
+    claim(lab, "p")
+    event = inbox.wait()
+    assert (event.outcome, event.waited >= AGENT_PATIENCE) == (outcome, True)
+    assert "its chassis agent is silent" in event.reason
+    wait_until(lambda: "its chassis agent is silent" in caplog.text)
+
+
 def test_a_stalled_switch_is_waited_for_across_a_restart_of_the_agent(
     lab, chassis_agent, watch
 ):
-    agent, inbox = chassis_agent(lab, "dst", RELAY), watch(lab, chassis_relay=True)
-    with claimed_but_stalled(lab, "p", before_request=turn_acks_off):
+    agent, inbox = chassis_agent(lab), watch(lab)
+    with claimed_but_stalled(lab, "p"):
         inbox.holds_only()
         agent.kill()
-    inbox.holds_only()
-    chassis_agent(lab, "dst", RELAY)
-    inbox.holds_only(("p", "ready"))
+        chassis_agent(lab)
+        inbox.holds_only()
+    assert "through its chassis agent" in inbox.wait().reason
 
 
-def test_a_chassis_with_no_agent_is_named(lab, chassis_agent, config, watch):
+def test_a_chassis_with_no_agent_is_named(lab, chassis_agent, watch):
     turn_acks_off(lab)
-    flags = ["--config-file", config(RELAY)]
-    assert ask(lab, "check", "--to", "dst", evidence=flags)["errors"] == [
-        "no-chassis-agent"
-    ]
-    inbox = watch(lab, chassis_relay=True, ready_timeout=1)
+    chassis_agent(lab, "src")
+    assert ask(lab, "check", "--to", "dst")["codes"] == ["no-chassis-agent"]
+    inbox = watch(lab)
     claim(lab, "p")
-    event = inbox.wait()
-    assert (event.outcome, event.laggard) == ("timed_out", "chassis")
-    assert "chassis 'dst' did not answer" in event.reason
-    chassis_agent(lab, "dst", RELAY)
-    wait_until(lambda: marks(lab))
-    assert ask(lab, "check", "--to", "dst", evidence=flags)["codes"] == []
+    assert inbox.wait().outcome == "unverified"
+    chassis_agent(lab)
+    assert ask(lab, "check", "--to", "dst")["codes"] == []
+
+
+def test_an_embedded_engine_uses_the_report_too(lab, chassis_agent, cleanup):
+    chassis_agent(lab)
+    cleanup.callback((host := Host(lab.nb.remote, lab.sb.remote)).close)
+    cleanup.enter_context(Engine(host.connections, [inbox := Inbox()]))
+    claim(lab, "p")
+    assert "through its chassis agent" in inbox.wait().reason
 
 
 def test_it_follows_a_chassis_that_registers_again(lab, chassis_agent, watch):
     turn_acks_off(lab)
-    chassis_agent(lab, "dst", RELAY)
-    controller, inbox = lab.chassis["dst"].controller, watch(lab, chassis_relay=True)
+    chassis_agent(lab)
+    controller, inbox = lab.chassis["dst"].controller, watch(lab)
     controller.kill()
     lab.sbctl("chassis-del", "dst")
     controller.start()
     wait_until(lambda: lab.sb.rows("Chassis_Private", ["name"], ["name", "==", "dst"]))
     claim(lab, "p")
-    assert (inbox.wait().outcome, marks(lab)["agent"]) == ("ready", "relay")
+    assert (inbox.wait().outcome, marks(lab)["agent"]) == ("ready", "relay,verify")
 
 
 def test_it_works_under_rbac(ovn_lab_factory, make_tls, chassis_agent, watch):
@@ -128,9 +179,11 @@ def test_it_works_under_rbac(ovn_lab_factory, make_tls, chassis_agent, watch):
     lab.add_ports("p", on="src")
     turn_acks_off(lab)
     remote = listen_as_role(lab, lab.sb.leader())
-    files = "".join(f"ovn_sb_{name} = {path}\n" for name, path in vars(tls).items())
-    chassis_agent(lab, "dst", f"{RELAY}[ovn]\novn_sb_connection = {remote}\n{files}")
-    inbox = watch(lab, chassis_relay=True)
+    host = lab.chassis["dst"]
+    host.vsctl("set-ssl", tls.private_key, tls.certificate, tls.ca_cert)
+    host.vsctl("set", "Open_vSwitch", ".", f'external_ids:ovn-remote="{remote}"')
+    chassis_agent(lab)
+    inbox = watch(lab)
     claim(lab, "p")
     assert inbox.wait().outcome == "ready"
     change = [["external_ids", "insert", ["map", [["a", "b"]]]]]
@@ -139,6 +192,17 @@ def test_it_works_under_rbac(ovn_lab_factory, make_tls, chassis_agent, watch):
         pytest.raises(TransactionError, match="RBAC"),
     ):
         sb.transact(mutate("Chassis_Private", change, ["name", "==", "src"]))
+
+
+def test_a_write_that_rbac_refuses_is_an_illness(
+    ovn_lab_factory, make_tls, chassis_agent, tcp_port
+):
+    lab = ovn_lab_factory(("dst",), tls=(tls := make_tls("another")))
+    files = "".join(f"ovn_sb_{name} = {path}\n" for name, path in vars(tls).items())
+    text = f"[ovn]\novn_sb_connection = {listen_as_role(lab, lab.sb.leader())}\n{files}"
+    agent = chassis_agent(lab, text=f"{text}[ovn_migration]\nmetrics = {tcp_port}")
+    agent.wait_for_log("Cannot report to the engine").wait_for_log("RBAC")
+    assert not is_healthy(tcp_port)
 
 
 def listen_as_role(lab, server):
@@ -169,14 +233,14 @@ def test_a_switch_that_restarted_and_then_froze(
     lab, destination = worn_in(ovn_lab_factory)
     notice_every_request(lab)
     if verify:
-        chassis_agent(lab, "dst", VERIFY)
+        chassis_agent(lab)
     destination.plug("vm")
     destination.vswitchd.kill()
     destination.vswitchd.start()
     wait_until(lambda: (destination.folder / "br-int.mgmt").exists())
     wait_until(lambda: len(flows_or_none(destination)) > 10)
     time.sleep(4)  # For all of its connections to come back.
-    inbox = watch(lab, verify_switch=verify, peer_grace=0)
+    inbox = watch(lab, peer_grace=0)
     with destination.stalled():
         lab.request(["vm"], "src", "dst")
         await_claims(lab, ["vm"])
@@ -184,7 +248,7 @@ def test_a_switch_that_restarted_and_then_froze(
             # The hole itself. If OVN mends it, this fails, and the docs can say so.
             assert inbox.wait().outcome == "ready"
             return
-        time.sleep(3)
+        time.sleep(AGENT_PATIENCE + 2)
         inbox.holds_only()
     inbox.wait()
     at_ready = destination.flows_right_now()
@@ -204,8 +268,8 @@ def test_a_restart_around_the_claim(
     """In the last case OVN drops the acknowledgement, and a second bump is needed."""
     monkeypatch.setattr(pacing, "REPEAT_BUMP_AFTER", 3)
     lab, destination = worn_in(ovn_lab_factory)
-    chassis_agent(lab, "dst", VERIFY)
-    inbox = watch(lab, verify_switch=True, peer_grace=0)
+    chassis_agent(lab)
+    inbox = watch(lab, peer_grace=0)
     destination.plug("vm")
     if restart_after is None:
         destination.vswitchd.kill()
@@ -218,14 +282,3 @@ def test_a_restart_around_the_claim(
     assert inbox.wait().outcome == "ready"
     at_ready = destination.flows_right_now()
     assert demo._settled_flows(lab) - at_ready == set()
-
-
-def test_bad_settings_are_named(lab, config, chassis_config):
-    assert "--ovs" in the_one_error(run("chassis", "agent", *remotes(lab)), 2)
-    off = chassis_config(lab, "dst", "watch_flaps = false")
-    assert "switched off" in the_one_error(
-        run("chassis", "agent", "--config-file", off), 2
-    )
-    by_tcp = ["--ovs", lab.chassis["dst"].ovs.leader().listen("tcp"), *remotes(lab)]
-    done = run("chassis", "agent", "--config-file", config(VERIFY), *by_tcp)
-    assert "ovs_run_dir" in the_one_error(done, 2)

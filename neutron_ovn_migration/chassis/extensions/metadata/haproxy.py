@@ -14,23 +14,20 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.linux import finish_checksums
-from neutron_ovn_migration.chassis.metadata import Provisioner
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError, RefusedError
 from neutron_ovn_migration.ovn import bridges
-from neutron_ovn_migration.ovn.local import LocalSwitch
-from neutron_ovn_migration.ovn.own_chassis import MetadataPort
-from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovn.state import OwnPort
 
 _PREFIX, _NEUTRONS_PREFIX = "ovnmig-", "ovnmeta-"
 _NAMESPACES = Path("/run/netns")
 _OWNER = "ovn-migration:metadata"
 _WELL_KNOWN_ADDRESS = "169.254.169.254/32"
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-_MAC = re.compile(r"([0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}")
 _TIMEOUT = 10
 # The proxy takes these two headers' word for who is asking, so a guest's own go.
 _CONFIG = """\
@@ -54,28 +51,46 @@ listen metadata
 """
 
 
-class HaproxyProvisioner(Provisioner):
-    def __init__(
-        self,
-        folder: str,
-        proxy_socket: str,
-        switch: LocalSwitch,
-        ovs: Callable[[], Client],
-    ) -> None:
+@dataclass(frozen=True)
+class MetadataPort:
+    """A network's `localport`, which every chassis may plug at once."""
+
+    network: str
+    name: str
+    mac: str | None
+    cidrs: tuple[str, ...]
+    mtu: str
+
+    @classmethod
+    def of(cls, port: OwnPort) -> "MetadataPort":
+        cidrs = tuple(port.external_ids.get("neutron:cidrs", "").split())
+        mtu = port.external_ids.get("neutron:mtu", "")
+        return cls(port.network, port.name, port.mac, cidrs, mtu)
+
+
+class Provisioner:
+    """Each method can be interrupted at any point, and repeated."""
+
+    def __init__(self, host: Host, proxy_socket: str) -> None:
         if os.geteuid() != 0:
             raise ConfigError("provisioning metadata needs root")
-        if not os.path.isabs(proxy_socket) or re.search(r"['$\x00-\x1f]", proxy_socket):
+        if re.search(r"['$\x00-\x1f]", proxy_socket):
             raise ConfigError(f"metadata_proxy_socket cannot be {proxy_socket!r}")
         self._ip, self._haproxy = _program("ip"), _program("haproxy")
-        self._folder, self._socket = Path(folder, "metadata").absolute(), proxy_socket
-        self._switch, self._ovs = switch, ovs
+        self._folder, self._socket = (
+            Path(host.options.state_dir, "metadata"),
+            proxy_socket,
+        )
+        self._switch, self._ovs = host.switch, host.ovs.connect
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
-    def conflicting_agent(self) -> str | None:
+    def rival(self) -> str | None:
+        """A sign that somebody else serves metadata on this host."""
         found = next(_NAMESPACES.glob(f"{_NEUTRONS_PREFIX}*"), None)
         return f"the namespace {found.name!r} exists" if found else None
 
     def present(self) -> set[str]:
+        """The networks of which it has any trace."""
         traces = {
             *(path.name for path in self._folder.glob("*")),
             *(p.name.removeprefix(_PREFIX) for p in _NAMESPACES.glob(f"{_PREFIX}*")),
@@ -84,6 +99,7 @@ class HaproxyProvisioner(Provisioner):
         return set(filter(_SAFE_NAME.fullmatch, traces))
 
     def ensure(self, port: MetadataPort) -> bool:
+        """Serve this network. Returns whether anything had to be done."""
         commands, network = _addressing(port), port.network
         home, (outer, inner) = self._folder / network, _devices(network)
         listens, owner = os.path.exists(self._socket), self._proxy_owner()
@@ -199,7 +215,7 @@ class HaproxyProvisioner(Provisioner):
 
 def _addressing(port: MetadataPort) -> str:
     """Commands for the namespace. All that comes from SB is checked here."""
-    if not (_SAFE_NAME.fullmatch(port.network) and _MAC.fullmatch(port.mac)):
+    if not (_SAFE_NAME.fullmatch(port.network) and port.mac):
         raise RefusedError(f"its name, or the MAC of port {port.name!r}, is not usable")
     try:
         addresses = [

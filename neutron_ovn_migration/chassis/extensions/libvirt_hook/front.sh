@@ -10,8 +10,16 @@ client=@CLIENT
 
 exec >/dev/null # libvirt would take any output for the domain's new XML.
 PATH=$PATH:/usr/bin:/bin
-marker=$state/incoming-$1
+key=$1
+[ ${#key} -le 200 ] || key=$(printf %s "$key" | sha256sum) # For a file name's sake.
+marker=$state/incoming-$key
+note=$state/missed-$key
 status=/run/libvirt/qemu/$1.xml
+
+complain() {
+    printf 'ovn-migration: %s\n' "$2" >&2
+    logger -t ovn-migration -p daemon.warning -- "$1: $2" 2>/dev/null
+}
 
 is_managed() { [ -e "$marker" ] && [ -e "$state/manage-ports" ]; }
 
@@ -27,21 +35,25 @@ is_incoming() {
 call=$2
 case $call in
     migrate)
-        [ -d "$state" ] || mkdir -p "$state"
-        true >"$marker"
+        said=$({ [ -d "$state" ] || mkdir -p "$state" && true >"$marker"; } 2>&1) ||
+            complain "$1" "cannot mark the migration as incoming ($said); libvirt goes on"
         exit 0
         ;;
     prepare | stopped) is_managed || exit 0 ;;
     started) is_incoming || { is_managed && call=booted; } || exit 0 ;;
     release)
-        [ ! -e "$marker" ] || rm -f "$marker"
+        [ ! -e "$marker" ] || rm -f "$marker" "$note"
         exit 0
         ;;
     *) exit 0 ;; # Above all "reconnect", where a failure kills a running guest.
 esac
 
+# If no agent answers, one that manages the ports must request them when it is back.
+[ ! -e "$note" ] || [ "$call" != stopped ] || rm -f "$note"
+[ "$call" = started ] && [ -e "$state/manage-ports" ] || note=
+
 [ -x "$python" ] || python=python3 # libvirt may run in a container.
-said=$("$python" -IS -c "$client" "$state/hook.sock" "$call" 2>&1)
+said=$("$python" -IS -c "$client" "$state/hook.sock" "$call" "$note" 2>&1)
 code=$?
 [ "$code" != 0 ] || [ -n "$said" ] || exit 0
 
@@ -51,6 +63,5 @@ case $code:$said in
     0:*) said="$said; libvirt goes on" ;;
     *) said="Python failed with status $code${said:+ ($said)}; libvirt goes on" code=0 ;;
 esac
-printf 'ovn-migration: %s\n' "$said" >&2
-logger -t ovn-migration -p daemon.warning -- "$1: $said" 2>/dev/null
+complain "$1" "$said"
 exit "$code"

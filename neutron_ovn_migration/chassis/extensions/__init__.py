@@ -1,0 +1,1 @@
+"""The agent's features. Each module here that has an Extension is loaded."""

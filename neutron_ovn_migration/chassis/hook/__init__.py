@@ -1,1 +1,0 @@
-"""The libvirt hook, and the agent's side of it."""

@@ -1,0 +1,1 @@
+"""OpenFlow, and what we know of ovn-controller and its pipeline."""

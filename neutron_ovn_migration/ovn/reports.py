@@ -1,0 +1,38 @@
+"""What a chassis agent reports in its own Chassis_Private.external_ids."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+#: What the agent can report, as a list of RELAY and VERIFY; or STOPPED.
+AGENT = "ovn-migration:agent"
+RELAY, VERIFY, STOPPED = "relay", "verify", "stopped"
+#: The latest generation on the local bridge, and the latest that the switch bore out.
+RELAYED, VERIFIED = "ovn-migration:relayed", "ovn-migration:verified"
+#: The time, and why the agent holds a generation back. It changes every second.
+WAITING = "ovn-migration:waiting"
+
+
+@dataclass(frozen=True)
+class Report:
+    #: Whether an agent has promised it, so that it stands in for Chassis_Private.nb_cfg.
+    promised: bool = False
+    generation: int = 0
+    waiting: str = ""
+
+
+def report_in(external_ids: Mapping[str, str], acks_enabled: bool) -> Report:
+    abilities = external_ids.get(AGENT, "").split(",")
+    waiting = external_ids.get(WAITING, "")
+    if RELAY in abilities and VERIFY not in abilities and not acks_enabled:
+        return Report(True, generation_in(external_ids, RELAYED), waiting)
+    return Report(VERIFY in abilities, generation_in(external_ids, VERIFIED), waiting)
+
+
+def acks_enabled(global_options: Mapping[str, str]) -> bool:
+    return global_options.get("enable_chassis_nb_cfg_update", "").lower() != "false"
+
+
+def generation_in(external_ids: Mapping[str, str], key: str) -> int:
+    """0 if there is none, as for a chassis that has never reported."""
+    text = external_ids.get(key, "")
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0

@@ -1,0 +1,64 @@
+"""The record of a migration: its table alone, and then on two real hosts."""
+
+import pytest
+
+from neutron_ovn_migration import finish_port, prepare_port, rollback_port
+from neutron_ovn_migration.chassis.migration import GuestSigns, Stage, advance, begin
+from neutron_ovn_migration.chassis.switch.proof_rule import Proof
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.ovn.state import HERE, OwnPort
+
+ARRIVING = ("src", HERE)
+
+
+def follow(*looks):
+    record = None
+    for now, columns in enumerate(looks):
+        port = OwnPort(name="p", row="1", **{"pin": ARRIVING, **columns})
+        if record := begin(record, port, now):
+            record = advance(record, port, (), Proof(), GuestSigns(), now)
+    return record
+
+
+@pytest.mark.parametrize("pin", [(), (HERE,), (HERE, HERE), ("a", "b")])
+def test_these_pins_are_no_migration_of_ours(pin):
+    assert follow({"pin": pin}) is None
+
+
+def test_a_mark_from_before_the_claim_proves_nothing():
+    marked = {"activated": (HERE,), "claimed": True}
+    assert Stage.GUEST_RUNNING not in follow({"activated": (HERE,)}, marked).reached
+    assert Stage.GUEST_RUNNING in follow({"activated": (HERE,)}, {}, marked).reached
+    assert Stage.GUEST_RUNNING in follow(marked).reached
+
+
+def test_a_claim_can_be_lost_but_not_a_guests_arrival():
+    reached = follow({"activated": (HERE,), "claimed": True}, {}).reached
+    assert (Stage.CLAIMED in reached, reached[Stage.GUEST_RUNNING]) == (False, 0)
+
+
+def test_an_arrival_ends_only_when_the_port_has_followed_its_pin():
+    assert follow({}, {"pin": (HERE,)}).is_arriving
+    assert follow({}, {"pin": (HERE,), "resident": True}).reached[Stage.FINISHED] == 1
+
+
+def test_a_retry_is_another_migration():
+    marked = {"activated": (HERE,), "claimed": True}
+    record = follow(marked, {"pin": ("src",)}, {})
+    assert (record.began, record.reached) == (2, {Stage.REQUESTED: 2})
+
+
+@pytest.mark.parametrize(
+    ("step", "ending"), [(finish_port, "finished"), (rollback_port, "rolled back")]
+)
+def test_both_hosts_know_of_it(lab, chassis_agent, step, ending):
+    source, destination = chassis_agent(lab, "src"), chassis_agent(lab, "dst")
+    prepare_port(lab.databases, "p", to="dst")
+    guest = lab.chassis["dst"].plug("p")
+    destination.wait_for_log("flows installed")
+    wait_until(lambda: guest.announce() or lab.activated("p"))
+    source.wait_for_log("Port 'p', leaving for 'dst': activated")
+    destination.wait_for_log("guest running")
+    step(lab.databases, "p")
+    source.wait_for_log(f"Port 'p', leaving for 'dst': {ending}")
+    destination.wait_for_log(f"Port 'p', arriving from 'src': {ending}")
