@@ -80,7 +80,7 @@ def heal() -> list[Result]:
         lab.request([port], "src")
         guest.boot(rig.src).answers()
         for host in hosts:
-            host.use_hook("hook_timeout = 0.1\nheal_activation = true")
+            host.use_hook("hook_timeout = 0.1")
         for _ in range(_ROUNDS):
             source, destination = hosts
             prepare_port(lab.databases, port, to=destination.name)

@@ -6,7 +6,7 @@ import time
 
 from benchmarks.measure import Result, spread
 from benchmarks.rig import fleet
-from neutron_ovn_migration import Engine, Settings, finish_port, prepare_port
+from neutron_ovn_migration import Engine, finish_port, prepare_port
 from neutron_ovn_migration.lab import Lab, wait_until
 from neutron_ovn_migration.lab.demos import qemu_demo
 from tests.support.command import Background
@@ -55,27 +55,18 @@ def _writes_a_migration(chassis: int, relay: bool) -> float:
         lab.add_ports("p", on="src")
         if relay:
             turn_acks_off(lab)
-            (file := lab.folder / "relay.conf").write_text(
-                "[ovn_migration]\nchassis_relay = true\n"
-                f"[ovn_migration_chassis]\nstate_dir = {lab.folder}"
-            )
             for name, host in lab.chassis.items():
-                flags = [
-                    "--config-file",
-                    file,
-                    "--ovs",
-                    host.ovs.remote,
-                    "--sb",
-                    lab.sb.remote,
-                ]
+                (file := host.folder / "agent.conf").write_text(
+                    f"[ovn_migration_chassis]\nstate_dir = {host.folder}\n"
+                    f"ovs_run_dir = {host.folder}\n"
+                )
+                flags = ["--config-file", file, "--ovs", host.ovs.remote]
                 agent = Background(
                     lab.folder / f"agent-{name}", "chassis", "agent", *flags
                 )
                 stack.callback(agent.kill)
                 agent.wait_for_log("Watching chassis")
-        stack.enter_context(
-            Engine(lab.databases, [inbox := Inbox()], Settings(chassis_relay=relay))
-        )
+        stack.enter_context(Engine(lab.databases, [inbox := Inbox()]))
         request = {
             table: {"select": {"initial": False}}
             for table in ("SB_Global", "Chassis_Private")

@@ -68,12 +68,20 @@ def pins(sb: ReconnectingClient, names: Sequence[str]) -> dict[str, str]:
 
 
 def floating_ips(sb: ReconnectingClient, ports: Collection[str]) -> list[FloatingIp]:
-    """The distributed ones of these ports, in one scan however many routers there are."""
-    where = ["nat_addresses", "!=", ["set", []]]
-    (result,) = sb.transact(select("Port_Binding", [*_COLUMNS, "nat_addresses"], where))
+    """The distributed ones of these ports, in two scans however many routers there are."""
+    columns = [*_COLUMNS, "options", "nat_addresses"]
+    announcers, redirects = sb.transact(
+        select("Port_Binding", columns, ["nat_addresses", "!=", ["set", []]]),
+        select("Port_Binding", ["options"], ["type", "==", "chassisredirect"]),
+    )
+    # A router lists them on its inner networks too.
+    gateways = {
+        as_dict(row["options"]).get("distributed-port") for row in redirects["rows"]
+    }
     found = [
         (row, entry)
-        for row in result["rows"]
+        for row in announcers["rows"]
+        if as_dict(row["options"]).get("peer") in gateways
         for text in atoms(row["nat_addresses"])
         if (entry := _DISTRIBUTED.fullmatch(text)) and entry[3] in ports
     ]

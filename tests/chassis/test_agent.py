@@ -79,7 +79,7 @@ def test_it_needs_no_file_and_no_flag(as_root, lab, background, watch):
 def test_it_follows_a_change_of_the_address_and_of_the_tls_files(
     ovn_lab_factory, make_tls, chassis_agent, watch, tcp_port
 ):
-    lab = ovn_lab_factory(("src", "dst"))
+    lab = ovn_lab_factory(("src", "dst"), datapath="dummy")
     lab.add_ports("p", on="src")
     host, server = lab.chassis["dst"], lab.sb.leader()
     set_remote(lab, (first := lab.link(server)).remote)

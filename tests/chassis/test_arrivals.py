@@ -98,7 +98,7 @@ def test_an_outage_of_nb_is_named_and_then_made_good(unmanaged, tmp_path):
 def test_a_managers_port_is_left_alone(unmanaged, tmp_path, owner):
     lab, hook = unmanaged, Hook(tmp_path, "theirs", "unknown")
     lab.add_ports("theirs", on="src", external_ids=owner)
-    assert hook.call("migrate", "prepare", "started") == (0, "")
+    assert hook.call("migrate", "prepare") == (0, "")
     assert pin(lab, "theirs") == ["requested-chassis=src"]
     lab.request(["theirs"], "src", "dst")
     lab.chassis["dst"].plug("theirs").announce()

@@ -100,4 +100,4 @@ def test_the_look_up_does_not_grow_with_the_routers(uplink):
     assert [str(each.ip) for each in lookups.floating_ips(sb, {"p"})] == [
         "198.51.100.2"
     ]
-    assert len(asked) == 2
+    assert len(asked) == 3

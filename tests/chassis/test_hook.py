@@ -155,7 +155,7 @@ def test_it_outlives_a_restart_of_the_agent_but_not_a_second_one(
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        ("manage_ports = true", "needs libvirt_hook"),
+        ("manage_ports = true\nlibvirt_hook = false", "needs libvirt_hook"),
         ("hook_timeout = 0", "hook_timeout"),
     ],
 )

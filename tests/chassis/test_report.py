@@ -169,13 +169,14 @@ def test_it_follows_a_chassis_that_registers_again(lab, chassis_agent, watch):
     lab.sbctl("chassis-del", "dst")
     controller.start()
     wait_until(lambda: lab.sb.rows("Chassis_Private", ["name"], ["name", "==", "dst"]))
+    wait_until(lambda: marks(lab))
     claim(lab, "p")
     assert (inbox.wait().outcome, marks(lab)["agent"]) == ("ready", "relay,verify")
 
 
 def test_it_works_under_rbac(ovn_lab_factory, make_tls, chassis_agent, watch):
     tls = make_tls("dst")
-    lab = ovn_lab_factory(("src", "dst"), tls=tls)
+    lab = ovn_lab_factory(("src", "dst"), tls=tls, datapath="dummy")
     lab.add_ports("p", on="src")
     turn_acks_off(lab)
     remote = listen_as_role(lab, lab.sb.leader())

@@ -82,7 +82,7 @@ def floating_without_priorities(cloud, server, meanwhile=lambda host: None):
     for way, block in itertools.groupby(turn + turn[::-1]):
         promoted = way != "stock"
         cloud.use_neutron(driver=promoted, more=PROMOTE * promoted)
-        with cloud.chassis_agents(f"announce_floating_ips = {'announced' in way}"):
+        with cloud.chassis_agents(f"announce_addresses = {'announced' in way}"):
             for _ in block:
                 with recording_pins(cloud.northbound(), port.id) as pins:
                     runs[way].append(_migrate(server, addresses, meanwhile))

@@ -25,6 +25,7 @@ mkdir /run/openvswitch /run/lock; ln -s "$2" /run/openvswitch/db.sock
 for each in etc var/lib var/log var/cache; do
     mkdir -p "$each" "/$each/libvirt"; mount --bind "$each" "/$each/libvirt"
 done
+mkdir -p run /run/libvirt/qemu; mount --bind run /run/libvirt/qemu
 for each in passwd group; do mount --bind "$each" "/etc/$each"; done
 libvirtd & wait
 """
@@ -86,11 +87,10 @@ class Host:
             self.agent.kill()
         (file := self.home / "chassis.conf").write_text(
             f"[ovs]\novsdb_connection = {self.chassis.ovs.remote}\n"
-            f"[ovn]\novn_sb_connection = {self.lab.sb.remote}\n"
-            f"ovn_nb_connection = {self.lab.nb.remote}\n"
+            f"[ovn]\novn_nb_connection = {self.lab.nb.remote}\n"
             f"[ovn_migration_chassis]\nstate_dir = {self.home}/state\n"
             f"ovs_run_dir = {self.chassis.folder}\novn_run_dir = {self.chassis.folder}\n"
-            f"libvirt_hook = true\n{options}"
+            f"libvirt_run_dir = {self.home}/run\n{options}"
         )
         flags = ("--config-file", file)
         step = "remove" if options is None else "install"

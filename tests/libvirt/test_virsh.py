@@ -128,7 +128,7 @@ def test_after_a_dead_source_the_remedy_that_explain_names_works(rig):
 
 def test_a_guest_whose_rarps_were_all_missed_is_healed(rig):
     guest = rig.guest().boot(rig.src)
-    rig.dst.use_hook("hook_timeout = 0.1\nheal_activation = true")
+    rig.dst.use_hook("hook_timeout = 0.1")
     assert guest.answers()
     prepare_port(rig.lab.databases, guest.ports[0], to="dst")
     with rig.dst.chassis.controller.frozen():
@@ -136,6 +136,28 @@ def test_a_guest_whose_rarps_were_all_missed_is_healed(rig):
         time.sleep(2)
     assert guest.answers()
     rig.dst.agent.wait_for_log("Announced port")
+
+
+def test_a_paused_guests_port_follows_it_at_once(rig):
+    guest = rig.guest().boot(rig.src)
+    assert guest.answers()
+    rig.src.virsh("suspend", guest.name)
+    assert guest.migrate(rig.src, rig.dst).returncode == 0
+    wait_until(lambda: guest.pins == {"requested-chassis=dst"}, "the pin", 20)
+    assert "guest arrived" in rig.dst.agent.log
+    assert "guest running" not in rig.dst.agent.log
+    rig.dst.virsh("resume", guest.name)
+    assert_on(guest, rig.dst)
+
+
+def test_a_migration_while_the_agent_is_down_is_made_good(rig):
+    guest = rig.guest().boot(rig.src)
+    assert guest.answers()
+    rig.lab.request(guest.ports, "src")
+    rig.dst.agent.kill()
+    assert guest.migrate(rig.src, rig.dst).returncode == 0
+    rig.dst.use_hook(MANAGE.format(60))
+    assert_on(guest, rig.dst)
 
 
 def test_with_no_agent_and_after_the_removal_migrations_go_on(rig):

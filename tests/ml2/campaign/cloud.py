@@ -1,7 +1,7 @@
 """Two Neutron servers on RAFT clusters, with links that a fault can cut.
 
 The first server speaks to SB's members, and the second to a real relay. Each of
-three real chassis has its agent, for `verify_switch`.
+three real chassis has its agent.
 """
 
 import itertools
@@ -20,7 +20,6 @@ ovsdb_connection_timeout = 180
 ovsdb_retry_max_interval = 180
 [ovn_migration]
 ready_timeout = 120
-verify_switch = true
 """
 
 
@@ -50,7 +49,6 @@ class ClusteredCloud(Cloud):
         config.write_text(
             f"[ovs]\novsdb_connection = {hypervisor.ovs_remote}\n"
             f"[ovn]\novn_sb_connection = {self.lab.sb.remote}\n"
-            f"[ovn_migration]\nverify_switch = true\n"
             f"[ovn_migration_chassis]\nstate_dir = {folder}\n"
             f"ovn_run_dir = {hypervisor.folder}\novs_run_dir = {hypervisor.folder}\n"
         )
