@@ -12,7 +12,7 @@ from neutron_ovn_migration.core.errors import ConfigError
 
 _MAX_BYTES = 4 << 20
 _NEXT_OPTION = re.compile(r"\n\w+\s*=")
-#: In these groups no value is free text, so a comment may follow it.
+#: In these groups only a secret is free text, so a comment may follow any other value.
 _PLAIN_GROUP = re.compile(r"ovs|ovn|ovn_migration(_chassis|_kubevirt)?", re.IGNORECASE)
 _BEFORE_COMMENT = re.compile(r"""([^"'#;]*(?:"[^"]*"|'[^']*')?)\s[#;]""")
 
@@ -62,7 +62,7 @@ class _Parser(cfg.ConfigParser):
                 raise iniparser.ParseError("not UTF-8 text", self.lineno + 1, "")
             commented = _BEFORE_COMMENT.match(line)
             plain = line.startswith("[") or _PLAIN_GROUP.fullmatch(self.section or "")
-            if commented and plain:
+            if commented and plain and "secret" not in line.partition("=")[0]:
                 line = commented[1]
             yield line
 

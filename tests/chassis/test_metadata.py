@@ -3,6 +3,7 @@ with a /run of its own. Guests ask at the metadata port's address in the lab's s
 """
 
 import contextlib
+import hmac
 import http.client
 import http.server
 import json
@@ -130,17 +131,20 @@ class Host:
 
     def ask(self, port, timeout=0.9):
         """One try, too short for TCP to repeat a lost packet."""
-        with self.chassis.guest(port).namespace.socket(
-            socket.AF_INET, socket.SOCK_STREAM
-        ) as raw:
+        forged = {"X-Forwarded-For": "10.9.9.9", "X-OVN-Network-ID": "another"}
+        headers = json.loads(self.request(port, "GET", forged, None, timeout)[1])
+        return sorted(value for name, value in headers if name.startswith("x-"))
+
+    def request(self, port, method, headers, body, timeout):
+        namespace = self.chassis.guest(port).namespace
+        with namespace.socket(socket.AF_INET, socket.SOCK_STREAM) as raw:
             raw.settimeout(timeout)
             raw.connect((self.lab.ports["metadata"].ip, 80))
             connection = http.client.HTTPConnection("metadata.invalid")
             connection.sock = raw
-            forged = {"X-Forwarded-For": "10.9.9.9", "X-OVN-Network-ID": "another"}
-            connection.request("GET", "/latest/meta-data/", headers=forged)
-            headers = json.load(connection.getresponse())
-        return sorted(value for name, value in headers if name.startswith("x-"))
+            connection.request(method, "/latest/meta-data/", body, headers)
+            response = connection.getresponse()
+            return response.status, response.read()
 
 
 @pytest.fixture
@@ -285,3 +289,61 @@ def test_a_chassis_that_registers_again_keeps_it(host):
         lab.simulated.add("dst")
         time.sleep(3)
     assert host.traces() == before
+
+
+class Nova(Echo):
+    def do_POST(self):
+        self.server.posted = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
+
+@pytest.fixture
+def proxied(host, cleanup):
+    """Our own proxy, before a stand-in for Nova on the chassis's loopback."""
+    nova = socketserver.TCPServer(None, Nova, bind_and_activate=False)
+    nova.socket.close()
+    nova.socket = host.chassis.namespace.socket(socket.AF_INET, socket.SOCK_STREAM)
+    nova.socket.bind(("127.0.0.1", 8775))
+    nova.socket.listen()
+    threading.Thread(target=nova.serve_forever, args=(0.05,), daemon=True).start()
+    cleanup.callback(nova.server_close)
+    cleanup.callback(nova.shutdown)
+    with open(host.file, "a") as file:
+        file.write("\nnova_metadata_url = http://127.0.0.1:8775\n")
+        file.write("metadata_proxy_shared_secret = hunter #2\n")
+    for name in ("a", "b", "nameless"):
+        host.lab.add_ports(name, on="dst", switch=f"neutron-{NETWORK}")
+        ids = {"cidrs": f"{host.lab.ports[name].ip}/8", "project_id": f"project-{name}"}
+        ids |= {} if name == "nameless" else {"device_id": f"server-{name}"}
+        changes = [f'external_ids:"neutron:{k}"="{v}"' for k, v in ids.items()]
+        host.lab.nbctl("--wait=sb", "set", "Logical_Switch_Port", name, *changes)
+    host.agent, host.nova = host.start().wait_for_log("is provisioned"), nova
+    host.lab.settle()
+    return host
+
+
+def test_nova_hears_whose_request_it_is_and_no_header_of_the_guests(proxied):
+    forged = {"X-Instance-ID": "server-b", "X-Metadata-Provider": "another"}
+    forged["X-Forwarded-For"] = proxied.lab.ports["b"].ip
+    status, body = proxied.request("a", "POST", forged, b"password", 5)
+    heard = {name: value for name, value in json.loads(body) if name.startswith("x-")}
+    assert (status, proxied.nova.posted) == (200, b"password")
+    assert heard == {
+        "x-forwarded-for": proxied.lab.ports["a"].ip,
+        "x-instance-id": "server-a",
+        "x-tenant-id": "project-a",
+        "x-instance-id-signature": hmac.digest(
+            b"hunter #2", b"server-a", "sha256"
+        ).hex(),
+    }
+    (pid,) = proxied.traces()["haproxies"]
+    assert "Uid:\t65534\t" in Path(f"/proc/{pid}/status").read_text()
+    assert "hunter" not in proxied.agent.log
+
+
+def test_the_proxy_refuses_what_it_cannot_vouch_for(proxied):
+    assert proxied.request("nameless", "GET", {}, None, 5)[0] == 404
+    assert proxied.request("a", "POST", {"Content-Length": "70000"}, None, 5)[0] == 413
+    same = f'external_ids:"neutron:cidrs"="{proxied.lab.ports["a"].ip}/8"'
+    proxied.lab.nbctl("set", "Logical_Switch_Port", "b", same)
+    wait_until(lambda: proxied.request("a", "GET", {}, None, 5)[0] == 404)

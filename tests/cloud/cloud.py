@@ -134,16 +134,16 @@ class Cloud:
         self._await(quiet, "Neutron's first events")
 
     @contextlib.contextmanager
-    def chassis_agents(self, options):
+    def chassis_agents(self, options=""):
         """One on each compute meanwhile, with these lines in [ovn_migration_chassis]."""
         try:
             for node in self.computes:
-                (file := node.folder / "chassis.conf").write_text(
-                    f"[ovs]\novsdb_connection = unix:{node.folder}/ovs.sock\n"
-                    f"[ovn_migration_chassis]\n{options}\n"
-                )
+                flags = ["--ovs", f"unix:{node.folder}/ovs.sock"]
+                if options:
+                    file = node.folder / "chassis.conf"
+                    file.write_text(f"[ovn_migration_chassis]\n{options}\n")
+                    flags += ["--config-file", file]
                 node.log("agent").write_text("")
-                flags = ("--config-file", file, "--sb", self.sb)
                 node.serve("agent", "neutron-ovn-migration", "chassis", "agent", *flags)
             for node in self.computes:
                 log = node.log("agent")
@@ -160,7 +160,7 @@ class Cloud:
             for node in self.computes:
                 node.run("neutron-ovn-migration", "chassis", "hook", "install")
                 node.sh(f"kill -HUP $(cat {node.folder}/libvirtd.group.pid)")
-            with self.chassis_agents(f"libvirt_hook = true\n{options}"):
+            with self.chassis_agents(options):
                 yield
         finally:
             for node in self.computes:
@@ -370,7 +370,8 @@ class Cloud:
     def start_ovn_controller(self, node):
         remote = f"unix:{node.folder}/ovs.sock"
         node.serve(
-            "ovn-controller", programs.require("ovn-controller"), remote, "-vsyslog:off"
+            *("ovn-controller", programs.require("ovn-controller"), remote),
+            *("--pidfile", "-vsyslog:off"),
         )
 
     def recompute(self, host):
@@ -409,7 +410,8 @@ class Cloud:
         for service in ("nova-conductor", "nova-scheduler"):
             ctl.serve(service, service, f"--config-file={folder}/nova/nova.conf")
         self._serve_api("nova", 8774, "nova.wsgi.osapi_compute")
-        for port in (9292, 9696, 8774):
+        self._serve_api("nova", 8775, "nova.wsgi.metadata", service="nova-metadata")
+        for port in (9292, 9696, 8774, 8775):
             self._await_port(port)
 
     def _set_up_keystone(self):
@@ -454,12 +456,12 @@ class Cloud:
     def _fill(self, part):
         self.ctl.run(sys.executable, "-W", "ignore", "-m", "tests.cloud.contents", part)
 
-    def _serve_api(self, name, port, module, workers=1, **env):
+    def _serve_api(self, name, port, module, workers=1, service=None, **env):
         folder = self.ctl.folder / name
         for paste in Path(sys.prefix, "etc", name).glob("*paste.ini"):
             shutil.copy(paste, folder)
         self.ctl.serve(
-            name,
+            service or name,
             *("uwsgi", f"--http-socket={API}:{port}", f"--module={module}:application"),
             *(f"--virtualenv={sys.prefix}", f"--pythonpath={folder}"),
             *("--master", "--lazy-apps", "--need-app", "--die-on-term"),

@@ -9,6 +9,8 @@ from tests.cloud.settings import API, PASSWORD
 
 NETWORKS = (1, 2, 3)
 VLAN = 100
+#: The TCP port on which a guest runs the tests' commands.
+SHELL = 2323
 _ENDPOINTS = {
     "glance": ("image", "9292"),
     "placement": ("placement", "8778"),
@@ -28,6 +30,7 @@ END
 chmod +x /bound
 # QEMU 7.2 loses a NIC's VLAN filter in a migration, and a promiscuous NIC has none.
 ip link set eth0 promisc on; ip link add link eth0 name eth0.{VLAN} type vlan id {VLAN}
+nc -ll -p {SHELL} -e /bin/sh &
 for _ in $(seq 43200); do
     for nic in $(ls /sys/class/net | grep eth); do
         [ -e /seen-$nic ] && continue
@@ -120,6 +123,13 @@ def networks(cloud):
     (group,) = neutron.security_groups(name="default", project_id=project)
     neutron.create_security_group_rule(
         security_group_id=group.id, direction="ingress", protocol="icmp"
+    )
+    neutron.create_security_group_rule(
+        security_group_id=group.id,
+        direction="ingress",
+        protocol="tcp",
+        port_range_min=SHELL,
+        port_range_max=SHELL,
     )
 
 

@@ -4,11 +4,13 @@ import contextlib
 import itertools
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import time
 
 from neutron_ovn_migration.lab import wait_until
+from tests.cloud.contents import SHELL
 
 
 def slowly(probe, what, timeout=400):
@@ -70,6 +72,12 @@ class Server:
                 150,
             )
         return True
+
+    def sh(self, script):
+        """Run it in the guest, and return its output."""
+        with socket.create_connection((self.addresses[0], SHELL), 60) as shell:
+            shell.sendall(f"exec 2>&1; {script}; exit\n".encode())
+            return shell.makefile().read()
 
     def add_floating_ip(self):
         neutron = self._api.network

@@ -122,6 +122,9 @@ send_service_user_token = true
 {_login("nova")}
 [neutron]
 {_login("nova")}
+# For the chassis agent's metadata proxy.
+service_metadata_proxy = true
+metadata_proxy_shared_secret = {PASSWORD}
 [placement]
 {_login("nova")}
 [vnc]
@@ -170,6 +173,8 @@ ovn_sb_connection = unix:{ctl}/sb.sock
 enable_distributed_floating_ip = true
 # Else guests would be given this machine's resolvers.
 dns_servers = 127.0.0.1
+# Gives each network a metadata port.
+ovn_metadata_enabled = true
 {more}
 """,
         "neutron/fair.py": """\

@@ -13,11 +13,11 @@ def test_it_holds_novas_migration_until_the_flows_are_in(cloud, boot):
     server.at_rest()
     assert server.answers()
     log, name = node.log("agent"), server.now.instance_name
-    with cloud.hooks("hook_timeout = 60"), pinging(server.addresses) as silences:
+    with cloud.hooks(), pinging(server.addresses) as silences:
         with node.frozen("ovn-controller"):
             server.migrate(node.name)
             slowly(lambda: log.read_text().count('"stage": "held"') == 2, "the hold")
-            time.sleep(15)
+            time.sleep(7)  # Half of hook_timeout.
             assert cloud.nodes["hv1"].virsh("domstate", name).strip() == "running"
             assert server.migration.status == "running"
         assert server.result() == ("completed", node.name)

@@ -14,6 +14,7 @@ from neutron_ovn_migration.chassis.extensions.metadata.haproxy import (
     MetadataPort,
     Provisioner,
 )
+from neutron_ovn_migration.chassis.extensions.metadata.proxy import Proxy
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.migration import Migration
 from neutron_ovn_migration.chassis.tracker import Tracker
@@ -40,18 +41,33 @@ class Metadata(Extension):
             help="Provision metadata for networks with a port here or on its way. It is "
             "refused where Neutron's own agent does so.",
         ),
+        cfg.URIOpt(
+            "nova_metadata_url",
+            schemes=["http", "https"],
+            help="Nova's metadata service. With it, the agent is the metadata proxy.",
+        ),
+        cfg.StrOpt(
+            "metadata_proxy_shared_secret",
+            secret=True,
+            help="As in [neutron] of Nova's configuration.",
+        ),
+        cfg.StrOpt(
+            "nova_metadata_ca_cert",
+            help="PEM authority for https. If unset, the usual ones.",
+        ),
         cfg.StrOpt(
             "metadata_proxy_socket",
             default="/var/lib/neutron/metadata_proxy",
             regex=r"^/",
-            help="Where haproxy forwards metadata requests.",
+            help="Without nova_metadata_url, the socket of a metadata proxy of your own.",
         ),
     )
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
         super().__init__(host, tracker)
         host.chassis.follows_networks = True
-        self._provisioner = Provisioner(host, host.options.metadata_proxy_socket)
+        self._proxy = Proxy(host) if host.options.nova_metadata_url else None
+        self._provisioner = Provisioner(host, self._proxy.path if self._proxy else None)
         self._checked: dict[MetadataPort, float] = {}
         self._unwanted: dict[str, float] = {}
         self._complaints: dict[str, str] = {}
@@ -60,6 +76,8 @@ class Metadata(Extension):
     def start(self) -> None:
         if refusal := self._yield_to_neutron():
             raise ConfigError(f"{refusal}, so turn 'metadata' off")
+        if self._proxy:
+            self._proxy.start()
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
         ports = self.host.chassis.ports()

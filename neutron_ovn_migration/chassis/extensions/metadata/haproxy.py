@@ -29,9 +29,10 @@ _OWNER = "ovn-migration:metadata"
 _WELL_KNOWN_ADDRESS = "169.254.169.254/32"
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 _TIMEOUT = 10
+_NOBODY = 65534
 # The proxy takes these two headers' word for who is asking, so a guest's own go.
 _CONFIG = """\
-global
+global{jail}
     uid {uid}
     gid {gid}
     maxconn 1024
@@ -71,11 +72,14 @@ class MetadataPort:
 class Provisioner:
     """Each method can be interrupted at any point, and repeated."""
 
-    def __init__(self, host: Host, proxy_socket: str) -> None:
+    def __init__(self, host: Host, own_proxy: Path | None) -> None:
+        """haproxy forwards to that socket, or else to `metadata_proxy_socket`."""
+        self._own_proxy = own_proxy
+        proxy_socket = str(own_proxy or host.options.metadata_proxy_socket)
         if os.geteuid() != 0:
             raise ConfigError("provisioning metadata needs root")
         if re.search(r"['$\x00-\x1f]", proxy_socket):
-            raise ConfigError(f"metadata_proxy_socket cannot be {proxy_socket!r}")
+            raise ConfigError(f"the metadata proxy's socket cannot be {proxy_socket!r}")
         self._ip, self._haproxy = _program("ip"), _program("haproxy")
         self._folder, self._socket = (
             Path(host.options.state_dir, "metadata"),
@@ -103,7 +107,10 @@ class Provisioner:
         commands, network = _addressing(port), port.network
         home, (outer, inner) = self._folder / network, _devices(network)
         listens, owner = os.path.exists(self._socket), self._proxy_owner()
-        config = _CONFIG.format(network=network, socket=self._socket, **owner)
+        jail, target = "", self._socket
+        if own := self._own_proxy:
+            jail, target = f"\n    chroot '{own.parent}'", f"/{own.name}"
+        config = _CONFIG.format(network=network, socket=target, jail=jail, **owner)
         recipe = repr((port.name, commands, _CONFIG, self._socket, self._switch.bridge))
         # While the proxy restarts, its socket cannot say whose it is.
         if self._is_whole(network, recipe + repr(owner) * listens):
@@ -194,6 +201,8 @@ class Provisioner:
 
     def _proxy_owner(self) -> dict[str, int]:
         """haproxy faces guests, so it runs with the proxy's rights and not root's."""
+        if self._own_proxy:
+            return {"uid": _NOBODY, "gid": _NOBODY}
         exists = os.path.exists(self._socket)
         details = os.stat(self._socket if exists else os.path.dirname(self._socket))
         return {"uid": details.st_uid, "gid": details.st_gid}
