@@ -9,6 +9,7 @@ import pytest
 
 import neutron_ovn_migration
 from neutron_ovn_migration.cli.main import build_parser
+from neutron_ovn_migration.opts import list_opts
 from tests.support.command import COMMAND, environment, run
 from tests.support.manual import DOCS
 
@@ -91,3 +92,22 @@ def test_each_alert_has_its_remedy():
     rules = "".join(path.read_text() for path in DOCS.parent.glob("etc/**/*.yaml"))
     alerts = set(re.findall(r"alert: OvnMigration(\w+)", rules))
     assert alerts == first_column("monitoring.md", "Alerts")
+
+
+def test_the_options_in_its_tables_exist():
+    options = {option.dest for _, group in list_opts() for option in group}
+    documented = first_column("configuration.md", "`[ovn_migration]`")
+    documented |= first_column("libvirt.md", "Installing it")
+    agents = (DOCS / "chassis.md").read_text().partition("\n## ")[0]
+    documented |= set(re.findall(r"\| `(\w+)` \| O(?:n|ff) \|", agents))
+    assert len(documented) > 15
+    assert documented - options == set()
+
+
+def test_the_metrics_are_in_the_source():
+    package = DOCS.parent / neutron_ovn_migration.__name__
+    source = "".join(path.read_text() for path in package.rglob("*.py"))
+    names = first_column("monitoring.md", "Metrics and health")
+    metrics = {name.removesuffix("_total") for name in names if name[0] != "/"}
+    assert len(metrics) > 10
+    assert [name for name in metrics if f'"{name}"' not in source] == []
