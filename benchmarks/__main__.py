@@ -21,6 +21,7 @@ BENCHMARKS = {
     "drain": "latency",
     "cpu": "footprint",
     "large_cloud": "footprint",
+    "idle_agent": "footprint",
     "endurance": "footprint",
     "diagnosis": "diagnosis_cost",
     "sb_load": "sb_load",

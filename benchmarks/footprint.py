@@ -10,8 +10,9 @@ from benchmarks.measure import Result, resident_megabytes, spread
 from benchmarks.rig import Contender, add_bindings, contender, fill, fleet
 from neutron_ovn_migration.lab import Lab, wait_until
 from neutron_ovn_migration.ovsdb.operations import update
-from tests.support.command import COMMAND, remotes
+from tests.support.command import COMMAND, Background, remotes
 from tests.support.steps import claim
+from tests.support.traffic import Counter
 
 _SIZES = (1_000, 100_000)
 
@@ -146,3 +147,32 @@ def large_cloud() -> list[Result]:
                     )
                 )
     return results
+
+
+def idle_agent() -> list[Result]:
+    with contextlib.ExitStack() as stack:
+        lab = stack.enter_context(Lab(("dst",), datapath="dummy"))
+        lab.simulated.add("src")
+        host = lab.chassis["dst"]
+        host.controller.kill()  # It would only spend minutes on ports that are not its.
+        fill(lab, 50_000)
+        sb = stack.enter_context(Counter(lab.sb))
+        (file := host.folder / "agent.conf").write_text(
+            f"[ovn_migration_chassis]\nstate_dir = {host.folder}\n"
+        )
+        flags = ["--config-file", file, "--ovs", host.ovs.remote, "--sb", sb.remote]
+        agent = Background(lab.folder / "agent", "chassis", "agent", *flags)
+        stack.callback(agent.kill)
+        agent.wait_for_log("Watching chassis")
+        time.sleep(2)
+        before = sb.bytes
+        for number in range(20):
+            where = ["logical_port", "==", f"port-{number}-0"]
+            lab.sb.transact(update("Port_Binding", {"up": False}, where))
+            time.sleep(1)
+        read, megabytes = sb.bytes - before, resident_megabytes(agent.process.pid)
+    name = "An idle agent at 50,000 ports"
+    return [
+        Result(f"{name}: bytes from SB in 20 s, while others' ports change", read, 0),
+        Result(f"{name}: MB", megabytes, 60),
+    ]

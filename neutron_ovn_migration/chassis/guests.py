@@ -51,7 +51,7 @@ class GuestWatcher:
             elif each.key not in self._signs:
                 self._note(each, GuestSigns())
         unknown = [each for each in sought if self._signs[each.key] == GuestSigns()]
-        if unknown and self._host.has_seen_bridge:
+        if unknown and self._host.can_ask_bridge:
             with self._host.bridge() as bridge:
                 for each in unknown:
                     if self._has_sent(bridge, each):

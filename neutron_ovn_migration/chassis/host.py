@@ -6,6 +6,7 @@ Whatever the options leave out is taken from where ovn-controller takes it.
 import contextlib
 import dataclasses
 import os
+import time
 from collections.abc import Callable, Iterator
 
 import prometheus_client as prometheus
@@ -22,6 +23,9 @@ from neutron_ovn_migration.service.logs import get_logger
 from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 
 LOG = get_logger(__name__)
+
+#: Seconds between tries of a switch that has turned us away. It logs each one.
+_KNOCK_EVERY = 10
 
 
 class Host:
@@ -49,7 +53,9 @@ class Host:
         given = self.options.ovn_run_dir or os.getenv("OVN_RUNDIR")
         usual = [os.path.normpath(f"{self._run_dir}/../ovn"), self._run_dir]
         self.controller = Controller([given] if given else usual)
-        self.has_seen_bridge = False
+        self._has_seen_bridge = False
+        #: Why the switch last turned us away, and when.
+        self._shut_out, self._shut_out_at = "", 0.0
         self._followed: object = None
         self.loop = Loop("follow the chassis", self._step)
 
@@ -69,18 +75,33 @@ class Host:
             yield
 
     @property
+    def can_ask_bridge(self) -> bool:
+        return self._has_seen_bridge and not self._shut_out
+
+    @property
     def blind_spot(self) -> str | None:
-        """Why the flows cannot be proved, if a socket has not been seen since the start."""
-        if not self.has_seen_bridge:
+        """Why the flows cannot be proved, if waiting would not change that."""
+        if not self._has_seen_bridge:
             return f"the switch has no socket {self._bridge_socket!r}; set ovs_run_dir"
+        if self._shut_out:
+            return self._shut_out
         if not self.controller.was_seen:
             where = " or ".join(map(repr, self.controller.folders))
             return f"ovn-controller has no socket in {where}; set ovn_run_dir"
         return None
 
-    def bridge(self) -> contextlib.AbstractContextManager[openflow.Bridge]:
+    @contextlib.contextmanager
+    def bridge(self) -> Iterator[openflow.Bridge]:
         """A new OpenFlow connection to the integration bridge."""
-        return openflow.connected(self._bridge_socket)
+        try:
+            with openflow.connected(self._bridge_socket) as bridge:
+                self._shut_out = ""
+                yield bridge
+        except openflow.ShutOutError as error:
+            if self._followed and not self._shut_out:
+                LOG.warning("Arriving ports will go unverified: %s", error)
+            self._shut_out, self._shut_out_at = str(error), time.monotonic()
+            raise
 
     def database(self, db: str) -> Databases:
         """How to reach "sb" or "nb" now."""
@@ -113,9 +134,7 @@ class Host:
 
     def _follow(self) -> None:
         switch = self.switch
-        self.has_seen_bridge = self.has_seen_bridge or os.path.exists(
-            self._bridge_socket
-        )
+        self._look_for_bridge()
         self.controller.look_for_socket()
         if not switch.replica.connected:
             return
@@ -126,6 +145,14 @@ class Host:
             self._connect_to_southbound(switch.chassis, probe)
             self._followed = settings
         self.chassis.follow()
+
+    def _look_for_bridge(self) -> None:
+        is_new = not self._has_seen_bridge and os.path.exists(self._bridge_socket)
+        is_due = self._shut_out and time.monotonic() > self._shut_out_at + _KNOCK_EVERY
+        if is_new or is_due:
+            with contextlib.suppress(UnreachableError), self.bridge():
+                pass
+            self._has_seen_bridge = True
 
     def _connect_to_southbound(self, name: str, probe: str) -> None:
         try:

@@ -107,6 +107,7 @@ def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Se
 
 def _install(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.chassis import install
+    from neutron_ovn_migration.ovsdb.remotes import parse_remotes
 
     root, flags = Path(arguments.root or "/").absolute(), []
     for flag in ("config_file", "config_dir"):
@@ -115,24 +116,43 @@ def _install(arguments: argparse.Namespace) -> int:
                 f"--{flag.replace('_', '-')}",
                 os.path.abspath(os.path.expanduser(path)),
             ]
-    if not flags and (root / install.USUAL_FILE).exists():
-        arguments.config_file = [str(root / install.USUAL_FILE)]
+    if _take_usual_file(arguments, root):
         flags = ["--config-file", f"/{install.USUAL_FILE}"]
     for flag in ("ovs", "nb", "sb"):
         if remote := getattr(arguments, flag):
             flags += [f"--{flag}", remote]
-    options = load_configuration(arguments, *_USES).conf.ovn_migration_chassis
+    configuration = load_configuration(arguments, *_USES)
+    _build(arguments, configuration)  # Refuses what the agent would not start with.
+    for db in ("nb", "sb"):
+        if remote := configuration.remote(db, getattr(arguments, db)):
+            parse_remotes(remote)
+    options = configuration.conf.ovn_migration_chassis
     for each in (Path("/"), root) if options.libvirt_hook else ():
         if not arguments.ignore_selinux:
             install.check_selinux(each)
     done = {"unit": install.install_unit(root / install.UNITS, flags)}
     if options.libvirt_hook:
         done["hook"] = install.install_hook(root / install.HOOKS, options.state_dir)
+    elif (old := install.remove_hook(root / install.HOOKS)).changed:
+        note(f"Removed {old.path}, since libvirt_hook is off.")
     _show(done, arguments, "Wrote {}", "{} is up to date")
     if not arguments.root:
         install.start(reload_libvirt=options.libvirt_hook)
         note(f"The agent is starting; see 'systemctl status {install.UNIT}'.")
     return 0
+
+
+def _take_usual_file(arguments: argparse.Namespace, root: Path) -> bool:
+    from neutron_ovn_migration.chassis.install import USUAL_FILE
+
+    if (
+        arguments.config_file
+        or arguments.config_dir
+        or not (root / USUAL_FILE).exists()
+    ):
+        return False
+    arguments.config_file = [str(root / USUAL_FILE)]
+    return True
 
 
 def _remove(arguments: argparse.Namespace) -> int:
@@ -158,6 +178,7 @@ def _show(
 def _install_hook(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.chassis import install
 
+    _take_usual_file(arguments, Path("/"))
     options = load_configuration(arguments, *_USES).conf.ovn_migration_chassis
     if not arguments.ignore_selinux:
         install.check_selinux(Path("/"))

@@ -64,6 +64,9 @@ class _Parser(cfg.ConfigParser):
             plain = line.startswith("[") or _PLAIN_GROUP.fullmatch(self.section or "")
             if commented and plain and "secret" not in line.partition("=")[0]:
                 line = commented[1]
+                if not line.strip():  # A blank line would end a value of several lines.
+                    self.lineno += 1
+                    continue
             yield line
 
 
@@ -86,6 +89,8 @@ def parse(conf: cfg.ConfigOpts, paths: Sequence[str]) -> list[Entry]:
         # oslo.config has no public way to take a file that is already parsed.
         add = conf._namespace._add_parsed_config_file  # type: ignore[union-attr] # noqa: SLF001
         add(path, parser.sections, parser.normalized)
+    conf.clear_override("config_source")  # Its value from before the files is cached.
+    conf._load_alternative_sources()  # noqa: SLF001
     return entries
 
 

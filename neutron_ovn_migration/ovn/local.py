@@ -16,7 +16,8 @@ _NEEDS = dataclasses.replace(
     VSWITCH,
     columns={
         "Open_vSwitch": ("external_ids",),
-        "Bridge": ("name", "external_ids"),
+        "Bridge": ("name", "external_ids", "ports"),
+        "Port": ("interfaces",),
         "Interface": ("name", "ofport", "external_ids"),
         "SSL": ("private_key", "certificate", "ca_cert"),
     },
@@ -29,6 +30,7 @@ class LocalSwitch:
         #: Each gets every change of an interface, and whether it was a deletion.
         self.listeners: list[Callable[[LocalInterface, bool], None]] = []
         self._interfaces: list[LocalInterface] | None = None
+        self._members: set[str] | None = None
         self.replica = Replica(switch.remote, switch.databases, _NEEDS, self._changed)
 
     @property
@@ -68,12 +70,30 @@ class LocalSwitch:
     def interfaces(self) -> list[LocalInterface]:
         with self.replica.lock:
             if self.replica.reloaded() or self._interfaces is None:
+                self._members = None
                 self._interfaces = list(map(_copy, self.replica.rows("Interface")))
             return self._interfaces
 
     def plugged(self, port: str) -> tuple[LocalInterface, ...]:
         """Its working interfaces. Of two with one iface-id, OVN binds either."""
-        return tuple(e for e in self.interfaces() if e.port == port and e.ofport)
+        found = [
+            each for each in self.interfaces() if each.port == port and each.ofport
+        ]
+        return tuple(each for each in found if each.uuid in self._on_bridge())
+
+    def _on_bridge(self) -> set[str]:
+        """The integration bridge's interfaces. Another's ofport would be a stranger's."""
+        name = self.bridge
+        with self.replica.lock:
+            if self._members is None:
+                self._members = {
+                    str(interface.uuid)
+                    for bridge in self.replica.rows("Bridge")
+                    if bridge.name == name
+                    for port in bridge.ports
+                    for interface in port.interfaces
+                }
+            return self._members
 
     def _settings(self) -> dict[str, str]:
         with self.replica.lock:
@@ -81,6 +101,7 @@ class LocalSwitch:
             return mapping(root, "external_ids") if root else {}
 
     def _changed(self, table: str, event: str, row: Row, old: Row) -> None:
+        self._members = None
         if table == "Interface":
             self._interfaces = None
             for listener in self.listeners:

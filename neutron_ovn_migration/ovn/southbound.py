@@ -128,7 +128,11 @@ class Southbound:
             watcher = self._watchers[key] = WaitForChassisNbCfgEvent(
                 *key, self._wake, record=self._record_ack, timeout=timeout
             )
-            handler.watch_event(watcher)
+            try:
+                handler.watch_event(watcher)
+            except BaseException:
+                del self._watchers[key]  # So that the next step tries again.
+                raise
         if self._followed != self._followers.keys():
             self._followed = set(self._followers)
             self._connections.follow(

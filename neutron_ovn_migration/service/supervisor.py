@@ -35,7 +35,7 @@ class Loop:
         job: str,
         step: Callable[[], float | None],
         patience: float = 120,
-        on_stop: Callable[[], object] = lambda: None,
+        on_stop: Callable[[], object] | None = None,
     ) -> None:
         self.job, self.step, self.patience, self._on_stop = job, step, patience, on_stop
         self._woken, self._stopping = threading.Event(), threading.Event()
@@ -116,6 +116,8 @@ class Loop:
     def join(self, deadline: float) -> None:
         if self._thread and not self.is_current:
             self._thread.join(max(deadline - time.monotonic(), 0))
+            if self._on_stop and self._thread.is_alive():
+                LOG.warning("Cannot %s to the end: there is no answer", self.job)
 
     def _run(self, logs: LogWriter) -> None:
         delay = _FIRST_DELAY
@@ -124,7 +126,8 @@ class Loop:
                 self._woken.clear()
                 if self.stopping:
                     try:
-                        self._on_stop()
+                        if self._on_stop:
+                            self._on_stop()
                     except Exception as error:
                         LOG.warning("Cannot %s to the end: %r", self.job, error)
                     return
@@ -182,8 +185,9 @@ class Supervisor:
         for loop in self.loops:
             loop.stop()
         deadline = time.monotonic() + 1
-        for loop in self.loops:
-            loop.join(deadline)
+        with self.logs.active():
+            for loop in self.loops:
+                loop.join(deadline)
         if self._owns_logs:
             self.logs.close()
 

@@ -269,3 +269,35 @@ def test_many_ports_share_their_connections(sim_and_dst, chassis_agent, tmp_path
         assert Hook(tmp_path, *ports).call("migrate", "prepare", "started") == (0, "")
         agent.kill()
     assert nb.connections + sb.connections < 16
+
+
+def test_the_mark_of_a_failure_that_the_agent_missed_moves_no_pin(unmanaged, tmp_path):
+    lab, hook = unmanaged, Hook(tmp_path, "vm")
+    hook.save_status("paused", "migration")
+    guest = begin(lab, hook)
+    wait_until(lambda: guest.announce() or lab.activated("vm"))
+    lab.agent.kill()
+    hook.remove_status()
+    hook.call("stopped", "release")
+    lab.start_agent().wait_for_log("guest running")
+    time.sleep(1)
+    assert "requested-chassis=src,dst" in pin(lab)
+
+
+def test_an_interface_on_another_bridge_lends_no_ofport(lab, chassis_agent, tmp_path):
+    host, agent = lab.chassis["dst"], chassis_agent(lab)
+    lab.add_ports("q", on="src")
+    for port in "pq":
+        prepare_port(lab.databases, port, to="dst")
+    host.plug("p")
+    ofport = host.vsctl("get", "Interface", host.plug("q").interface, "ofport").strip()
+    host.vsctl("add-br", "own", "--", "set", "Bridge", "own", "datapath_type=dummy")
+    host.vsctl(
+        *("add-port", "own", "tap", "--", "set", "Interface", "tap", "type=dummy"),
+        *(f"ofport_request={ofport}", "external_ids:iface-id=p"),
+    )
+    wait_until(lambda: agent.log.count("flows installed") == 2)
+    Hook(tmp_path, "p").save_status("running", "migrated")
+    wait_until(lambda: lab.activated("p"))
+    time.sleep(1)
+    assert not lab.activated("q")

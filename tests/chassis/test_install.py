@@ -126,3 +126,24 @@ def test_other_hooks_are_left_alone(tmp_path):
     for step in ("install", "remove"):
         assert "somebody else's" in hook(step)["error"]
     assert ours.read_text() == "#!/bin/sh\n"
+
+
+def test_a_hook_that_is_turned_off_is_removed(tmp_path, config):
+    run("chassis", "install", "--root", tmp_path / "root")
+    file = config("[ovn_migration_chassis]\nlibvirt_hook = false")
+    run("chassis", "install", "--root", tmp_path / "root", "--config-file", file)
+    assert files_in(tmp_path / "root") == {UNIT}
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "named"),
+    [
+        ("manage_ports = true\nlibvirt_hook = false", (), "needs libvirt_hook"),
+        ("", ("--sb", "nonsense"), "nonsense"),
+    ],
+)
+def test_what_could_not_start_is_not_installed(tmp_path, config, text, flags, named):
+    root, file = tmp_path / "root", config(f"[ovn_migration_chassis]\n{text}")
+    done = run("chassis", "install", "--root", root, "--config-file", file, *flags)
+    assert named in the_one_error(done, 2)
+    assert not root.exists()

@@ -16,6 +16,7 @@ from neutron_ovn_migration.chassis.switch import openflow
 def test_a_reply_of_any_length_is_an_answer_or_an_outage(body):
     def serve():
         with contextlib.suppress(OSError), listener.accept()[0] as client:
+            client.sendall(struct.pack("!BBHI", 4, 0, 8, 0))
             client.sendall(struct.pack("!BBHI", 4, 19, 8 + len(body), 0) + body)
             client.shutdown(socket.SHUT_WR)
             client.makefile("rb").read()

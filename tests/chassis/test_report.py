@@ -7,6 +7,7 @@ that obeys it.
 
 import contextlib
 import signal
+import socket
 import time
 
 import pytest
@@ -283,3 +284,48 @@ def test_a_restart_around_the_claim(
     assert inbox.wait().outcome == "ready"
     at_ready = destination.flows_right_now()
     assert demo._settled_flows(lab) - at_ready == set()
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_switch_that_shuts_the_agent_out_is_not_waited_for(
+    lab, chassis_agent, watch, when
+):
+    agent = chassis_agent(lab) if when == "after" else None
+    lab.chassis["dst"].vsctl("set", "Bridge", "br-int", "protocols=OpenFlow15")
+    agent = agent or chassis_agent(lab)
+    inbox = watch(lab, ready_timeout=20, peer_grace=0)
+    claim(lab, "p")
+    assert inbox.wait().outcome == "ready"
+    agent.wait_for_log("leave out OpenFlow13")
+    wait_until(lambda: marks(lab)["agent"] == "relay")
+
+
+def test_a_socket_that_a_dead_controller_left_is_not_waited_for(
+    lab, chassis_agent, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX) as dead:
+        dead.bind("ovn-controller.77.ctl")
+    chassis_agent(lab, text=f"ovn_run_dir = {tmp_path}").wait_for_log("go unverified")
+    assert marks(lab)["agent"] == "relay"
+
+
+def test_a_chassis_that_registers_again_with_its_claim_keeps_its_agent(
+    lab, chassis_agent, watch
+):
+    turn_acks_off(lab)
+    chassis_agent(lab)
+    host, inbox = lab.chassis["dst"], watch(lab, ready_timeout=20)
+    host.controller.kill()
+    lab.request(["p"], "src", "dst")
+    host.plug("p")
+    lab.sbctl("chassis-del", "dst")
+    host.controller.start()
+    assert "through its chassis agent" in inbox.wait().reason
+
+
+def test_a_stop_that_cannot_be_signed_says_so(lab, chassis_agent):
+    agent = chassis_agent(lab)
+    with lab.sb.leader().frozen():
+        agent.process.terminate()
+        agent.wait_for_log("Cannot report to the engine to the end")

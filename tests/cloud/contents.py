@@ -28,6 +28,8 @@ ip address add "$ip/$mask" dev "$interface"; ip link set "$interface" mtu "$mtu"
 [ "$interface" != eth0 ] || ip route add default via "$router"
 END
 chmod +x /bound
+# A switch in userspace finishes no checksums.
+rmmod virtio_net; insmod /virtio_net csum=0 gso=0
 # QEMU 7.2 loses a NIC's VLAN filter in a migration, and a promiscuous NIC has none.
 ip link set eth0 promisc on; ip link add link eth0 name eth0.{VLAN} type vlan id {VLAN}
 nc -ll -p {SHELL} -e /bin/sh &

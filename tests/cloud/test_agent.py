@@ -29,8 +29,8 @@ def test_agents_that_were_given_only_ovs_hold_and_report(cloud, boot):
 
 def test_a_guest_reads_its_own_metadata_right_after_its_cut_over(cloud, api, boot):
     cloud.use_neutron(driver=True)
-    server, neighbour = boot("hv1"), boot("hv2", "net2")
-    same_network = boot("hv3")
+    server, neighbour = boot("hv1"), boot("hv3", "net2")
+    same_network = boot("hv1")
     for each in (server, neighbour, same_network):
         each.at_rest()
         assert each.answers()
@@ -39,24 +39,24 @@ def test_a_guest_reads_its_own_metadata_right_after_its_cut_over(cloud, api, boo
     url = f"http://{port.fixed_ips[0]['ip_address']}/openstack/latest/meta_data.json"
     options = f"metadata = true\nnova_metadata_url = http://{API}:8775\n"
     options += f"metadata_proxy_shared_secret = {PASSWORD}"
-    log, fetch = cloud.nodes["hv2"].log("agent"), f"wget -qO- {url}"
+    log, fetch = cloud.nodes["hv3"].log("agent"), f"wget -qO- {url}"
     with cloud.chassis_agents(options), ThreadPoolExecutor(1) as pool:
         slowly(lambda: server.id in server.sh(fetch), "metadata on the source")
         assert "is provisioned" in log.read_text()  # For the neighbour's network.
-        assert network not in log.read_text()
+        assert f"{network!r} is provisioned" not in log.read_text()
 
         def at_the_cut_over():
             wait_until(lambda: "guest running" in log.read_text(), "the guest", 400)
             return server.sh(fetch), ": finished" in log.read_text()
 
         first = pool.submit(at_the_cut_over)
-        server.migrate("hv2")
+        server.migrate("hv3")
         answer, was_finished = first.result()
         print("The migration had finished by the first answer:", was_finished)
         assert json.loads(answer)["uuid"] == server.id
-        assert server.result() == ("completed", "hv2")
-        same_network.migrate("hv2")
-        assert same_network.result() == ("completed", "hv2")
+        assert server.result() == ("completed", "hv3")
+        same_network.migrate("hv3")
+        assert same_network.result() == ("completed", "hv3")
         forged = {
             "X-Instance-ID": same_network.id,
             "X-Forwarded-For": same_network.addresses[0],

@@ -1,7 +1,10 @@
 import codecs
+import functools
 import os
 import subprocess
 import sys
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -193,3 +196,20 @@ def test_reading_needs_no_memory_file_and_no_change_of_locale(config, monkeypatc
     monkeypatch.delattr("os.memfd_create")
     monkeypatch.delattr("locale.setlocale")
     assert read_files([config(TEXT.encode("utf-16"))]).settings.ready_timeout == 7.5
+
+
+def test_an_indented_comment_does_not_end_a_value(config):
+    text = "[ovn]\novn_sb_connection = tcp:127.0.0.1:1,\n  # spare\n  tcp:127.0.0.1:2\n"
+    assert len(parse_remotes(read_files([config(text)]).remote("sb", None))) == 2
+    with pytest.raises(ConfigError, match="line 5"):
+        read_files([config(text + "nonsense")])
+
+
+def test_a_config_source_is_read(config, tmp_path):
+    (tmp_path / "more").write_text("[ovn_migration]\nready_timeout = 3")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        text = "[DEFAULT]\nconfig_source = web\n[web]\ndriver = remote_file\n"
+        text += f"uri = http://127.0.0.1:{server.server_port}/more"
+        assert read_files([config(text)]).settings.ready_timeout == 3

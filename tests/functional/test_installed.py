@@ -45,16 +45,24 @@ def test_the_demo_runs_when_installed(tmp_path, origin):
     )
     assert " when ready " in output.splitlines()[-1]
     assert " 0 of 2," in output.splitlines()[-1]
-    run("venv/bin/neutron-ovn-migration", "chassis", "install", "--root=root", cwd=tmp_path)
+    run(
+        "venv/bin/neutron-ovn-migration",
+        "chassis",
+        "install",
+        "--root=root",
+        cwd=tmp_path,
+    )
     hook = "root/etc/libvirt/hooks/qemu.d/ovn-migration"
     assert run(hook, "vm", "reconnect", "begin", "-", cwd=tmp_path) == ""
     (unit,) = tmp_path.glob("root/etc/systemd/system/*")
     start = f"ExecStart={tmp_path}/venv/bin/neutron-ovn-migration chassis agent\n"
     assert start in unit.read_text()
-    assert {path.name for path in tmp_path.glob("venv/share/neutron-ovn-migration/*")} == {
-        path.name for path in ROOT.glob("etc/*") if path.is_file()
-    }
-    assert list(tmp_path.glob("venv/lib/*/site-packages/neutron_ovn_migration/py.typed"))
+    assert {
+        path.name for path in tmp_path.glob("venv/share/neutron-ovn-migration/*")
+    } == {path.name for path in ROOT.glob("etc/*") if path.is_file()}
+    assert list(
+        tmp_path.glob("venv/lib/*/site-packages/neutron_ovn_migration/py.typed")
+    )
     if origin == "wheel":
         shutil.unpack_archive(next(tmp_path.glob("*.tar.gz")), tmp_path / "sdist")
         (sdist,) = (tmp_path / "sdist").iterdir()

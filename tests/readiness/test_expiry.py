@@ -101,7 +101,8 @@ def test_where_waiting_cannot_work_the_port_goes_at_its_claim(
     event = inbox.wait()
     assert (event.outcome, event.status) == ("unverified", "completed")
     assert reason in event.reason
-    assert sim.generation == 10
+    # With acknowledgements off, an agent has a moment to appear, and needs a bump.
+    assert sim.generation == (10 if settings else 11)
 
 
 def test_acknowledgements_turned_off_during_a_wait(sim, watch):

@@ -52,7 +52,7 @@ class AnnounceAddresses(Extension):
         return math.inf
 
     def _announce(self, addresses: list[lookups.FloatingIp]) -> None:
-        if not (addresses and self.host.has_seen_bridge):
+        if not (addresses and self.host.can_ask_bridge):
             return
         with self.host.bridge() as bridge:
             for pause in _PAUSES:

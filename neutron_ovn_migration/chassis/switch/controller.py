@@ -1,6 +1,8 @@
 """Asks this host's ovn-controller whether it has flows on their way to the switch."""
 
 import contextlib
+import errno
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +18,12 @@ class Controller:
         self.folders, self.was_seen = folders, False
 
     def look_for_socket(self) -> None:
-        self.was_seen = self.was_seen or bool(self._sockets())
+        """One that nobody listens on may be left from a controller that is elsewhere now."""
+        for path in () if self.was_seen else self._sockets():
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.setblocking(False)
+                if probe.connect_ex(str(path)) in (0, errno.EAGAIN):
+                    self.was_seen = True
 
     def why_busy(self) -> str | None:
         """None if the switch has answered all that it was sent, or if we cannot ask."""
@@ -42,12 +49,12 @@ class Controller:
         return None
 
     def _sockets(self) -> list[Path]:
-        """The one that its pid file names. With no such file, each that could be it."""
+        """In each folder, the one that its pid file names, or else each that could be it."""
+        found = []
         for folder in map(Path, self.folders):
             pid = "[0-9]*"
             with contextlib.suppress(OSError, ValueError):
                 pid = str(int((folder / "ovn-controller.pid").read_text()))
             names = (f"ovn-controller.{pid}.ctl", "ovn-controller.ctl")
-            if found := [path for name in names for path in folder.glob(name)]:
-                return found
-        return []
+            found += [path for name in names for path in folder.glob(name)]
+        return found

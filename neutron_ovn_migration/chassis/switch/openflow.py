@@ -40,6 +40,10 @@ _GUEST_FRAMES = (
 )
 
 
+class ShutOutError(UnreachableError):
+    """The switch runs, but will not talk to us, so that waiting cannot help."""
+
+
 @contextlib.contextmanager
 def connected(path: str) -> Iterator["Bridge"]:
     """Raises UnreachableError, also for a request that fails."""
@@ -49,7 +53,8 @@ def connected(path: str) -> Iterator["Bridge"]:
             link.connect(path)
             yield Bridge(link)
     except OSError as error:
-        raise UnreachableError(
+        kind = ShutOutError if isinstance(error, PermissionError) else UnreachableError
+        raise kind(
             f"cannot ask the switch at {path!r}: {error.strerror or error}"
         ) from None
     except struct.error:
@@ -60,6 +65,11 @@ class Bridge:
     def __init__(self, link: socket.socket) -> None:
         self._link = link
         self._send(_HELLO, b"")
+        version, hello = self._receive_any()[::2]
+        # Its one element, if it has any, is a bitmap of the versions that it speaks.
+        offered = int.from_bytes(hello[4:8], "big") or (2 << version) - 1
+        if not offered & 1 << _VERSION:
+            raise PermissionError("its bridge's protocols leave out OpenFlow13")
 
     def is_empty(self) -> bool:
         """Whether table 0 has none of OVN's flows."""
@@ -147,12 +157,15 @@ class Bridge:
 
     def _receive(self, wanted: int) -> bytes:
         while True:
-            _, kind, length, _ = _HEADER.unpack(self._read(_HEADER.size))
-            body = self._read(length - _HEADER.size)
+            _, kind, body = self._receive_any()
             if kind == _ERROR:
-                raise ConnectionError("it refuses the request, or OpenFlow 1.3")
+                raise ConnectionError("it refuses the request")
             if kind == wanted:
                 return body
+
+    def _receive_any(self) -> tuple[int, int, bytes]:
+        version, kind, length, _ = _HEADER.unpack(self._read(_HEADER.size))
+        return version, kind, self._read(length - _HEADER.size)
 
     def _read(self, count: int) -> bytes:
         data = b""

@@ -100,14 +100,14 @@ class Prover:
         return min(_FIRST_PAUSE + min(ages) / 40, _LONGEST_PAUSE) if ages else math.inf
 
     def _ask(self, probes: list["_Probe"], generation: int) -> None:
-        blind_spot = self._host.blind_spot
         try:
             proofs = self._prove(probes, generation)
         except MigrationError as error:
             proofs = [each.interrupt(str(error)) for each in probes]
+        blind_spot = self._host.blind_spot
         for probe, proof in zip(probes, proofs, strict=True):
             # With only ovn-controller unseen, the switch is still worth waiting for.
-            if blind_spot and (proof.outcome or not self._host.has_seen_bridge):
+            if blind_spot and (proof.outcome or not self._host.can_ask_bridge):
                 proof = Proof(Outcome.UNVERIFIED, blind_spot)
             probe.proof = dataclasses.replace(proof, generation=generation)
 

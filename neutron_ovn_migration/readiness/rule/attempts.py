@@ -11,6 +11,8 @@ from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 
 #: Seconds for which an agent that owes a report may show no sign of life.
 AGENT_PATIENCE = 5
+#: Seconds that an agent needs to put its key into the row of a chassis that registers anew.
+AGENT_SIGNS_WITHIN = 1
 
 
 class State(enum.Enum):
@@ -78,6 +80,10 @@ class Destination:
         """Whether its agent, if it has one, must be taken for dead."""
         owes = self.reported.value != generation
         return owes and now >= self.heard_at + AGENT_PATIENCE
+
+    def may_yet_show_an_agent(self, now: float) -> bool:
+        has_row = self.ack.value is not None
+        return now < self.heard_at + (AGENT_SIGNS_WITHIN if has_row else AGENT_PATIENCE)
 
     def lose_sight(self, now: float) -> None:
         self.ack.lose_sight()

@@ -323,6 +323,8 @@ class Barrier:
             for attempt in destination.below():
                 self._end_wait(attempt, Outcome.UNVERIFIED, why, now)
             return
+        if ack is destination.ack and not self._acks_enabled:
+            return
         value = ack.value
         if value is None or value > self._generation:
             return
@@ -400,8 +402,7 @@ class Barrier:
         why = "enable_chassis_nb_cfg_update=false, so no chassis acknowledges"
         if destination.report.promised:
             return f"{why}, and {SILENT_AGENT}"
-        seen = destination.ack.value is not None  # Else its row may yet show an agent.
-        return why if seen or destination.is_silent(self._generation, now) else None
+        return None if destination.may_yet_show_an_agent(now) else why
 
     def _time_out(self, attempt: Attempt, now: float) -> None:
         laggard, why = self._timeout_cause(attempt, now)

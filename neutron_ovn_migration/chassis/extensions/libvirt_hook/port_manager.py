@@ -15,7 +15,7 @@ from pathlib import Path
 
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.libvirt import read_domain
-from neutron_ovn_migration.chassis.migration import Migration, Stage
+from neutron_ovn_migration.chassis.migration import GuestSigns, Migration, Stage
 from neutron_ovn_migration.chassis.tracker import Tracker
 from neutron_ovn_migration.core.errors import (
     ConfigError,
@@ -78,7 +78,7 @@ class PortManager:
 
     def follow(self, migrations: Mapping[str, Migration]) -> None:
         """Finish each migration whose guest has arrived, and make up for missed calls."""
-        arrived = {each.key for each in migrations.values() if _has_its_guest(each)}
+        arrived = {each.key for each in migrations.values() if self._is_over(each)}
         for port, _ in arrived - self._finished:
             self._ask(port, self._end(guest_is_here=True))
         self._finished = arrived
@@ -94,6 +94,21 @@ class PortManager:
                     )
                     self._ask(port, self._arrival(late=True))
                 note.unlink()
+
+    def _is_over(self, migration: Migration) -> bool:
+        """The mark alone can be left by a migration that failed while we were away."""
+        if not _has_its_guest(migration):
+            return False
+        return migration.guest != GuestSigns() or self._has_unseen_domain()
+
+    def _has_unseen_domain(self) -> bool:
+        """Whether the hook has marked one as incoming whose status file we cannot find."""
+        options = self._host.options
+        markers = Path(options.state_dir).glob("incoming-*")
+        names = (each.name.removeprefix("incoming-") for each in markers)
+        return any(
+            not Path(options.libvirt_run_dir, f"{n}.xml").exists() for n in names
+        )
 
     def _arrival(self, late: bool = False) -> _Plan:
         here, strategy = (
