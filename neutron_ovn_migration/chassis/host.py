@@ -42,6 +42,8 @@ class Host:
         self.registry, self.supervisor = prometheus.CollectorRegistry(), Supervisor()
         #: Called at each change of either database. They must not block.
         self.on_change: list[Callable[[], None]] = []
+        if remote := configuration.remote("sb", sb):
+            parse_remotes(remote)  # So that `chassis install` refuses a malformed one.
         self.ovs = configuration.switch(ovs)
         self.switch = LocalSwitch(self.ovs, self._changed)
         self.chassis = OwnChassis(self.supervisor, self._changed)

@@ -107,7 +107,6 @@ def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Se
 
 def _install(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.chassis import install
-    from neutron_ovn_migration.ovsdb.remotes import parse_remotes
 
     root, flags = Path(arguments.root or "/").absolute(), []
     for flag in ("config_file", "config_dir"):
@@ -123,9 +122,6 @@ def _install(arguments: argparse.Namespace) -> int:
             flags += [f"--{flag}", remote]
     configuration = load_configuration(arguments, *_USES)
     _build(arguments, configuration)  # Refuses what the agent would not start with.
-    for db in ("nb", "sb"):
-        if remote := configuration.remote(db, getattr(arguments, db)):
-            parse_remotes(remote)
     options = configuration.conf.ovn_migration_chassis
     for each in (Path("/"), root) if options.libvirt_hook else ():
         if not arguments.ignore_selinux:
