@@ -25,6 +25,7 @@ class ChassisAgent:
             for kind in installed()
             if kind.is_enabled(host.options)
         ]
+        self._tracker.gates = {each.job: each.is_prepared for each in self._extensions}
         self._cleanup = contextlib.ExitStack()
         self.connections = {
             "ovs": lambda: host.switch.replica.connected,

@@ -32,6 +32,13 @@ class Extension(abc.ABC):
     def start(self) -> None:  # noqa: B027 (optional to override)
         """Called once the host is connected. A ConfigError ends the agent."""
 
+    def is_prepared(self, migration: Migration) -> bool:
+        """While it is not, an arriving port waits, for a few seconds at most.
+
+        The tracker's thread asks, so it must not block.
+        """
+        return True
+
     @abc.abstractmethod
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
         """Act on the current records, and return the seconds until the next call.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.libvirt import StatusFiles
 from neutron_ovn_migration.chassis.migration import GuestSigns, Migration, Stage
-from neutron_ovn_migration.chassis.switch.openflow import COUNTERS_LAST, Bridge
+from neutron_ovn_migration.chassis.switch.bridge import COUNTERS_LAST, Bridge
 from neutron_ovn_migration.service.supervisor import Loop
 
 #: Neither libvirt nor the switch tells us of a change, so they are asked this often.

@@ -12,13 +12,15 @@ from collections.abc import Callable, Iterator
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.chassis.switch import openflow
-from neutron_ovn_migration.chassis.switch.controller import Controller
+from neutron_ovn_migration.chassis.switch.bridge import Bridge
+from neutron_ovn_migration.chassis.switch.controller import Controller, control_sockets
 from neutron_ovn_migration.conf.configuration import Configuration
 from neutron_ovn_migration.conf.options import OVS_RUN_DIR
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.ovn.local import LocalSwitch
 from neutron_ovn_migration.ovn.own_chassis import OwnChassis
-from neutron_ovn_migration.ovsdb.remotes import Databases, parse_remotes
+from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.remotes import Databases, Remote, parse_remotes
 from neutron_ovn_migration.service.logs import get_logger
 from neutron_ovn_migration.service.supervisor import Loop, Supervisor
 
@@ -26,6 +28,7 @@ LOG = get_logger(__name__)
 
 #: Seconds between tries of a switch that has turned us away. It logs each one.
 _KNOCK_EVERY = 10
+_VSWITCHD_TIMEOUT = 5
 
 
 class Host:
@@ -44,6 +47,8 @@ class Host:
         self.on_change: list[Callable[[], None]] = []
         if remote := configuration.remote("sb", sb):
             parse_remotes(remote)  # So that `chassis install` refuses a malformed one.
+        #: Keys for Chassis_Private.external_ids, by which extensions make themselves known.
+        self.abilities: dict[str, str] = {}
         self.ovs = configuration.switch(ovs)
         self.switch = LocalSwitch(self.ovs, self._changed)
         self.chassis = OwnChassis(self.supervisor, self._changed)
@@ -93,17 +98,26 @@ class Host:
         return None
 
     @contextlib.contextmanager
-    def bridge(self) -> Iterator[openflow.Bridge]:
+    def bridge(self) -> Iterator[Bridge]:
         """A new OpenFlow connection to the integration bridge."""
         try:
-            with openflow.connected(self._bridge_socket) as bridge:
+            with openflow.connected(self._bridge_socket) as channel:
                 self._shut_out = ""
-                yield bridge
+                yield Bridge(channel)
         except openflow.ShutOutError as error:
             if self._followed and not self._shut_out:
                 LOG.warning("Arriving ports will go unverified: %s", error)
             self._shut_out, self._shut_out_at = str(error), time.monotonic()
             raise
+
+    def vswitchd(self) -> Client:
+        """A new connection to ovs-vswitchd's control socket."""
+        for path in control_sockets([self._run_dir], "ovs-vswitchd"):
+            with contextlib.suppress(UnreachableError):
+                return Client(Remote("unix", str(path)), "", _VSWITCHD_TIMEOUT)
+        raise UnreachableError(
+            f"ovs-vswitchd has no control socket in {self._run_dir!r}"
+        )
 
     def database(self, db: str) -> Databases:
         """How to reach "sb" or "nb" now."""

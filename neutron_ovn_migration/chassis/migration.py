@@ -70,6 +70,8 @@ class Migration:
     guest: GuestSigns | None = None
     #: Whether the activation mark was there before the claim, so that it proves nothing.
     stale_mark: bool = False
+    #: The jobs of the extensions for which it is still worth holding the guest back.
+    awaited: tuple[str, ...] = ()
     #: Since when each stage has held.
     reached: Mapping[Stage, float] = field(default_factory=dict)
 

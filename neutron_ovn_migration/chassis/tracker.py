@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 from neutron_ovn_migration.chassis.guests import GuestWatcher
 from neutron_ovn_migration.chassis.host import Host
-from neutron_ovn_migration.chassis.migration import Migration, advance, begin
+from neutron_ovn_migration.chassis.migration import Migration, Stage, advance, begin
 from neutron_ovn_migration.chassis.switch.prover import Prover
 from neutron_ovn_migration.ovn.state import OwnPort
 from neutron_ovn_migration.service.logs import get_logger
@@ -21,6 +21,8 @@ LOG = get_logger(__name__)
 #: Seconds for which the record of a migration outlives it.
 _KEPT_FOR = 10
 _STUCK_AFTER = 30
+#: Seconds after its flows for which a port may wait for the extensions.
+PREPARED_WITHIN = 3
 
 
 class Tracker:
@@ -28,6 +30,8 @@ class Tracker:
         self._host, self._on_pass = host, on_pass
         #: By port. The mapping is replaced, and never changed.
         self.migrations: Mapping[str, Migration] = {}
+        #: By job, whether an extension is ready for an arriving port's guest.
+        self.gates: Mapping[str, Callable[[Migration], bool]] = {}
         self.loop = Loop("track the migrations", self._step, _STUCK_AFTER)
         self.prover = Prover(host, self._arriving, self.loop.wake)
         self._guests = GuestWatcher(host, self._arriving, self.loop.wake)
@@ -53,7 +57,8 @@ class Tracker:
             self.prover.loop.wake()
             self._guests.loop.wake()
         self._on_pass()
-        return 1
+        is_timed = any(m.awaited and m.flows.outcome for m in after.values())
+        return 0.1 if is_timed else 1
 
     def _advance(self, before: Migration, port: OwnPort, now: float) -> Migration:
         interfaces = self._host.switch.plugged(port.name)
@@ -62,7 +67,20 @@ class Tracker:
         if new := [each.value for each in after.reached if each not in before.reached]:
             way = after.direction.value
             LOG.info("Port %r, %s %r: %s", port.name, way, after.other, ", ".join(new))
-        return after
+        return dataclasses.replace(after, awaited=self._awaited(after, now))
+
+    def _awaited(self, migration: Migration, now: float) -> tuple[str, ...]:
+        reached = migration.reached
+        if not migration.is_arriving or Stage.GUEST_ARRIVED in reached:
+            return ()
+        if now < reached.get(Stage.FLOWS_INSTALLED, now) + PREPARED_WITHIN:
+            return tuple(job for job, gate in self.gates.items() if not gate(migration))
+        for job in migration.awaited:
+            LOG.warning(
+                "Port %r has waited %d s for the agent to %s, and goes on",
+                *(migration.port.name, PREPARED_WITHIN, job),
+            )
+        return ()
 
     def _look_up(self, record: Migration) -> OwnPort:
         """SB stops sending a port that no longer refers to us, and does not say why."""

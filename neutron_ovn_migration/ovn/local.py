@@ -16,12 +16,25 @@ _NEEDS = dataclasses.replace(
     VSWITCH,
     columns={
         "Open_vSwitch": ("external_ids",),
-        "Bridge": ("name", "external_ids", "ports"),
-        "Port": ("interfaces",),
-        "Interface": ("name", "ofport", "external_ids"),
+        "Bridge": ("name", "external_ids", "ports", "datapath_type"),
+        "Port": ("interfaces", "external_ids"),
+        "Interface": ("name", "ofport", "ifindex", "external_ids"),
         "SSL": ("private_key", "certificate", "ca_cert"),
     },
 )
+
+
+@dataclasses.dataclass
+class _BridgeView:
+    """The integration bridge."""
+
+    external_ids: dict[str, str] = dataclasses.field(default_factory=dict)
+    datapath_type: str = ""
+    ifindex: int = 0
+    #: Their UUIDs. An ofport means something else on another bridge.
+    interfaces: set[str] = dataclasses.field(default_factory=set)
+    #: Their ofports, by chassis.
+    tunnels: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
 
 class LocalSwitch:
@@ -30,7 +43,7 @@ class LocalSwitch:
         #: Each gets every change of an interface, and whether it was a deletion.
         self.listeners: list[Callable[[LocalInterface, bool], None]] = []
         self._interfaces: list[LocalInterface] | None = None
-        self._members: set[str] | None = None
+        self._bridge_view: _BridgeView | None = None
         self.replica = Replica(switch.remote, switch.databases, _NEEDS, self._changed)
 
     @property
@@ -62,15 +75,26 @@ class LocalSwitch:
     @property
     def generation(self) -> int:
         """What ovn-controller would have put in Chassis_Private.nb_cfg."""
-        name = self.bridge
-        with self.replica.lock:
-            found = [row for row in self.replica.rows("Bridge") if row.name == name]
-            return generation_in(found[0].external_ids, "ovn-nb-cfg") if found else 0
+        return generation_in(self._view().external_ids, "ovn-nb-cfg")
+
+    @property
+    def datapath(self) -> tuple[str, int]:
+        """The integration bridge's type of datapath, and its own device's ifindex."""
+        view = self._view()
+        return view.datapath_type or "system", view.ifindex
+
+    def zone(self, port: str) -> int:
+        """Its zone of connection tracking, which ovn-controller has emptied; or 0."""
+        return generation_in(self._view().external_ids, f"ct-zone-{port}")
+
+    def tunnels(self, chassis: str) -> tuple[int, ...]:
+        """The ofports of those that lead to that chassis."""
+        return tuple(sorted(self._view().tunnels.get(chassis, ())))
 
     def interfaces(self) -> list[LocalInterface]:
         with self.replica.lock:
-            if self.replica.reloaded() or self._interfaces is None:
-                self._members = None
+            self._forget_if_reloaded()
+            if self._interfaces is None:
                 self._interfaces = list(map(_copy, self.replica.rows("Interface")))
             return self._interfaces
 
@@ -79,21 +103,20 @@ class LocalSwitch:
         found = [
             each for each in self.interfaces() if each.port == port and each.ofport
         ]
-        return tuple(each for each in found if each.uuid in self._on_bridge())
+        return tuple(each for each in found if each.uuid in self._view().interfaces)
 
-    def _on_bridge(self) -> set[str]:
-        """The integration bridge's interfaces. Another's ofport would be a stranger's."""
-        name = self.bridge
+    def _view(self) -> _BridgeView:
         with self.replica.lock:
-            if self._members is None:
-                self._members = {
-                    str(interface.uuid)
-                    for bridge in self.replica.rows("Bridge")
-                    if bridge.name == name
-                    for port in bridge.ports
-                    for interface in port.interfaces
-                }
-            return self._members
+            self._forget_if_reloaded()
+            if self._bridge_view is None:
+                name, rows = self.bridge, self.replica.rows("Bridge")
+                views = (_view_of(row) for row in rows if row.name == name)
+                self._bridge_view = next(views, _BridgeView())
+            return self._bridge_view
+
+    def _forget_if_reloaded(self) -> None:
+        if self.replica.reloaded():
+            self._interfaces = self._bridge_view = None
 
     def _settings(self) -> dict[str, str]:
         with self.replica.lock:
@@ -101,7 +124,7 @@ class LocalSwitch:
             return mapping(root, "external_ids") if root else {}
 
     def _changed(self, table: str, event: str, row: Row, old: Row) -> None:
-        self._members = None
+        self._bridge_view = None
         if table == "Interface":
             self._interfaces = None
             for listener in self.listeners:
@@ -112,3 +135,17 @@ class LocalSwitch:
 def _copy(row: Row) -> LocalInterface:
     ofport = max([0, *row.ofport])
     return LocalInterface(str(row.uuid), row.name, ofport, dict(row.external_ids))
+
+
+def _view_of(bridge: Row) -> _BridgeView:
+    view = _BridgeView(dict(bridge.external_ids), bridge.datapath_type)
+    for port in bridge.ports:
+        # OVN writes the chassis, "@" and the tunnel's addresses.
+        chassis = port.external_ids.get("ovn-chassis-id", "").rpartition("@")[0]
+        for interface in port.interfaces:
+            view.interfaces.add(str(interface.uuid))
+            if interface.name == bridge.name:
+                view.ifindex = max([0, *interface.ifindex])
+            elif chassis and (ofport := max([0, *interface.ofport])):
+                view.tunnels.setdefault(chassis, []).append(ofport)
+    return view

@@ -1,8 +1,8 @@
-"""What a hypervisor asks SB about one arriving port. Each query scans a table."""
+"""What a hypervisor asks SB about one migrating port. Most queries scan a table."""
 
 import ipaddress
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from neutron_ovn_migration.core.frames import MAC
@@ -34,6 +34,27 @@ class FloatingIp:
     ip: ipaddress.IPv4Address
     #: The router's port on the external network.
     router_port: LogicalPort
+
+
+@dataclass(frozen=True)
+class Peer:
+    """The chassis at the other end of a migration."""
+
+    name: str
+    hostname: str
+    #: Its Chassis_Private's.
+    external_ids: Mapping[str, str]
+
+
+def holder(sb: ReconnectingClient, binding: str) -> Peer | None:
+    """The port's main chassis."""
+    return next(iter(_peers(sb, binding, "chassis")), None)
+
+
+def requested_on(sb: ReconnectingClient, binding: str, entry: str) -> Peer | None:
+    """The requested additional chassis that has this name or host name."""
+    found = _peers(sb, binding, "requested_additional_chassis")
+    return next((each for each in found if entry in (each.name, each.hostname)), None)
 
 
 def with_subports(sb: ReconnectingClient, name: str) -> list[LogicalPort]:
@@ -90,6 +111,21 @@ def floating_ips(sb: ReconnectingClient, ports: Collection[str]) -> list[Floatin
         FloatingIp(entry[3], entry[1], ipaddress.IPv4Address(entry[2]), router_port)
         for row, entry in found
         if (router_port := router_ports.get(row["logical_port"]))
+    ]
+
+
+def _peers(sb: ReconnectingClient, binding: str, column: str) -> list[Peer]:
+    def rows(table: str, columns: list[str], *where: Json) -> list[Json]:
+        return list(sb.transact(select(table, columns, *where))[0]["rows"])
+
+    return [
+        Peer(chassis["name"], chassis["hostname"], as_dict(private["external_ids"]))
+        for row in rows("Port_Binding", [column], ["_uuid", "==", ["uuid", binding]])
+        for reference in atoms(row[column])
+        for chassis in rows("Chassis", ["name", "hostname"], ["_uuid", "==", reference])
+        for private in rows(
+            "Chassis_Private", ["external_ids"], ["name", "==", chassis["name"]]
+        )
     ]
 
 

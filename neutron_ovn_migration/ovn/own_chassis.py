@@ -24,7 +24,12 @@ _COLUMNS = {
     "SB_Global": ("nb_cfg", "options"),
     "Chassis": ("name", "hostname"),
     "Chassis_Private": ("name", "external_ids"),
-    "Port_Binding": (*SOUTHBOUND.columns["Port_Binding"], "mac"),
+    "Port_Binding": (
+        *SOUTHBOUND.columns["Port_Binding"],
+        "mac",
+        "port_security",
+        "tag",
+    ),
 }
 _WITH_NETWORKS = {
     **_COLUMNS,
@@ -184,6 +189,7 @@ class OwnChassis:
         options = mapping(row, "options")
         datapaths = members(row, "datapath") if self.follows_networks else []
         switch = next((each.external_ids.get("name", "") for each in datapaths), "")
+        parent = next(iter(members(row, "parent_port")), "")
         return OwnPort(
             name=single(row, "logical_port"),
             row=str(row.uuid),
@@ -191,6 +197,9 @@ class OwnChassis:
             is_vm_port=is_vm_port(row),
             network=switch.removeprefix("neutron-"),
             addresses=tuple(members(row, "mac")),
+            port_security=tuple(members(row, "port_security")),
+            parent=parent,
+            tag=max([0, *members(row, "tag")]) if parent else 0,
             external_ids=mapping(row, "external_ids"),
             pin=self._entries(options, REQUESTED),
             strategy=split_list(options.get(STRATEGY, "")),

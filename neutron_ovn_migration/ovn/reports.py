@@ -10,6 +10,10 @@ RELAY, VERIFY, STOPPED = "relay", "verify", "stopped"
 RELAYED, VERIFIED = "ovn-migration:relayed", "ovn-migration:verified"
 #: The time, and why the agent holds a generation back. It changes every second.
 WAITING = "ovn-migration:waiting"
+#: The ports that the agent is still preparing, by the first 8 digits of their bindings.
+PREPARING = "ovn-migration:preparing"
+#: The version of the frames in which the agent carries connections.
+CONNECTIONS = "ovn-migration:connections"
 
 
 @dataclass(frozen=True)
@@ -18,14 +22,19 @@ class Report:
     promised: bool = False
     generation: int = 0
     waiting: str = ""
+    preparing: tuple[str, ...] = ()
 
 
 def report_in(external_ids: Mapping[str, str], acks_enabled: bool) -> Report:
     abilities = external_ids.get(AGENT, "").split(",")
-    waiting = external_ids.get(WAITING, "")
+    rest = external_ids.get(WAITING, ""), tuple(external_ids.get(PREPARING, "").split())
     if RELAY in abilities and VERIFY not in abilities and not acks_enabled:
-        return Report(True, generation_in(external_ids, RELAYED), waiting)
-    return Report(VERIFY in abilities, generation_in(external_ids, VERIFIED), waiting)
+        return Report(True, generation_in(external_ids, RELAYED), *rest)
+    return Report(VERIFY in abilities, generation_in(external_ids, VERIFIED), *rest)
+
+
+def short_name(binding: str) -> str:
+    return binding[:8]
 
 
 def acks_enabled(global_options: Mapping[str, str]) -> bool:

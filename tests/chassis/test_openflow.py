@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from neutron_ovn_migration import UnreachableError
 from neutron_ovn_migration.chassis.switch import openflow
+from neutron_ovn_migration.chassis.switch.bridge import Bridge
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -27,9 +28,9 @@ def test_a_reply_of_any_length_is_an_answer_or_an_outage(body):
             (thread := threading.Thread(target=serve)).start()
             with (
                 contextlib.suppress(UnreachableError),
-                openflow.connected(path) as bridge,
+                openflow.connected(path) as channel,
             ):
-                answer = bridge.admits("0000000a", 1)
+                answer = Bridge(channel).admits("0000000a", 1)
             thread.join()
     is_whole = len(body) >= 28 and not body[3] & 1
     assert (answer is not None) == is_whole

@@ -57,9 +57,8 @@ class Report(Extension):
             self.reconcile({})
 
     def stop(self) -> None:
-        self.host.chassis.set_external_ids(
-            {keys.AGENT: keys.STOPPED, keys.WAITING: None}
-        )
+        gone = dict.fromkeys((keys.WAITING, keys.PREPARING, keys.CONNECTIONS))
+        self.host.chassis.set_external_ids(gone | {keys.AGENT: keys.STOPPED})
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
         # In this order, so that the claims are at least as new as the bridge's generation.
@@ -77,7 +76,8 @@ class Report(Extension):
         names = [keys.VERIFIED] if verifies else []
         if not state.acks_enabled:
             names.append(keys.RELAYED)
-        wanted: dict[str, str | None] = {}
+        wanted: dict[str, str | None] = {keys.CONNECTIONS: None}
+        wanted |= self.host.abilities
         wanted[keys.AGENT] = f"{keys.RELAY},{keys.VERIFY}" if verifies else keys.RELAY
         why = None
         if claimed and names:
@@ -88,6 +88,14 @@ class Report(Extension):
                 why = None
             elif value != state.generation:
                 why = why or f"its ovn-controller has reached only generation {value}"
+        unprepared = {
+            keys.short_name(ports[name].row)
+            for name in claimed
+            if name in migrations and migrations[name].awaited
+        }
+        if names and names[0] not in wanted:  # A new name can wait for the generation.
+            unprepared &= set(state.external_ids.get(keys.PREPARING, "").split())
+        wanted[keys.PREPARING] = " ".join(sorted(unprepared)) or None
         wanted[keys.WAITING] = self._sign_of_life(why)
         self._write(wanted, state.external_ids)
         return 0.25 if why else 1

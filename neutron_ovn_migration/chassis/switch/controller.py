@@ -49,12 +49,16 @@ class Controller:
         return None
 
     def _sockets(self) -> list[Path]:
-        """In each folder, the one that its pid file names, or else each that could be it."""
-        found = []
-        for folder in map(Path, self.folders):
-            pid = "[0-9]*"
-            with contextlib.suppress(OSError, ValueError):
-                pid = str(int((folder / "ovn-controller.pid").read_text()))
-            names = (f"ovn-controller.{pid}.ctl", "ovn-controller.ctl")
-            found += [path for name in names for path in folder.glob(name)]
-        return found
+        return control_sockets(self.folders, "ovn-controller")
+
+
+def control_sockets(folders: Sequence[str], program: str) -> list[Path]:
+    """In each folder, the one that its pid file names, or else each that could be it."""
+    found = []
+    for folder in map(Path, folders):
+        pid = "[0-9]*"
+        with contextlib.suppress(OSError, ValueError):
+            pid = str(int((folder / f"{program}.pid").read_text()))
+        names = (f"{program}.{pid}.ctl", f"{program}.ctl")
+        found += [path for name in names for path in folder.glob(name)]
+    return found

@@ -1,57 +1,63 @@
-"""The few OpenFlow 1.3 requests that the agent makes of its own bridge."""
+"""An OpenFlow 1.3 connection to a bridge on this host."""
 
 import contextlib
 import socket
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from neutron_ovn_migration.chassis.switch.messages import (
+    ANY,
+    CONTROLLER,
+    CONTROLLER_ID,
+    NICIRA,
+    match,
+)
 from neutron_ovn_migration.core.errors import UnreachableError
-from neutron_ovn_migration.core.frames import mac_bytes
 
 _TIMEOUT = 2
 _VERSION, _HEADER = 4, struct.Struct("!BBHI")
-_HELLO, _ERROR = 0, 1
-_PACKET_OUT, _FLOW_MOD = 13, 14
+_HELLO, _ERROR, _ECHO, _ECHO_REPLY, _EXPERIMENTER = range(5)
+_SET_CONFIG, _PACKET_IN, _PACKET_OUT, _FLOW_MOD = 9, 10, 13, 14
 _REQUEST, _REPLY = 18, 19
 _BARRIER, _DONE = 20, 21
 _FLOWS, _AGGREGATE = 1, 2
-_ANY, _CONTROLLER, _TABLE, _ALL_TABLES = 0xFFFFFFFF, 0xFFFFFFFD, 0xFFFFFFF9, 0xFF
-_IN_PORT, _METADATA = 0x80000004, 0x80000408
-_ETH_DST, _MASKED_ETH_DST, _ETH_SRC = 0x80000606, 0x8000070C, 0x80000806
-_ETH_TYPE, _IP_PROTO, _ICMPV6_TYPE = 0x80000A02, 0x80001401, 0x80003A01
+_ADD, _DELETE, _DELETE_STRICT = 0, 3, 4
 _APPLY_ACTIONS = _RESET_COUNTS = 4
-#: OVN keeps the datapath's key in the metadata, and the logical ports' in these.
-_LOGICAL_INPORT, _LOGICAL_OUTPORT = 0x00011C04, 0x00011E04
-#: Where OVN's logical pipeline begins.
-_INGRESS_TABLE = 8
-#: Nicira's resubmit, with the same input port. The table follows.
-_RESUBMIT = struct.pack("!HHIHH", 0xFFFF, 16, 0x2320, 14, 0xFFF8)
-
-#: Seconds for which a counter stays in the switch unless it is put in again.
-COUNTERS_LAST = 15
-#: OVN's cookies have only 32 bits, and its priorities in table 0 are far lower.
-_COUNTER_COOKIE, _COUNTER_PRIORITY = 0x6F766E6D_00000001, 60_000
-#: Unicast, broadcast and neighbour advertisements. An interface that is merely up
-#: sends other multicast: duplicate address detection, MLD, router solicitations, LLDP.
-_GUEST_FRAMES = (
-    struct.pack("!I6s6s", _MASKED_ETH_DST, b"", b"\x01"),
-    struct.pack("!I6s", _ETH_DST, b"\xff" * 6),
-    struct.pack("!IHIBIB", _ETH_TYPE, 0x86DD, _IP_PROTO, 58, _ICMPV6_TYPE, 136),
-)
+_SET_CONTROLLER_ID = 20
+_WHOLE = 2**64 - 1
+#: Frames that may wait for the caller. Any more are dropped.
+_MOST_FRAMES = 4096
 
 
 class ShutOutError(UnreachableError):
     """The switch runs, but will not talk to us, so that waiting cannot help."""
 
 
+class RefusedRequestError(ConnectionError):
+    """The switch has answered a request with an error."""
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One of ours, in table 0."""
+
+    cookie: int
+    priority: int
+    fields: bytes
+    actions: bytes
+    #: Seconds for which it stays in the switch, unless it is put in again.
+    lasts: int
+
+
 @contextlib.contextmanager
-def connected(path: str) -> Iterator["Bridge"]:
+def connected(path: str) -> Iterator["Channel"]:
     """Raises UnreachableError, also for a request that fails."""
     try:
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(_TIMEOUT)
             link.connect(path)
-            yield Bridge(link)
+            yield Channel(link)
     except OSError as error:
         kind = ShutOutError if isinstance(error, PermissionError) else UnreachableError
         raise kind(
@@ -61,144 +67,134 @@ def connected(path: str) -> Iterator["Bridge"]:
         raise UnreachableError(f"the switch at {path!r} sent a short reply") from None
 
 
-class Bridge:
+class Channel:
+    """What is sent waits for `flush`, or for a call that needs an answer."""
+
     def __init__(self, link: socket.socket) -> None:
-        self._link = link
+        self.link = link
+        self._sent, self._received = bytearray(), bytearray()
+        self._frames: list[tuple[int, bytes]] = []
         self._send(_HELLO, b"")
-        version, hello = self._receive_any()[::2]
+        self.flush()
+        version, _, hello = self._next()
         # Its one element, if it has any, is a bitmap of the versions that it speaks.
         offered = int.from_bytes(hello[4:8], "big") or (2 << version) - 1
         if not offered & 1 << _VERSION:
             raise PermissionError("its bridge's protocols leave out OpenFlow13")
 
-    def is_empty(self) -> bool:
-        """Whether table 0 has none of OVN's flows."""
-        return self._count(0, 0, b"")[1] == self._count(0, _COUNTER_COOKIE, b"")[1]
+    def add(self, flow: Flow, reset_counts: bool = False) -> None:
+        apply = struct.pack("!HH4x", _APPLY_ACTIONS, 8 + len(flow.actions))
+        flags = _RESET_COUNTS if reset_counts else 0
+        self._flow_mod(_ADD, flow, flags, apply + flow.actions)
 
-    def admits(self, binding: str, ofport: int) -> bool:
-        """Whether table 0 has the flow for this Port_Binding and interface."""
-        return bool(self._count(0, _cookie(binding), _in_port(ofport))[1])
+    def delete(self, flow: Flow) -> None:
+        self._flow_mod(_DELETE_STRICT, flow)
 
-    def has_logical_flow(self, uuid: str, datapath: int) -> bool:
-        match = struct.pack("!IQ", _METADATA, datapath)
-        return bool(self._count(_ALL_TABLES, _cookie(uuid), match)[1])
+    def delete_all(self, cookie: int, fields: bytes) -> None:
+        self._flow_mod(_DELETE, Flow(cookie, 0, fields, b"", 0))
 
-    def delivers(self, datapath: int, mac: bytes, port: int) -> bool:
-        """Whether a flow sends that address to that logical port."""
-        match = struct.pack("!IQI6s", _METADATA, datapath, _ETH_DST, mac)
-        flows = self._ask(_FLOWS, _flow_filter(_ALL_TABLES, 0, match))
-        # A learnt address has a flow that only sets the port, and that one comes early.
-        return (
-            _set_field(_LOGICAL_OUTPORT, struct.pack("!I", port)) + _RESUBMIT in flows
-        )
+    def packet_out(
+        self, actions: bytes, frame: bytes, in_port: int = CONTROLLER
+    ) -> None:
+        header = struct.pack("!IIH6x", ANY, in_port, len(actions))
+        self._send(_PACKET_OUT, header + actions + frame)
 
-    def count_guest_frames(self, ofport: int, mac: str | None, afresh: bool) -> None:
-        """Put in flows that count the guest's frames, and hand each back to table 0.
+    def nicira(self, subtype: int, body: bytes) -> None:
+        self._send(_EXPERIMENTER, struct.pack("!II", NICIRA, subtype) + body)
 
-        They mark it in the register that OVN's own flow overwrites, and so change nothing.
-        """
-        unmarked = _in_port(ofport) + struct.pack("!II", _LOGICAL_INPORT, 0)
-        if mac:
-            unmarked += struct.pack("!I6s", _ETH_SRC, mac_bytes(mac))
-        actions = _set_field(_LOGICAL_INPORT, struct.pack("!I", 1)) + _resubmit(0)
-        apply = struct.pack("!HH4x", _APPLY_ACTIONS, 8 + len(actions)) + actions
-        header = struct.pack(
-            "!Q12xHH", _COUNTER_COOKIE, COUNTERS_LAST, _COUNTER_PRIORITY
-        )
-        header += struct.pack(
-            "!IIIH2x", _ANY, _ANY, _ANY, _RESET_COUNTS if afresh else 0
-        )
-        for kind in _GUEST_FRAMES:
-            self._send(_FLOW_MOD, header + _match(unmarked + kind) + apply)
-        self.barrier()
+    def count(
+        self, table: int, cookie: int, fields: bytes, mask: int = _WHOLE
+    ) -> tuple[int, int]:
+        """The packets that the matching flows have had, and the number of those flows."""
+        stats = self._ask(_AGGREGATE, table, cookie, mask, fields)
+        packets, flows = struct.unpack_from("!Q8xI", stats)
+        return packets, flows
 
-    def guest_frames(self, ofport: int) -> int | None:
-        """What those flows have counted. None if they have gone, as at a restart."""
-        packets, flows = self._count(0, _COUNTER_COOKIE, _in_port(ofport))
-        return packets if flows else None
+    def flows(self, table: int, fields: bytes) -> bytes:
+        return self._ask(_FLOWS, table, 0, 0, fields)
 
-    def send_as_interface(self, ofport: int, frame: bytes) -> None:
-        self._packet_out(ofport, struct.pack("!HHIH6x", 0, 16, _TABLE, 0), frame)
+    def listen(self) -> None:
+        """From now on, take the frames that `to_agent` sends."""
+        self.nicira(_SET_CONTROLLER_ID, struct.pack("!6xH", CONTROLLER_ID))
+        self._send(_SET_CONFIG, struct.pack("!HH", 0, 0xFFFF))
 
-    def send_as_logical_port(self, datapath: int, port: int, frame: bytes) -> None:
-        actions = (
-            _set_field(_METADATA, struct.pack("!Q", datapath))
-            + _set_field(_LOGICAL_INPORT, struct.pack("!I", port))
-            + _resubmit(_INGRESS_TABLE)
-        )
-        self._packet_out(_CONTROLLER, actions, frame)
+    @property
+    def has_frames(self) -> bool:
+        """Whether `take_frames` has work, though the socket may have nothing to read."""
+        return bool(self._frames) or self._has_message()
+
+    def take_frames(self, readable: bool) -> list[tuple[int, bytes]]:
+        """Each with its input port."""
+        if readable:
+            self._read()
+        while self._has_message():
+            self._handle(*self._next()[1:])
+        frames, self._frames = self._frames, []
+        return frames
+
+    def flush(self) -> None:
+        # In pieces, since the timeout is for a whole call.
+        for start in range(0, len(self._sent), 1 << 16):
+            self.link.sendall(self._sent[start : start + (1 << 16)])
+        self._sent.clear()
 
     def barrier(self) -> None:
         """Returns once the switch has dealt with all that was sent."""
         self._send(_BARRIER, b"")
         self._receive(_DONE)
 
-    def _packet_out(self, in_port: int, actions: bytes, frame: bytes) -> None:
-        header = struct.pack("!IIH6x", _ANY, in_port, len(actions))
-        self._send(_PACKET_OUT, header + actions + frame)
-        self.barrier()
+    def _flow_mod(
+        self, command: int, flow: Flow, flags: int = 0, rest: bytes = b""
+    ) -> None:
+        header = struct.pack("!QQxB2x", flow.cookie, _WHOLE, command)
+        header += struct.pack(
+            "!HHIIIH2x", flow.lasts, flow.priority, ANY, ANY, ANY, flags
+        )
+        self._send(_FLOW_MOD, header + match(flow.fields) + rest)
 
-    def _count(self, table: int, cookie: int, match: bytes) -> tuple[int, int]:
-        """The packets that the matching flows have had, and the number of those flows."""
-        stats = self._ask(_AGGREGATE, _flow_filter(table, cookie, match))
-        packets, flows = struct.unpack_from("!Q8xI", stats)
-        return packets, flows
-
-    def _ask(self, kind: int, body: bytes) -> bytes:
-        self._send(_REQUEST, struct.pack("!HH4x", kind, 0) + body)
+    def _ask(
+        self, kind: int, table: int, cookie: int, mask: int, fields: bytes
+    ) -> bytes:
+        header = struct.pack("!HH4xB3xII4xQQ", kind, 0, table, ANY, ANY, cookie, mask)
+        self._send(_REQUEST, header + match(fields))
         parts = [self._receive(_REPLY)]
         while struct.unpack_from("!2xH4x", parts[-1])[0] & 1:  # More is to follow.
             parts.append(self._receive(_REPLY))
         return b"".join(part[8:] for part in parts)
 
     def _send(self, kind: int, body: bytes) -> None:
-        header = _HEADER.pack(_VERSION, kind, _HEADER.size + len(body), 0)
-        self._link.sendall(header + body)
+        self._sent += _HEADER.pack(_VERSION, kind, _HEADER.size + len(body), 0) + body
 
     def _receive(self, wanted: int) -> bytes:
+        self.flush()
         while True:
-            _, kind, body = self._receive_any()
-            if kind == _ERROR:
-                raise ConnectionError("it refuses the request")
+            _, kind, body = self._next()
             if kind == wanted:
                 return body
+            self._handle(kind, body)
 
-    def _receive_any(self) -> tuple[int, int, bytes]:
-        version, kind, length, _ = _HEADER.unpack(self._read(_HEADER.size))
-        return version, kind, self._read(length - _HEADER.size)
+    def _handle(self, kind: int, body: bytes) -> None:
+        if kind == _ERROR:
+            raise RefusedRequestError(f"it refuses a request, with {body[:4].hex()}")
+        if kind == _ECHO:
+            self._send(_ECHO_REPLY, body)
+        elif kind == _PACKET_IN and len(self._frames) < _MOST_FRAMES:
+            size, in_port = struct.unpack_from("!H4xI", body, 18)  # The first field.
+            self._frames.append((in_port, body[16 + size + -size % 8 + 2 :]))
 
-    def _read(self, count: int) -> bytes:
-        data = b""
-        while len(data) < count:
-            if not (chunk := self._link.recv(count - len(data))):
-                raise ConnectionError("it closed the connection")
-            data += chunk
-        return data
+    def _has_message(self) -> bool:
+        size = int.from_bytes(self._received[2:4], "big")
+        return len(self._received) >= max(size, _HEADER.size)
 
+    def _next(self) -> tuple[int, int, bytes]:
+        while not self._has_message():
+            self._read()
+        version, kind, size, _ = _HEADER.unpack_from(self._received)
+        body = bytes(self._received[_HEADER.size : size])
+        del self._received[: max(size, _HEADER.size)]
+        return version, kind, body
 
-def _cookie(uuid: str) -> int:
-    """A row's flows have the start of its UUID as their cookie."""
-    return int(uuid[:8], 16)
-
-
-def _flow_filter(table: int, cookie: int, match: bytes) -> bytes:
-    """A cookie of 0 stands for any."""
-    mask = 2**64 - 1 if cookie else 0
-    return struct.pack("!B3xII4xQQ", table, _ANY, _ANY, cookie, mask) + _match(match)
-
-
-def _match(fields: bytes) -> bytes:
-    match = struct.pack("!HH", 1, 4 + len(fields)) + fields
-    return match + bytes(-len(match) % 8)
-
-
-def _in_port(ofport: int) -> bytes:
-    return struct.pack("!II", _IN_PORT, ofport)
-
-
-def _resubmit(table: int) -> bytes:
-    return _RESUBMIT + struct.pack("!B3x", table)
-
-
-def _set_field(field: int, value: bytes) -> bytes:
-    return struct.pack("!HHI", 25, 16, field) + value.ljust(8, b"\0")
+    def _read(self) -> None:
+        if not (chunk := self.link.recv(1 << 18)):
+            raise ConnectionError("it closed the connection")
+        self._received += chunk

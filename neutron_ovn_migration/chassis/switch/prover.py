@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.migration import Migration
-from neutron_ovn_migration.chassis.switch.openflow import Bridge
+from neutron_ovn_migration.chassis.switch.bridge import Bridge
 from neutron_ovn_migration.chassis.switch.proof_rule import (
     STILL_FOR,
     Look,
@@ -122,7 +122,7 @@ class Prover:
                 self.loop.beat()
                 looks.append(probe.look(bridge, generation))
             busy = busy or controller.why_busy()
-            bridge.barrier()  # So it has not restarted since.
+            bridge.channel.barrier()  # So it has not restarted since.
         return [p.conclude(look, busy) for p, look in zip(probes, looks, strict=True)]
 
 

@@ -4,7 +4,7 @@ import enum
 import math
 from dataclasses import dataclass, field
 
-from neutron_ovn_migration.ovn.reports import Report
+from neutron_ovn_migration.ovn.reports import Report, short_name
 from neutron_ovn_migration.ovn.state import Binding, Chassis
 from neutron_ovn_migration.readiness.rule.acks import Acknowledgement
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
@@ -80,6 +80,11 @@ class Destination:
         """Whether its agent, if it has one, must be taken for dead."""
         owes = self.reported.value != generation
         return owes and now >= self.heard_at + AGENT_PATIENCE
+
+    def is_preparing(self, attempt: Attempt, now: float) -> bool:
+        if now >= min(attempt.deadline, self.heard_at + AGENT_PATIENCE):
+            return False
+        return short_name(attempt.binding.row) in self.report.preparing
 
     def may_yet_show_an_agent(self, now: float) -> bool:
         has_row = self.ack.value is not None

@@ -19,7 +19,8 @@ first of these that holds:
 
 Where the destination has a chassis agent, the acknowledgement is that agent's report,
 which also survives a restart of the switch. If the agent falls silent, it is
-Chassis_Private.nb_cfg again.
+Chassis_Private.nb_cfg again. A port that the agent is still preparing waits for that
+too, but never times out for it.
 
 It takes a new baseline when the counter falls, after a reconnect, and when SB
 reaches a doubted acknowledgement. After a reconnect an announced attempt waits
@@ -169,6 +170,9 @@ class Barrier:
 
     def expire_all(self, now: float) -> None:
         """Bring every deadline forward to now."""
+        for destination in list(self._destinations.values()) if self._connected else ():
+            if destination.report.preparing:
+                self._judge(destination, now, patient=False)
         for attempt in list(self._waiting):
             if self._connected and attempt.state is State.WAITING_FOR_PEERS:
                 self._let_go(attempt, self._lagging_peers(attempt), now)
@@ -313,7 +317,9 @@ class Barrier:
             return
         self._set_state(attempt, State.WAITING, now)
 
-    def _judge(self, destination: Destination, now: float) -> None:
+    def _judge(
+        self, destination: Destination, now: float, patient: bool = True
+    ) -> None:
         ack, remark = destination.ack, ""
         if self._goes_by_agent(destination, now):
             ack, remark = destination.reported, ", through its chassis agent"
@@ -335,6 +341,8 @@ class Barrier:
         waits_for_peers = self._settings.peer_grace and self._acks_enabled
         for attempt in destination.below(value):
             if value > (floor := self._floor(attempt)):
+                if patient and destination.is_preparing(attempt, now):
+                    continue
                 attempt.acknowledged, attempt.remark = value, remark
                 if waits_for_peers:
                     self._set_state(attempt, State.WAITING_FOR_PEERS, now)

@@ -65,7 +65,7 @@ class LibvirtHook(Extension):
         self._manager = (
             PortManager(host, tracker) if host.options.manage_ports else None
         )
-        self._holds = Holds(host, tracker.prover, self._manager)
+        self._holds = Holds(host, tracker, self._manager)
         self._server = Server(folder, self._timeout, bool(self._manager), self._answer)
         #: The seconds for which each domain was held at `prepare`.
         self._spent: dict[str, float] = {}

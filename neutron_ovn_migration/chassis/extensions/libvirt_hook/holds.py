@@ -13,7 +13,8 @@ from neutron_ovn_migration.chassis.extensions.libvirt_hook.port_manager import (
 )
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.switch.proof_rule import Proof
-from neutron_ovn_migration.chassis.switch.prover import NOT_REQUESTED, Prover
+from neutron_ovn_migration.chassis.switch.prover import NOT_REQUESTED
+from neutron_ovn_migration.chassis.tracker import PREPARED_WITHIN, Tracker
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.outcomes import Outcome
 from neutron_ovn_migration.ovn import lookups
@@ -30,8 +31,10 @@ _PIN_WITHIN = 1.0
 
 
 class Holds:
-    def __init__(self, host: Host, prover: Prover, manager: PortManager | None) -> None:
-        self._host, self._prover, self._manager = host, prover, manager
+    def __init__(
+        self, host: Host, tracker: Tracker, manager: PortManager | None
+    ) -> None:
+        self._host, self._tracker, self._manager = host, tracker, manager
         where: dict[str, Any] = {"namespace": PREFIX, "registry": host.registry}
         self._ports = prometheus.Counter(
             "hook_waits", "Ports that the hook asked about.", ["outcome"], **where
@@ -52,6 +55,7 @@ class Holds:
         self._report(dict.fromkeys(ports, Proof(None, domain)))
         with self._holding.track_inprogress(), self._seconds.time():
             proofs = self._wait(ports, deadline)
+            self._await_extensions([p for p in ports if proofs[p].outcome], deadline)
         ends = {
             p: Proof(proofs[p].outcome or Outcome.TIMED_OUT, proofs[p].reason)
             for p in ports
@@ -97,9 +101,18 @@ class Holds:
             if not pin:
                 reason = "SB has no such port" if pin is None else NOT_REQUESTED
                 proofs[port] = Proof(Outcome.UNVERIFIED, reason)
-        return proofs | self._prover.wait(
+        return proofs | self._tracker.prover.wait(
             [p for p in ports if p not in proofs], deadline
         )
+
+    def _await_extensions(self, ports: list[str], deadline: float) -> None:
+        """However it ends, that is no timeout."""
+        deadline = min(deadline, time.monotonic() + PREPARED_WITHIN + 1)
+        while time.monotonic() < deadline:
+            records = filter(None, map(self._tracker.migrations.get, ports))
+            if not any(each.awaited and each.port.claimed for each in records):
+                return
+            time.sleep(0.01)
 
     def _pins(self, ports: list[str], deadline: float) -> dict[str, str | None]:
         """None for a port that SB lacks. Empty if SB does not answer in time."""

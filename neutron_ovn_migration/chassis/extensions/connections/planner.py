@@ -1,0 +1,135 @@
+"""Works out, from SB and the local database, whose connections go where."""
+
+import math
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from neutron_ovn_migration.chassis.extensions.connections.arrival import LATE_FOR
+from neutron_ovn_migration.chassis.extensions.connections.carrier import Coming, Plan
+from neutron_ovn_migration.chassis.extensions.connections.progress import Progress
+from neutron_ovn_migration.chassis.extensions.connections.routes import (
+    Route,
+    Zone,
+    ranges_in,
+)
+from neutron_ovn_migration.chassis.extensions.connections.wire import VERSION
+from neutron_ovn_migration.chassis.host import Host
+from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
+from neutron_ovn_migration.ovn import lookups, reports
+from neutron_ovn_migration.ovn.state import OwnPort
+
+_SETTLED = {Stage.GUEST_ARRIVED, Stage.FINISHED}
+_HERE = {Stage.ACTIVATED, *_SETTLED}
+
+
+@dataclass
+class _Known:
+    """What has been learnt about one migration."""
+
+    other: str
+    peer: lookups.Peer | None = None
+    asked_at: float = -math.inf
+    subports: list[OwnPort] = field(default_factory=list)
+    #: When its guest was last known to be elsewhere.
+    absent_at: float = -math.inf
+    has_begun: bool = False
+
+
+class Planner:
+    def __init__(self, host: Host, progress: Progress) -> None:
+        self._host, self._progress = host, progress
+        self._known: dict[tuple[str, float], _Known] = {}
+
+    def plan(self, migrations: Mapping[str, Migration]) -> Plan:
+        keys = {each.key for each in migrations.values()}
+        self._known = {key: each for key, each in self._known.items() if key in keys}
+        coming, leaving, rolled_back = {}, {}, set()
+        for migration in migrations.values():
+            if Stage.ROLLED_BACK in migration.reached:
+                rolled_back.add(uuid.UUID(migration.port.row).bytes)
+                continue
+            known = self._learn(migration)
+            if migration.direction is Direction.ARRIVING:
+                if found := self._coming(migration, known):
+                    coming[found.route.row] = found
+            elif migration.ended_at is None and (
+                route := self._route(migration, known)
+            ):
+                leaving[route.row] = route
+        return Plan(coming, leaving, rolled_back)
+
+    def is_current(self, route: Route) -> bool:
+        switch = self._host.switch
+        if not switch.plugged(route.port):
+            return False
+        return all(
+            switch.zone(each.port) == each.number for each in route.zones.values()
+        )
+
+    def _learn(self, migration: Migration) -> _Known:
+        known, now = self._known.get(migration.key), time.monotonic()
+        if not known or known.other != migration.other:
+            known = self._known[migration.key] = _Known(migration.other)
+        chassis, name = self._host.chassis, migration.port.name
+        if migration.ended_at is None and (ports := chassis.ports()) is not None:
+            known.subports = [each for each in ports.values() if each.parent == name]
+            if not known.peer and now >= known.asked_at + 1:
+                known.asked_at, row = now, migration.port.row
+                if migration.direction is Direction.ARRIVING:
+                    known.peer = lookups.holder(chassis.client, row)
+                else:
+                    known.peer = lookups.requested_on(
+                        chassis.client, row, migration.other
+                    )
+        return known
+
+    def _coming(self, migration: Migration, known: _Known) -> Coming | None:
+        reached, now = migration.reached.keys(), time.monotonic()
+        is_here = bool(reached & _HERE)
+        if not is_here and (migration.guest or not migration.interfaces):
+            known.absent_at = now
+        # After our restart the guest may long have been here, and know better.
+        if not known.has_begun and now > known.absent_at + LATE_FOR:
+            return None
+        if Stage.CLAIMED in reached and (why := self._obstacle(known)):
+            self._progress.hinder(migration.key, migration.other, why)
+        if not (route := self._route(migration, known)):
+            return None
+        known.has_begun = known.has_begun or Stage.CLAIMED in reached
+        return (
+            Coming(route, is_here, bool(reached & _SETTLED))
+            if known.has_begun
+            else None
+        )
+
+    def _obstacle(self, known: _Known) -> str | None:
+        if known.has_begun:
+            return None
+        if not known.peer:
+            return "no other chassis holds the port"
+        if known.peer.external_ids.get(reports.CONNECTIONS) != str(VERSION):
+            return "it has no agent that carries them"
+        if not self._host.switch.tunnels(known.peer.name):
+            return "this host has no tunnel port for it"
+        return None
+
+    def _route(self, migration: Migration, known: _Known) -> Route | None:
+        switch, port = self._host.switch, migration.port
+        if not known.peer or not (tunnels := switch.tunnels(known.peer.name)):
+            return None
+        zones = {
+            each.tag: Zone(
+                each.name, number, ranges_in(each.addresses + each.port_security)
+            )
+            for each in (*known.subports, port)
+            if (number := switch.zone(each.name))
+        }
+        if not (migration.interfaces and 0 in zones):
+            return None
+        ofports = tuple(each.ofport for each in migration.interfaces)
+        row = uuid.UUID(port.row).bytes
+        return Route(
+            port.name, row, migration.began, known.peer.name, tunnels, ofports, zones
+        )

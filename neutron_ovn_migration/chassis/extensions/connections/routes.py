@@ -1,0 +1,85 @@
+"""What the carrying of one migrating port's connections goes by. Pure."""
+
+import contextlib
+import ipaddress
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from neutron_ovn_migration.chassis.extensions.connections.entries import Entry, Key
+from neutron_ovn_migration.core.frames import mac_bytes
+from neutron_ovn_migration.ovn.state import first_mac
+
+
+@dataclass(frozen=True)
+class Range:
+    """Packed IP addresses that a port may use with one MAC address."""
+
+    first: bytes
+    last: bytes
+    mac: bytes
+
+
+@dataclass(frozen=True)
+class Zone:
+    """A port or a subport, and its zone of connection tracking on this host."""
+
+    port: str
+    number: int
+    ranges: tuple[Range, ...]
+
+    def mac_of(self, address: bytes) -> bytes | None:
+        """None if that address is not the port's."""
+        for each in self.ranges:
+            if len(address) == len(each.first) and each.first <= address <= each.last:
+                return each.mac
+        return None
+
+    def sent_by_guest(self, entry: Entry) -> Key | None:
+        """The direction in which the guest sends. None if neither end is the port's."""
+        if self.mac_of(entry.key.source):
+            return entry.key
+        return entry.reply if self.mac_of(entry.server) else None
+
+
+@dataclass(frozen=True)
+class Route:
+    """If any of it changes, the carrying begins again."""
+
+    port: str
+    #: Its Port_Binding's UUID.
+    row: bytes
+    #: When its migration began.
+    began: float
+    #: The other chassis, and the ofports of the tunnels to it.
+    peer: str
+    tunnels: tuple[int, ...]
+    #: The port's own.
+    ofports: tuple[int, ...]
+    #: By VLAN tag. The port's own has 0.
+    zones: Mapping[int, Zone]
+
+
+def ranges_in(lines: Iterable[str]) -> tuple[Range, ...]:
+    """From a binding's `mac` and `port_security`, as OVN reads them. Narrowest first."""
+    found = []
+    for line in lines:
+        if not (text := first_mac([line])):
+            continue
+        mac = mac_bytes(text)
+        link_local = (
+            b"\xfe\x80"
+            + bytes(6)
+            + bytes([mac[0] ^ 2])
+            + mac[1:3]
+            + b"\xff\xfe"
+            + mac[3:]
+        )
+        found.append(Range(link_local, link_local, mac))
+        for word in line.replace(",", " ").split()[1:]:
+            with contextlib.suppress(ValueError):
+                given = ipaddress.ip_interface(word)
+                network = given.network
+                # With any host bit set, a prefix only names the address's subnet.
+                last = network[-1] if given.ip == network[0] else given.ip
+                found.append(Range(given.ip.packed, last.packed, mac))
+    return tuple(sorted(dict.fromkeys(found), key=lambda each: each.first != each.last))

@@ -1,0 +1,1 @@
+"""The two ways to a datapath's connection tracking."""

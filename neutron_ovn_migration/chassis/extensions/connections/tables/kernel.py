@@ -1,0 +1,155 @@
+"""The kernel's connection tracking in this network namespace, by netlink."""
+
+import contextlib
+import errno
+import os
+import socket
+import struct
+from collections.abc import Collection, Iterator, Sequence
+
+from neutron_ovn_migration.chassis.extensions.connections.entries import Entry
+from neutron_ovn_migration.chassis.extensions.connections.tables import netlink
+from neutron_ovn_migration.chassis.extensions.connections.tables.table import (
+    Reading,
+    Table,
+)
+from neutron_ovn_migration.core.errors import RefusedError
+
+_NETFILTER, _NEW_AND_CHANGED, _SO_RCVBUFFORCE = 12, 3, 33
+#: Requests in one write. The kernel's answers to as many must fit the socket's buffer.
+_BATCH = 60
+#: A cloned packet can make a new entry between the removal of the old and our write.
+_TRIES = 5
+
+
+class KernelTable(Table):
+    limit, pause = 100_000, 0.1
+
+    def __init__(self) -> None:
+        self._link, self._reader = _connect(), netlink.Reader()
+        self._events: socket.socket | None = None
+
+    def read(self, zones: Collection[int]) -> dict[int, Reading]:
+        readings = {zone: Reading() for zone in zones}
+        wanted, reader = [(z, netlink.in_zone(z)) for z in zones], self._reader
+        # Linux 6.8 and later can leave the other zones out.
+        only = wanted[0][1] if len(wanted) == 1 else b""
+        for body in self._dump(only):
+            for zone, attribute in wanted:
+                if attribute in body and netlink.is_in_zone(body, attribute):
+                    reading, reader.others = readings[zone], 0
+                    if len(reading.entries) > self.limit:
+                        break
+                    if entry := reader.entry(body):
+                        reading.entries.append(entry)
+                    reading.others += reader.others
+        return readings
+
+    def listen(self) -> socket.socket:
+        if not self._events:
+            self._events = _connect()
+            with _named():
+                self._events.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 8 << 20)
+                self._events.bind((0, _NEW_AND_CHANGED))
+        return self._events
+
+    def news(self, zones: Collection[int]) -> list[tuple[int, Entry]]:
+        wanted, found = [(zone, netlink.in_zone(zone)) for zone in zones], []
+        with contextlib.suppress(OSError):  # There is no more, or there was too much.
+            for _ in range(2000 if self._events else 0):
+                data = self.listen().recv(1 << 16, socket.MSG_DONTWAIT)
+                for _, _, body in netlink.split(data):
+                    for zone, attribute in wanted:
+                        ours = attribute in body and netlink.is_in_zone(body, attribute)
+                        if ours and (entry := self._reader.entry(body)):
+                            found.append((zone, entry))
+        return found
+
+    def write(self, zone: int, entries: Sequence[Entry], replace: bool) -> list[Entry]:
+        failed = []
+        for attempt in range(_TRIES):
+            requests = []
+            for number, entry in enumerate(entries, 1):
+                creating = netlink.creating(zone, entry)
+                request = netlink.request(
+                    netlink.NEW, netlink.CREATE_ANEW, number, creating
+                )
+                requests.append(_removal(zone, entry) + request if attempt else request)
+            errors = self._send(requests)
+            failed += [
+                entries[n - 1] for n, code in errors if n and code != errno.EEXIST
+            ]
+            entries = [
+                entries[n - 1] for n, code in errors if n and code == errno.EEXIST
+            ]
+            if not (replace and entries):
+                return failed
+        return [*failed, *entries]
+
+    def prolong(self, zone: int, entries: Sequence[Entry]) -> None:
+        bodies = (netlink.prolonging(zone, entry) for entry in entries)
+        self._send([netlink.request(netlink.NEW, 0, 0, body) for body in bodies])
+
+    def remove(self, zone: int, entries: Sequence[Entry]) -> None:
+        self._send([_removal(zone, entry) for entry in entries])
+
+    def close(self) -> None:
+        self._link.close()
+        if self._events:
+            self._events.close()
+
+    def _dump(self, attributes: bytes) -> Iterator[bytes]:
+        with _named():
+            self._link.send(
+                netlink.request(netlink.GET, netlink.DUMP, 0, bytes(4) + attributes)
+            )
+            while True:
+                for kind, _, body in netlink.split(self._link.recv(1 << 16)):
+                    if kind not in (netlink.ERROR, netlink.DONE):
+                        yield body
+                    elif code := _code(body):
+                        raise OSError(code, os.strerror(code))
+                    else:
+                        return
+
+    def _send(self, requests: Sequence[bytes]) -> list[tuple[int, int]]:
+        """The number and the errno of each that failed. The kernel answers at once."""
+        errors = []
+        with _named():
+            for start in range(0, len(requests), _BATCH):
+                self._link.send(b"".join(requests[start : start + _BATCH]))
+                with contextlib.suppress(BlockingIOError):
+                    while data := self._link.recv(1 << 16, socket.MSG_DONTWAIT):
+                        errors += [
+                            (n, _code(body)) for _, n, body in netlink.split(data)
+                        ]
+            if any(code == errno.EPERM for _, code in errors):
+                raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+        return errors
+
+
+def _removal(zone: int, entry: Entry) -> bytes:
+    keys = (entry.key, entry.reply) if entry.is_translated else (entry.key,)
+    return b"".join(
+        netlink.request(netlink.DELETE, 0, 0, netlink.naming(zone, k)) for k in keys
+    )
+
+
+def _code(body: bytes) -> int:
+    return -int(struct.unpack_from("=i", body)[0])
+
+
+def _connect() -> socket.socket:
+    with _named():
+        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER)
+
+
+@contextlib.contextmanager
+def _named() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise RefusedError(
+            f"the kernel's connection tracking refuses us: {cause}"
+        ) from None

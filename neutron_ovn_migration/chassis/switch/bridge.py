@@ -1,0 +1,91 @@
+"""OVN's integration bridge: what its flows say of a port, and frames sent in its name."""
+
+from neutron_ovn_migration.chassis.switch import messages
+from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES, Field, set_field
+from neutron_ovn_migration.chassis.switch.openflow import Channel, Flow
+from neutron_ovn_migration.core.frames import mac_bytes
+
+#: OVN keeps the datapath's key in the metadata, and the logical ports' in these.
+LOGICAL_INPORT, _LOGICAL_OUTPORT = Field.REG14, Field.REG15
+#: Where OVN's logical pipeline begins.
+_INGRESS_TABLE = 8
+
+#: All of our cookies begin so. OVN's have only 32 bits.
+OUR_COOKIES, _COOKIE_PREFIX = 0x6F766E6D << 32, 0xFFFFFFFF << 32
+#: Seconds for which a counter stays in the switch unless it is put in again.
+COUNTERS_LAST = 15
+#: OVN's priorities in table 0 are far lower.
+_COUNTER_COOKIE, COUNTER_PRIORITY = OUR_COOKIES | 1, 60_000
+#: Unicast, broadcast and neighbour advertisements. An interface that is merely up
+#: sends other multicast: duplicate address detection, MLD, router solicitations, LLDP.
+_GUEST_FRAMES = (
+    Field.ETH_DST(0, mask=1 << 40),
+    Field.ETH_DST(b"\xff" * 6),
+    Field.ETH_TYPE(0x86DD) + Field.IP_PROTO(58) + Field.ICMPV6_TYPE(136),
+)
+
+
+def mark_and_return(mark: int) -> bytes:
+    """Hand a frame back to table 0. OVN's own flow overwrites the mark."""
+    return set_field(LOGICAL_INPORT(mark)) + messages.resubmit(0)
+
+
+class Bridge:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+
+    def is_empty(self) -> bool:
+        """Whether table 0 has none of OVN's flows."""
+        return not self.channel.count(0, 0, b"", _COOKIE_PREFIX)[1]
+
+    def admits(self, binding: str, ofport: int) -> bool:
+        """Whether table 0 has the flow for this Port_Binding and interface."""
+        return bool(self.channel.count(0, _cookie(binding), Field.IN_PORT(ofport))[1])
+
+    def has_logical_flow(self, uuid: str, datapath: int) -> bool:
+        fields = Field.METADATA(datapath)
+        return bool(self.channel.count(ALL_TABLES, _cookie(uuid), fields)[1])
+
+    def delivers(self, datapath: int, mac: bytes, port: int) -> bool:
+        """Whether a flow sends that address to that logical port."""
+        flows = self.channel.flows(
+            ALL_TABLES, Field.METADATA(datapath) + Field.ETH_DST(mac)
+        )
+        # A learnt address has a flow that only sets the port, and that one comes early.
+        to_any_table = messages.resubmit(0)[:-4]
+        return set_field(_LOGICAL_OUTPORT(port)) + to_any_table in flows
+
+    def count_guest_frames(self, ofport: int, mac: str | None, afresh: bool) -> None:
+        """Put in flows that count the guest's frames, and change nothing."""
+        unmarked = Field.IN_PORT(ofport) + LOGICAL_INPORT(0)
+        if mac:
+            unmarked += Field.ETH_SRC(mac_bytes(mac))
+        for kind in _GUEST_FRAMES:
+            flow = Flow(
+                _COUNTER_COOKIE,
+                COUNTER_PRIORITY,
+                unmarked + kind,
+                mark_and_return(1),
+                COUNTERS_LAST,
+            )
+            self.channel.add(flow, reset_counts=afresh)
+        self.channel.barrier()
+
+    def guest_frames(self, ofport: int) -> int | None:
+        """What those flows have counted. None if they have gone, as at a restart."""
+        packets, flows = self.channel.count(0, _COUNTER_COOKIE, Field.IN_PORT(ofport))
+        return packets if flows else None
+
+    def send_as_interface(self, ofport: int, frame: bytes) -> None:
+        self.channel.packet_out(messages.output(messages.TABLE), frame, ofport)
+        self.channel.barrier()
+
+    def send_as_logical_port(self, datapath: int, port: int, frame: bytes) -> None:
+        actions = set_field(Field.METADATA(datapath)) + set_field(LOGICAL_INPORT(port))
+        self.channel.packet_out(actions + messages.resubmit(_INGRESS_TABLE), frame)
+        self.channel.barrier()
+
+
+def _cookie(uuid: str) -> int:
+    """A row's flows have the start of its UUID as their cookie."""
+    return int(uuid[:8], 16)
