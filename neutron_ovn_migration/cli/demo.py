@@ -9,6 +9,7 @@ from neutron_ovn_migration.cli.common import Commands, add_command, note, print_
 from neutron_ovn_migration.core.errors import ConfigError
 
 if TYPE_CHECKING:
+    from neutron_ovn_migration.lab.demos.connections import Survivors
     from neutron_ovn_migration.lab.demos.demo import Run
 
 _LET_GO = {
@@ -24,7 +25,7 @@ def register(commands: Commands) -> None:
         commands,
         "demo",
         _run,
-        "migrate a port in a private OVN, with and without the barrier",
+        "migrate a port in a private OVN, with and without the agent and the barrier",
         "demo --flows 80000",
         uses_databases=False,
     )
@@ -54,7 +55,7 @@ def register(commands: Commands) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.lab import Lab
-    from neutron_ovn_migration.lab.demos import demo
+    from neutron_ovn_migration.lab.demos import connections, demo
 
     if arguments.kubevirt:
         return _kubevirt(arguments)
@@ -71,6 +72,12 @@ def _run(arguments: argparse.Namespace) -> int:
         )
         if lab.why_dummy:
             note(f"Packets are not counted: {lab.why_dummy}")
+        survivors = []
+        if lab.datapath != "dummy":
+            note(
+                "Migrating a guest that has connections, without the agent and with it"
+            )
+            survivors = connections.compare(lab)
         demo.set_up(lab, arguments.flows)
         runs = []
         for number, policy in enumerate(demo.POLICIES, 1):
@@ -78,8 +85,10 @@ def _run(arguments: argparse.Namespace) -> int:
             runs.append(demo.measure(lab, policy))
     if arguments.json:
         rows = [dataclasses.asdict(run) for run in runs]
-        print_json({"datapath": lab.datapath, "ovn_version": version, "runs": rows})
+        found = {"connections": [vars(each) for each in survivors], "runs": rows}
+        print_json({"datapath": lab.datapath, "ovn_version": version, **found})
     else:
+        _print_connections(survivors)
         _print(runs)
     return 0
 
@@ -124,6 +133,23 @@ def _kubevirt(arguments: argparse.Namespace) -> int:
             ],
         )
     return 0
+
+
+def _print_connections(survivors: list["Survivors"]) -> None:
+    if survivors:
+        print()
+        output.table(
+            ["Connections that go on", "Without the agent", "With it"],
+            [
+                [
+                    s.kind,
+                    f"{s.without_agent} of {s.opened}",
+                    f"{s.with_agent} of {s.opened}",
+                ]
+                for s in survivors
+            ],
+            right=True,
+        )
 
 
 def _print(runs: list["Run"]) -> None:

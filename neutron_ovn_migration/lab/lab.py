@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.lab import namespace, programs
 from neutron_ovn_migration.lab.guests.guest import Port
+from neutron_ovn_migration.lab.guests.traveller import Traveller
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.ovn.database import Database, Server
 from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
@@ -28,7 +29,8 @@ from neutron_ovn_migration.ovsdb.remotes import Databases, Tls
 class Lab:
     """A private OVN, for use in a `with` block.
 
-    `datapath` is "netdev" (real packets; needs root), "dummy" or "auto".
+    `datapath` is "netdev" (real packets; needs root), "dummy" or "auto". In the machine
+    that tools/test-kernel boots it can be "system", the kernel's, and "auto" is that.
     With `members` above 1, NB and SB are RAFT clusters.
     """
 
@@ -41,15 +43,24 @@ class Lab:
         monitor_all: bool = False,
         tls: Tls | None = None,
     ) -> None:
-        if datapath not in ("auto", "netdev", "dummy"):
+        if datapath not in ("auto", "netdev", "system", "dummy"):
             raise ConfigError(
-                f"the datapath is auto, netdev or dummy, not {datapath!r}"
+                f"the datapath is auto, netdev, system or dummy, not {datapath!r}"
+            )
+        if datapath == "system" and not namespace.has_own_kernel():
+            raise ConfigError(
+                "the system datapath is only for the machine of tools/test-kernel"
             )
         #: Why "auto" fell back to the dummy datapath, if it did.
         self.why_dummy = None if datapath == "dummy" else namespace.why_unavailable()
-        if datapath == "netdev" and self.why_dummy:
-            raise ConfigError(f"the netdev datapath is not available: {self.why_dummy}")
-        self.datapath = "dummy" if datapath == "dummy" or self.why_dummy else "netdev"
+        if datapath != "auto" and self.why_dummy:
+            raise ConfigError(
+                f"the {datapath} datapath is not available: {self.why_dummy}"
+            )
+        if datapath == "auto":
+            real = "system" if namespace.has_own_kernel() else "netdev"
+            datapath = "dummy" if self.why_dummy else real
+        self.datapath = datapath
         self.chassis: dict[str, Hypervisor] = {}
         self.ports: dict[str, Port] = {}
         self._names, self._members = chassis, members
@@ -117,6 +128,29 @@ class Lab:
             self._wait_for_bindings(names, ["up", "==", True])
         elif on:
             self.simulated.bind(on, *names)
+
+    def add_traveller(self, name: str, on: str, switch: str = "net") -> Traveller:
+        """Create a VM port, with a guest that can take its connections to any chassis."""
+        self._insert_ports(
+            switch, {name: {"options": as_map({"requested-chassis": on})}}
+        )
+        inside = namespace.Namespace(self._sandbox)
+        guest = Traveller(self.ports[name], inside, self.chassis.values())
+        self._cleanup.callback(guest.close)
+        guest.plug(on)
+        self._wait_for_bindings([name], ["up", "==", True])
+        guest.resume(on)
+        return guest
+
+    def add_security_group(self, name: str, ports: Sequence[str], let_in: str) -> None:
+        """As Neutron's: all may go out, and only answers and what matches may come in."""
+        rules = (
+            ("from-lport", "1002", f"inport == @{name} && ip", "allow-related"),
+            ("to-lport", "1002", f"outport == @{name} && ({let_in})", "allow-related"),
+            ("to-lport", "1001", f"outport == @{name} && ip", "drop"),
+        )
+        words = (word for rule in rules for word in ("--", "acl-add", name, *rule))
+        self.nbctl("pg-add", name, *ports, *words)
 
     def add_subports(self, parent: str, *names: str, switch: str = "subnet") -> None:
         """Make `parent` a trunk."""
@@ -207,11 +241,14 @@ class Lab:
 
     def _start_chassis(self) -> None:
         fabric = None
-        if self.datapath == "netdev" and self._names:
+        if self.datapath != "dummy" and self._names:
             fabric = namespace.Namespace(self._sandbox)
             fabric.ip("link add fabric type bridge", "link set fabric up")
         settings = {
             "ovn-remote": self.sb.remote,
+            "ovn-bridge-datapath-type": "netdev"
+            if self.datapath == "netdev"
+            else "system",
             "ovn-monitor-all": str(self._monitor_all).lower(),
         }
         for number, name in enumerate(self._names, 1):

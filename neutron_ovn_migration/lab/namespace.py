@@ -4,12 +4,24 @@ import ctypes
 import os
 import socket
 import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
 
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.sandbox import TIMEOUT, LabError, Sandbox, wait_until
 
+T = TypeVar("T")
+
 _CLONE_NEWNET = 0x40000000
+#: On the command line of a kernel that was booted for the lab alone.
+OWN_KERNEL = "ovn_migration.lab"
+
+
+def has_own_kernel() -> bool:
+    """Only then may the lab use the kernel's datapath."""
+    return OWN_KERNEL in Path("/proc/cmdline").read_text().split()
 
 
 def why_unavailable() -> str | None:
@@ -63,15 +75,18 @@ class Namespace:
             programs.require("ip"), "-batch", "-", stdin="\n".join(commands) + "\n"
         )
 
-    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
-        """A socket stays in the namespace of the thread that made it."""
+    def call(self, function: Callable[[], T]) -> T:
+        """On a thread inside. A socket stays in the namespace where it was made."""
 
-        def make() -> socket.socket:
+        def inside() -> T:
             with open(self._path) as handle:
                 libc = ctypes.CDLL(None, use_errno=True)
                 if libc.setns(handle.fileno(), _CLONE_NEWNET):
                     raise LabError(f"setns: {os.strerror(ctypes.get_errno())}")
-            return socket.socket(family, kind, protocol)
+            return function()
 
         with ThreadPoolExecutor(1) as throwaway:
-            return throwaway.submit(make).result()
+            return throwaway.submit(inside).result()
+
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        return self.call(lambda: socket.socket(family, kind, protocol))

@@ -64,7 +64,7 @@ def count_flows(lab: Lab, policy: str) -> tuple[int, int]:
 def count_packets(lab: Lab, policy: str) -> tuple[int | None, dict[str, float | None]]:
     with contextlib.ExitStack() as stack:
         traffic = None
-        if lab.datapath == "netdev":
+        if lab.datapath != "dummy":
             ends = lab.chassis["peer"].guest("client"), lab.chassis["src"].guest(PORT)
             traffic = stack.enter_context(Traffic(*ends))
             traffic.add_copy(lab.chassis["dst"].guest(PORT))

@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Mapping
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from neutron_ovn_migration.lab import programs
@@ -11,7 +13,7 @@ from neutron_ovn_migration.lab.guests.guest import Guest, Port, RealGuest
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.ovn.database import Database
-from neutron_ovn_migration.lab.sandbox import Sandbox
+from neutron_ovn_migration.lab.sandbox import TIMEOUT, LabError, Sandbox, wait_until
 from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovsdb.operations import as_map, insert
 
@@ -46,13 +48,15 @@ class Hypervisor:
             "hostname": name,
             "ovn-encap-type": "geneve",
             "ovn-encap-ip": self._address,
-            "ovn-bridge-datapath-type": "netdev" if fabric else "system",
             **external_ids,
         }
         threads = {"n-handler-threads": "1", "n-revalidator-threads": "1"}
         row = {"external_ids": as_map(settings), "other_config": as_map(threads)}
         self.ovs.transact(insert("Open_vSwitch", row))
-        flags = [*(() if fabric else _DUMMY), "--disable-system", self.ovs.remote]
+        self._in_userspace = settings["ovn-bridge-datapath-type"] == "netdev"
+        flags = [*(() if fabric else _DUMMY), self.ovs.remote]
+        if self._in_userspace or not fabric:
+            flags.insert(0, "--disable-system")
         self.vswitchd = Daemon(sandbox, self.folder, "ovs-vswitchd", flags, enter)
         if fabric and self.namespace:
             self._join(fabric, self.namespace, number)
@@ -139,9 +143,35 @@ class Hypervisor:
         with self.controller.frozen():
             return self.flows()
 
+    @contextlib.contextmanager
+    def agent(self) -> Iterator["subprocess.Popen[bytes]"]:
+        """Meanwhile a chassis agent runs here, with its log in `agent.log`."""
+        config, log = self.folder / "agent.conf", self.folder / "agent.log"
+        config.write_text(
+            f"[ovn_migration_chassis]\nstate_dir = {self.folder}/state\n"
+            f"libvirt_run_dir = {self.folder}/libvirt\n"
+        )
+        log.write_text("")
+        argv = [sys.executable, "-m", "neutron_ovn_migration", "chassis", "agent"]
+        argv += ["--ovs", self.ovs.remote, "--config-file", str(config)]
+        enter = self.namespace.enter if self.namespace else ()
+        process = self._sandbox.spawn([*enter, *argv], self.folder, log)
+
+        def watches() -> bool:
+            if process.poll() is not None:
+                raise LabError(f"the agent exited: {log.read_text()[-300:]!r}")
+            return "Watching chassis" in log.read_text()
+
+        try:
+            wait_until(watches, "the agent to start")
+            yield process
+        finally:
+            process.terminate()
+            process.wait(TIMEOUT)
+
     def learn(self, other: "Hypervisor") -> None:
         """OVS drops the packet that makes it resolve a tunnel's neighbour."""
-        if self.namespace:
+        if self._in_userspace:
             self.vswitchd.appctl("tnl/neigh/set", "br-phy", other._address, other._mac)
 
     def close(self) -> None:
@@ -149,12 +179,17 @@ class Hypervisor:
             guest.close()
 
     def _join(self, fabric: Namespace, inside: Namespace, number: int) -> None:
-        # Userspace tunnels leave through a bridge that owns the tunnel address.
         fabric.ip(
             f"link add up{number} mtu 1600 type veth "
             f"peer name underlay mtu 1600 netns {inside.pid}",
             f"link set up{number} master fabric up",
         )
+        if not self._in_userspace:
+            inside.ip(
+                f"address add {self._address}/24 dev underlay", "link set underlay up"
+            )
+            return
+        # Userspace tunnels leave through a bridge that owns the tunnel address.
         inside.ip("link set underlay arp off up")
         self.vsctl(
             *("add-br", "br-phy", "--", "add-port", "br-phy", "underlay", "--"),
