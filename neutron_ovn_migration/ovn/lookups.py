@@ -46,6 +46,28 @@ class Peer:
     external_ids: Mapping[str, str]
 
 
+@dataclass(frozen=True)
+class Subport:
+    name: str
+    tag: int
+    #: The entries of its `mac` and its `port_security`.
+    addresses: tuple[str, ...]
+
+
+def subports(sb: ReconnectingClient, parent: str) -> list[Subport]:
+    columns = ["logical_port", "tag", "mac", "port_security"]
+    (found,) = sb.transact(
+        select("Port_Binding", columns, ["parent_port", "==", parent])
+    )
+    return [
+        Subport(
+            row["logical_port"], tag, (*atoms(row["mac"]), *atoms(row["port_security"]))
+        )
+        for row in found["rows"]
+        for tag in atoms(row["tag"])
+    ]
+
+
 def holder(sb: ReconnectingClient, binding: str) -> Peer | None:
     """The port's main chassis."""
     return next(iter(_peers(sb, binding, "chassis")), None)

@@ -28,7 +28,6 @@ _COLUMNS = {
         *SOUTHBOUND.columns["Port_Binding"],
         "mac",
         "port_security",
-        "tag",
     ),
 }
 _WITH_NETWORKS = {
@@ -189,7 +188,6 @@ class OwnChassis:
         options = mapping(row, "options")
         datapaths = members(row, "datapath") if self.follows_networks else []
         switch = next((each.external_ids.get("name", "") for each in datapaths), "")
-        parent = next(iter(members(row, "parent_port")), "")
         return OwnPort(
             name=single(row, "logical_port"),
             row=str(row.uuid),
@@ -198,8 +196,6 @@ class OwnChassis:
             network=switch.removeprefix("neutron-"),
             addresses=tuple(members(row, "mac")),
             port_security=tuple(members(row, "port_security")),
-            parent=parent,
-            tag=max([0, *members(row, "tag")]) if parent else 0,
             external_ids=mapping(row, "external_ids"),
             pin=self._entries(options, REQUESTED),
             strategy=split_list(options.get(STRATEGY, "")),

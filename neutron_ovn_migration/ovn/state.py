@@ -106,9 +106,6 @@ class OwnPort:
     #: Each is a MAC address and the IP addresses behind it.
     addresses: tuple[str, ...] = ()
     port_security: tuple[str, ...] = ()
-    #: A subport's trunk, and its VLAN tag.
-    parent: str = ""
-    tag: int = 0
     external_ids: Mapping[str, str] = field(default_factory=dict)
     #: The options requested-chassis, activation-strategy and the activation mark.
     pin: tuple[str, ...] = ()

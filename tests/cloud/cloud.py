@@ -48,6 +48,19 @@ ip -oneline monitor link | while read -r _ name flags _; do
     case $name$flags in tap*PROMISC\\>) ip link set "${name%:}" up ;; esac
 done
 """
+#: QEMU before 9.0 loses some of an emulated guest's writes in a migration, unless the size
+#: of its memory is odd. libvirt rounds that, so this adds 8 KiB.
+_ODD_QEMU = """#!/bin/bash
+for word; do
+    if [[ $word =~ ^size=([0-9]+)k$ ]]; then
+        word=size=$((BASH_REMATCH[1] + 8))k
+    elif [[ $word =~ ^(.*memory-backend-ram.*size.:)([0-9]+)(.*)$ ]]; then
+        word=${BASH_REMATCH[1]}$((BASH_REMATCH[2] + 8192))${BASH_REMATCH[3]}
+    fi
+    words+=("$word")
+done
+exec /usr/bin/qemu-system-x86_64 "${words[@]}"
+"""
 
 
 class Cloud:
@@ -220,6 +233,7 @@ class Cloud:
                 "group": "root:x:0:\nlibvirt-qemu:x:999:\nkvm:x:998:\n",
                 # Debian's own script names /usr/lib.
                 "bin/erl": '#!/bin/sh\nEMU=beam PROGNAME=erl exec "$BINDIR/erlexec" "$@"\n',
+                "bin/qemu-system-x86_64": _ODD_QEMU,
                 "bin/ssh": f'{copy} ssh "$@"\n',
                 "bin/scp": f'{copy} scp "$@"\n',
             },
@@ -330,11 +344,11 @@ class Cloud:
             *("--no-wait", "init", "--", "set", "Open_vSwitch", "."),
             *(f'external_ids:{key}="{value}"' for key, value in external_ids.items()),
         )
-        remote, control = f"unix:{node.folder}/ovs.sock", node.folder / "vswitchd.ctl"
+        remote = f"unix:{node.folder}/ovs.sock"
         node.serve(
             "ovs-vswitchd",
             *(programs.require("ovs-vswitchd"), remote, "--disable-system"),
-            *("-vsyslog:off", f"--unixctl={control}"),
+            *("-vsyslog:off", "--pidfile"),
         )
         node.serve("taps", "bash", "-c", _KEEP_TAPS_UP)
         # A userspace tunnel leaves through a bridge that has its address.
@@ -361,7 +375,9 @@ class Cloud:
             ip address add {address}/24 dev br-phy; ip link set br-phy up"""
         )
         # The switch drops the packet that makes it look a neighbour up.
-        with Client(Remote("unix", str(control)), "", 30) as switch:
+        pid = (node.folder / "ovs-vswitchd.pid").read_text().strip()
+        control = f"{node.folder}/ovs-vswitchd.{pid}.ctl"
+        with Client(Remote("unix", control), "", 30) as switch:
             switch.call("tnl/neigh/aging", "3600")
             for other in (self.gateway, *self.computes):
                 switch.call("tnl/neigh/set", "br-phy", *_tunnel(other))
@@ -499,7 +515,8 @@ class Cloud:
                 node.run("mkdir", "-p", folder / own, shared)
                 node.run("mount", "--bind", folder / own, shared)
             node.serve("virtlogd", "virtlogd")
-            node.serve("libvirtd", "libvirtd", "--listen")
+            path = f"{self.home}/bin:{os.environ['PATH']}"
+            node.serve("libvirtd", "libvirtd", "--listen", PATH=path)
         uri = f"qemu+unix:///system?socket={folder}/run/libvirt/libvirt-sock"
         self._await(lambda: node.succeeds("virsh", "-c", uri, "version"), "libvirt")
         node.serve(

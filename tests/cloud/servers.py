@@ -75,7 +75,7 @@ class Server:
 
     def sh(self, script):
         """Run it in the guest, and return its output."""
-        with socket.create_connection((self.addresses[0], SHELL), 60) as shell:
+        with socket.create_connection((min(self.addresses), SHELL), 60) as shell:
             shell.sendall(f"exec 2>&1; {script}; exit\n".encode())
             return shell.makefile().read()
 

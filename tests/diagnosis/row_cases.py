@@ -3,7 +3,7 @@
 import time
 
 from neutron_ovn_migration.lab import wait_until
-from tests.diagnosis.cases import add_router, attach, nb, provokes, question
+from tests.diagnosis.cases import add_router, attach, nb, provokes, question, request
 from tests.support.diagnosis import ask
 
 FLOATING, ITS_MAC, OLD_MAC = "203.0.113.50", "02:ff:00:00:00:01", "02:dd:00:00:00:99"
@@ -174,7 +174,7 @@ def a_distributed_floating_ip(lab, managed):
     yield question("check", "p", "--to", "dst")
 
 
-@provokes("connections-stay", "info", "'p'")
+@provokes("connections-stay", "warning", "'p'", "'dst' has no chassis agent")
 def stateful_acls(lab, managed):
     lab.add_ports("q")
     nb(lab, "pg-add sg q", "acl-add sg to-lport 9 ip allow-related")
@@ -183,3 +183,20 @@ def stateful_acls(lab, managed):
     assert not ask(lab, "check", "p", "--to", "dst")["codes"]
     nb(lab, "pg-set-ports sg p q")
     yield question("check", "p", "--to", "dst")
+
+
+@provokes("connections-stay", "warning", "load balancer", "'src' has no chassis agent")
+def a_load_balancer(lab, managed):
+    nb(lab, "lb-add service 10.96.0.10:80 10.0.0.9:80", "ls-lb-add net service")
+    with lab.chassis["dst"].agent():
+        with lab.chassis["src"].agent():
+            assert not ask(lab, "check", "p", "--to", "dst")["codes"]
+        assert not ask(lab, "explain", "p")["codes"]
+        request(lab, "requested-chassis=src,dst activation-strategy=rarp")
+        lab.chassis["dst"].plug("p")
+        lab.settle()
+        assert "connections-stay" in ask(lab, "explain", "p")["codes"]
+        request(lab, "requested-chassis=src")
+        lab.chassis["dst"].unplug("p")
+        lab.settle()
+        yield question("check", "p", "--to", "dst")

@@ -61,7 +61,7 @@ def test_the_architecture_has_the_folders_and_the_transitions():
     text = (DOCS / "architecture.md").read_text()
     package = Path(neutron_ovn_migration.__file__).parent
     folders = {path.parent.name for path in package.glob("*/__init__.py")}
-    assert set(re.findall(r"^\| `(\w+)` \|", text, re.M)) == folders
+    assert set(re.findall(r"^\| `([a-z0-9]+)` \|", text, re.M)) == folders
     legal = {(a.name, b.name) for a, after in TRANSITIONS.items() for b in after}
     assert set(re.findall(r"([A-Z_]{3,}) --> ([A-Z_]{3,})\n", text)) == legal
 

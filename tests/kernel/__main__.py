@@ -16,7 +16,7 @@ from neutron_ovn_migration.lab.guests import qemu
 from neutron_ovn_migration.lab.namespace import OWN_KERNEL
 
 _FOR_THE_ROOT = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
-_FOR_THE_LAB = "openvswitch vport-geneve nf_conntrack_netlink veth bridge tun 8021q"
+_FOR_THE_LAB = "openvswitch vport-geneve nf_conntrack_netlink veth bridge tun"
 _PASSED_ON = (
     "PATH",
     "HOME",
@@ -41,6 +41,8 @@ exec switch_root /new /bin/sh -c {job}
 """
 _JOB = """
 export {environment} TMPDIR=/var/tmp PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+# In the first 10 s after a boot, ovs-vswitchd 3.1 counts no processors, and stays deaf.
+sleep 10
 modprobe --all --dirname {root} {modules} && ip link set lo up && cd {folder} && {command}
 echo "{ended}$?"
 /run/busybox poweroff -f

@@ -101,8 +101,7 @@ def test_where_waiting_cannot_work_the_port_goes_at_its_claim(
     event = inbox.wait()
     assert (event.outcome, event.status) == ("unverified", "completed")
     assert reason in event.reason
-    # With acknowledgements off, an agent has a moment to appear, and needs a bump.
-    assert sim.generation == (10 if settings else 11)
+    assert sim.generation == 10
 
 
 def test_acknowledgements_turned_off_during_a_wait(sim, watch):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from neutron_ovn_migration.diagnosis.rules.evidence import Counters, Driver, Encap, Host
 from neutron_ovn_migration.ovn import engine_record
-from neutron_ovn_migration.ovn.reports import AGENT
+from neutron_ovn_migration.ovn.reports import AGENT, CONNECTIONS
 from neutron_ovn_migration.ovn.state import split_list
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.locks import Locks
@@ -50,6 +50,7 @@ def hosts(sb: Client) -> Iterator[Host]:
     for row in sorted(rows, key=lambda row: row["name"]):
         config, report = as_dict(row["other_config"]), private.get(row["name"], {})
         mappings = split_list(config.get("ovn-bridge-mappings", ""))
+        said = as_dict(report["external_ids"]) if report else {}
         yield Host(
             name=row["name"],
             hostname=row["hostname"],
@@ -57,7 +58,8 @@ def hosts(sb: Client) -> Iterator[Host]:
             physical_networks=tuple(m.partition(":")[0].strip() for m in mappings),
             generation=report.get("nb_cfg"),
             reported_at=report.get("nb_cfg_timestamp", 0) / 1000,
-            agent=as_dict(report["external_ids"]).get(AGENT) if report else None,
+            agent=said.get(AGENT),
+            carries_connections=CONNECTIONS in said,
             encaps=tuple(encaps[u] for u in uuids_in(row["encaps"]) if u in encaps),
             transport_zones=tuple(filter(None, atoms(row["transport_zones"]))),
         )

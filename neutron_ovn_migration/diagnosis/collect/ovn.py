@@ -180,6 +180,7 @@ class Ovn:
                 floating_ips=tuple(floating_ips.get(name, ())),
                 in_port_group=bool(groups[name]) if each.port.owner else None,
                 stateful=network.stateful or any(g.stateful for g in groups[name]),
+                load_balanced=network.load_balanced,
                 conflicts=tuple(others.conflicts.get(name, ()) if others else ()),
                 detours=tuple(others.detours.get(name, ()) if others else ()),
             )

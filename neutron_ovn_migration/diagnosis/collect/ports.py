@@ -54,6 +54,7 @@ class Network:
     physical_networks: tuple[str, ...] = ()
     mtu: int | None = None
     stateful: bool = False
+    load_balanced: bool = False
 
 
 def read(nb: Reader, sb: Reader, names: Collection[str] | None) -> Iterator[Found]:
@@ -187,7 +188,8 @@ def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Ne
         for row in sb.by_uuid("Datapath_Binding", ["external_ids"], datapaths)
         if (switch := as_dict(row["external_ids"]).get("logical-switch"))
     }
-    switches = list(nb.by_uuid("Logical_Switch", ["external_ids", "acls"], of_switch))
+    columns = ["external_ids", "acls", "load_balancer", "load_balancer_group"]
+    switches = list(nb.by_uuid("Logical_Switch", columns, of_switch))
     stateful, found = _stateful(nb, switches), {}
     for row in switches:
         datapath = of_switch[row["_uuid"]]
@@ -196,6 +198,9 @@ def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Ne
             tuple(sorted(physical[datapath])),
             int(mtu) if physical[datapath] and mtu.isdecimal() else None,
             row["_uuid"] in stateful,
+            bool(
+                uuids_in(row["load_balancer"]) or uuids_in(row["load_balancer_group"])
+            ),
         )
     return found
 

@@ -32,6 +32,8 @@ class Host:
     reported_at: float = 0
     #: Its `ovn-migration:agent`; None if it has never had one.
     agent: str | None = None
+    #: Whether its agent says that it does.
+    carries_connections: bool = False
     encaps: tuple[Encap, ...] = ()
     transport_zones: tuple[str, ...] = ()
 
@@ -184,6 +186,8 @@ class Port:
     port_security: tuple[str, ...] = ()
     #: Whether an `allow-related` ACL of its switch or its groups applies.
     stateful: bool = False
+    #: Whether its switch has a load balancer, whose choices its own host keeps.
+    load_balanced: bool = False
     conflicts: tuple[Conflict, ...] = ()
     detours: tuple[Detour, ...] = ()
 

@@ -97,6 +97,7 @@ def progress(
             *claim_rules.claim(case, port, host),
             *fleet_rules.chassis(case, host),
             *claim_rules.strategy(case, port, port.activation_strategy, host),
+            *traffic_rules.connections(case, [port], host),
             *traffic_rules.tunnel_mtu(port, underlay_mtu),
         ]
     codes = {finding.code for finding in findings}
@@ -227,7 +228,7 @@ def check(
         *(fleet_rules.chassis(case, host) if host else ()),
         *claim_rules.strategy(case, None, strategy, None),
         *traffic_rules.future_floating_ips(case, ports),
-        *traffic_rules.future_connections(ports),
+        *traffic_rules.connections(case, ports, host),
     ]
     for port in ports:
         findings += [

@@ -153,16 +153,43 @@ def future_floating_ips(case: Case, ports: Sequence[Port]) -> Iterator[Finding]:
         )
 
 
-def future_connections(ports: Sequence[Port]) -> Iterator[Finding]:
-    if stateful := [port.name for port in ports if port.stateful]:
-        yield Finding(
-            "connections-stay",
-            "info",
-            "Connection tracking does not move with a guest",
-            [f"stateful ACLs apply to {_some(stateful)}"],
-            "On a connection that the guest opened, the other end is not heard until the "
-            "guest next sends. TCP keepalives in the guest shorten that.",
-        )
+def connections(
+    case: Case, ports: Sequence[Port], destination: Host | None
+) -> Iterator[Finding]:
+    stateful, balanced, causes = [], [], set()
+    for port in ports:
+        family, home = [port, *case.subports(port)], case.home(port)
+        hosts = [host for host in (home, destination) if host]
+        found = {why for host in hosts if (why := _why_not_carried(case, host))}
+        if found and home != destination:
+            stateful += [each.name for each in family if each.stateful]
+            balanced += [each.name for each in family if each.load_balanced]
+            if any(each.stateful or each.load_balanced for each in family):
+                causes |= found
+    if not causes:
+        return
+    evidence = sorted(causes)[:_MOST_NAMED]
+    if stateful:
+        evidence.append(f"stateful ACLs apply to {_some(stateful)}")
+    if balanced:
+        evidence.append(f"the switch of {_some(balanced)} has a load balancer")
+    yield Finding(
+        "connections-stay",
+        "warning",
+        "Open connections can hang or be reset, since their tracking stays on the source",
+        evidence,
+        "Run the chassis agent on both hosts, with carry_connections on and OVN's usual "
+        "tunnels. Until then, TCP keepalives in the guest shorten a hang.",
+    )
+
+
+def _why_not_carried(case: Case, host: Host) -> str | None:
+    if not host.carries_connections:
+        return f"{host.label!r} has no chassis agent that carries connections"
+    seen = case.seen_host(host)
+    if seen and seen.settings and seen.settings.flow_based:
+        return f"{host.label!r} has flow-based tunnels, which the agent cannot use"
+    return None
 
 
 def floating_ip_may_be_dead(case: Case, port: Port) -> bool:

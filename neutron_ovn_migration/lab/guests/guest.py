@@ -10,7 +10,7 @@ from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.sandbox import LabError
 
-_ECHO_REQUEST, _ECHO_REPLY = bytes.fromhex("0800f7ff00000000"), 0
+_ECHO_REQUEST, _ECHO_REPLY = bytes.fromhex("0800f7fe00010000"), 0
 _PING_EVERY = 0.05
 
 
@@ -23,6 +23,23 @@ class Port:
     def rarp(self) -> bytes:
         """The frame with which QEMU announces a guest that has moved."""
         return frames.rarp(frames.mac_bytes(self.mac))
+
+
+def ping(inside: Namespace, address: str, timeout: float) -> bool:
+    kind = (socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
+    with inside.socket(*kind) as icmp:
+        icmp.settimeout(_PING_EVERY)
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            try:
+                icmp.sendto(_ECHO_REQUEST, (address, 0))
+                packet, (sender, _) = icmp.recvfrom(2048)
+            except OSError:  # Silence, or no route.
+                time.sleep(_PING_EVERY)
+                continue
+            if sender == address and packet[4 * (packet[0] & 15)] == _ECHO_REPLY:
+                return True
+    return False
 
 
 class Guest:
@@ -41,20 +58,7 @@ class Guest:
 
     def ping(self, address: str, timeout: float = 5) -> bool:
         """Whether this IPv4 address answers within `timeout` seconds."""
-        kind = (socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
-        with self.namespace.socket(*kind) as icmp:
-            icmp.settimeout(_PING_EVERY)
-            deadline = time.monotonic() + timeout
-            while time.monotonic() < deadline:
-                try:
-                    icmp.sendto(_ECHO_REQUEST, (address, 0))
-                    packet, (sender, _) = icmp.recvfrom(2048)
-                except OSError:  # Silence, or no route.
-                    time.sleep(_PING_EVERY)
-                    continue
-                if sender == address and packet[4 * (packet[0] & 15)] == _ECHO_REPLY:
-                    return True
-        return False
+        return ping(self.namespace, address, timeout)
 
     def announce(self) -> None:
         """Send one RARP."""

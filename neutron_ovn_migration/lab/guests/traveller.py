@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable
 
 from neutron_ovn_migration.chassis.linux import finish_checksums
-from neutron_ovn_migration.lab.guests.guest import Guest, Port
+from neutron_ovn_migration.lab.guests.guest import Guest, Port, ping
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.sandbox import LabError
@@ -79,6 +79,9 @@ class Traveller:
             self._raw, _SIOCBRADDIF, struct.pack("16si20x", b"eth0", self._joined)
         )
         self.announce()
+
+    def ping(self, address: str, timeout: float = 5) -> bool:
+        return ping(self.namespace, address, timeout)
 
     def announce(self) -> None:
         self._raw.send(self.port.rarp())

@@ -516,6 +516,7 @@ class Barrier:
         # A bump before the destination's row is visible would be wasted: its
         # answer could be the first value that we see, which proves nothing.
         visible = [d for d in self._destinations.values() if d.ack.value is not None]
+        visible = [d for d in visible if self._acks_enabled or d.report.promised]
         if not (self._connected and visible):
             return math.inf
         if any(self._generation in destination.by_baseline for destination in visible):

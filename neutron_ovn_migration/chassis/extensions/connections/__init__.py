@@ -61,7 +61,7 @@ class CarryConnections(Extension):
         self._plan = self._planner.plan(migrations)
         self._progress.keep_only({each.key for each in migrations.values()})
         self._loop.wake()
-        return 1
+        return self._planner.pause
 
     def _carry(self) -> float:
         """One session with the switch, for as long as anything migrates."""

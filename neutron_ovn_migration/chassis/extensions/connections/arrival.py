@@ -61,7 +61,7 @@ class Arrival:
         self._begin()
 
     def _begin(self) -> None:
-        self._nonce, self._next = os.urandom(8), 0
+        self._nonce, self._next, self.is_complete = os.urandom(8), 0, False
         self._ask_at, self._unanswered_since, self._has_ended = 0.0, math.inf, False
 
     def is_done(self, now: float) -> bool:

@@ -18,9 +18,9 @@ from neutron_ovn_migration.chassis.extensions.connections.wire import VERSION
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
 from neutron_ovn_migration.ovn import lookups, reports
-from neutron_ovn_migration.ovn.state import OwnPort
 
 _SETTLED = {Stage.GUEST_ARRIVED, Stage.FINISHED}
+_LONGEST_PAUSE = 5
 _HERE = {Stage.ACTIVATED, *_SETTLED}
 
 
@@ -30,8 +30,8 @@ class _Known:
 
     other: str
     peer: lookups.Peer | None = None
-    asked_at: float = -math.inf
-    subports: list[OwnPort] = field(default_factory=list)
+    ask_at: float = 0
+    subports: list[lookups.Subport] = field(default_factory=list)
     #: When its guest was last known to be elsewhere.
     absent_at: float = -math.inf
     has_begun: bool = False
@@ -60,6 +60,12 @@ class Planner:
                 leaving[route.row] = route
         return Plan(coming, leaving, rolled_back)
 
+    @property
+    def pause(self) -> float:
+        """The seconds until SB is next to be asked for a peer, or else 1."""
+        due = (each.ask_at for each in self._known.values() if not each.peer)
+        return min(max(min(due, default=math.inf) - time.monotonic(), 0.05), 1)
+
     def is_current(self, route: Route) -> bool:
         switch = self._host.switch
         if not switch.plugged(route.port):
@@ -72,17 +78,17 @@ class Planner:
         known, now = self._known.get(migration.key), time.monotonic()
         if not known or known.other != migration.other:
             known = self._known[migration.key] = _Known(migration.other)
-        chassis, name = self._host.chassis, migration.port.name
-        if migration.ended_at is None and (ports := chassis.ports()) is not None:
-            known.subports = [each for each in ports.values() if each.parent == name]
-            if not known.peer and now >= known.asked_at + 1:
-                known.asked_at, row = now, migration.port.row
-                if migration.direction is Direction.ARRIVING:
-                    known.peer = lookups.holder(chassis.client, row)
-                else:
-                    known.peer = lookups.requested_on(
-                        chassis.client, row, migration.other
-                    )
+        chassis, port = self._host.chassis, migration.port
+        is_due = not known.peer and now >= known.ask_at and migration.ended_at is None
+        if is_due and chassis.connected:
+            known.subports = lookups.subports(chassis.client, port.name)
+            if migration.direction is Direction.ARRIVING:
+                known.peer = lookups.holder(chassis.client, port.row)
+            else:  # ovn-northd may fill that column a moment after the option.
+                known.peer = lookups.requested_on(
+                    chassis.client, port.row, migration.other
+                )
+            known.ask_at = now + min(now - migration.began, _LONGEST_PAUSE)
         return known
 
     def _coming(self, migration: Migration, known: _Known) -> Coming | None:
@@ -119,11 +125,10 @@ class Planner:
         switch, port = self._host.switch, migration.port
         if not known.peer or not (tunnels := switch.tunnels(known.peer.name)):
             return None
+        own = lookups.Subport(port.name, 0, port.addresses + port.port_security)
         zones = {
-            each.tag: Zone(
-                each.name, number, ranges_in(each.addresses + each.port_security)
-            )
-            for each in (*known.subports, port)
+            each.tag: Zone(each.name, number, ranges_in(each.addresses))
+            for each in (*known.subports, own)
             if (number := switch.zone(each.name))
         }
         if not (migration.interfaces and 0 in zones):

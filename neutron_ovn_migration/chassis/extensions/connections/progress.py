@@ -81,8 +81,8 @@ class Progress:
         route, record = arrival.route, self._of(arrival.route)
         record.was_answered = arrival.was_answered
         record.is_spent = arrival.arrived_at < math.inf
+        record.is_complete = record.is_complete and arrival.is_complete
         if arrival.obstacle:
-            record.is_complete = False
             self.hinder((route.port, route.began), route.peer, arrival.obstacle)
         elif arrival.is_complete and not record.is_complete:
             await_switch()

@@ -1,8 +1,9 @@
 """What the carrying of one migrating port's connections goes by. Pure."""
 
 import contextlib
+import functools
 import ipaddress
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from neutron_ovn_migration.chassis.extensions.connections.entries import Entry, Key
@@ -59,7 +60,8 @@ class Route:
     zones: Mapping[int, Zone]
 
 
-def ranges_in(lines: Iterable[str]) -> tuple[Range, ...]:
+@functools.lru_cache(1024)
+def ranges_in(lines: tuple[str, ...]) -> tuple[Range, ...]:
     """From a binding's `mac` and `port_security`, as OVN reads them. Narrowest first."""
     found = []
     for line in lines:
