@@ -32,6 +32,8 @@ BENCHMARKS = {
     "hook": "hook",
     "heal": "hook",
     "hook_cpu": "hook",
+    "kernel_entries": "connections",
+    "userspace_entries": "connections",
     "neutron": "neutron_latency",
     "kubevirt": "kubevirt_scale",
 }

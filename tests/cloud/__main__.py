@@ -2,8 +2,8 @@
 
     test [ARGUMENT...]   run the tests with pytest, on the cloud that is up, or else on
                          a new one that ends with them
-    figures NAME...      measure silences there: floating, floating_without_priorities,
-                         threshold
+    figures NAME...      measure silences there: connections, floating,
+                         floating_without_priorities, threshold
     up                   start whatever does not run, and leave it up
     on NODE COMMAND...   run a command on ctl, gw, hv1, hv2 or hv3; ctl has the admin's login
     down                 end it, and delete its folder

@@ -52,8 +52,8 @@ done
 #: of its memory is odd. libvirt rounds that, so this adds 8 KiB.
 _ODD_QEMU = """#!/bin/bash
 for word; do
-    if [[ $word =~ ^size=([0-9]+)k$ ]]; then
-        word=size=$((BASH_REMATCH[1] + 8))k
+    if [[ ${words[*]: -1} == -m ]]; then
+        word=$((word * 1024 + 8))k
     elif [[ $word =~ ^(.*memory-backend-ram.*size.:)([0-9]+)(.*)$ ]]; then
         word=${BASH_REMATCH[1]}$((BASH_REMATCH[2] + 8192))${BASH_REMATCH[3]}
     fi

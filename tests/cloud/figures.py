@@ -7,6 +7,7 @@ A silence is the sum of the gaps of over three pings, from before Nova's request
 import collections
 import contextlib
 import itertools
+import math
 import os
 import statistics
 import sys
@@ -15,6 +16,7 @@ import openstack
 
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.ovn.load import costly_acls
+from tests.cloud import traffic
 from tests.cloud.cloud import Cloud
 from tests.cloud.servers import Server, pinging
 from tests.cloud.settings import NO_TAP, PROMOTE
@@ -107,6 +109,31 @@ def _is_served(cloud, address):
     return False
 
 
+def connections(cloud, server):
+    """Stock Neutron, and the driver with the agents' defaults, take turns in blocks."""
+    runs, each = (
+        collections.defaultdict(list),
+        int(os.environ.get("CLOUD_MIGRATIONS", 20)),
+    )
+    server.answers()
+    traffic.install(server)
+    with _priorities(cloud, server.now.instance_name) as favour:
+        for way in ("ours", "stock", "stock", "ours"):
+            cloud.use_neutron(driver=way == "ours")
+            with cloud.chassis_agents() if way == "ours" else contextlib.nullcontext():
+                for _ in range(each // 2):
+                    host = "hv2" if server.now.compute_host == "hv1" else "hv1"
+                    with traffic.talking(server) as stalls:
+                        server.migrate(host)
+                        favour(host)
+                        assert server.result() == ("completed", host)
+                    runs[way].append(stalls)
+    for way, kind in itertools.product(runs, traffic.KINDS):
+        kept = [run[kind] for run in runs[way] if run[kind] < math.inf]
+        lost = f"{len(runs[way]) - len(kept)} of {len(runs[way])} lost"
+        print(f"== {way}, {kind}: {lost}; {_summary(kept) if kept else ''}")
+
+
 def threshold(cloud, server):
     """How many flows a destination must have to install before a barrier shows."""
     for way, driver, more in (
@@ -148,9 +175,12 @@ def main(*names):
     cloud, api = Cloud(os.environ["CLOUD_DIR"]), openstack.connect("envvars")
     sys.stdout.reconfigure(line_buffering=True)
     print(cloud.ovn("ovn-nbctl", "--version").splitlines()[0])
-    known = {f.__name__: f for f in (floating, floating_without_priorities, threshold)}
+    figures = (connections, floating, floating_without_priorities, threshold)
+    known = {figure.__name__: figure for figure in figures}
     for figure in [known[name] for name in names]:
-        server = Server(api, "hv1", ["net1"])
+        server = Server(
+            api, "hv1", ["net1", "net2"] if figure is connections else ["net1"]
+        )
         try:
             server.at_rest()
             figure(cloud, server)

@@ -51,6 +51,8 @@ class Copy:
             before = self.entries[name][0] if name in self.entries else None
             # The source too gets clones once the guest has left, and makes entries of them.
             is_sure = own_direction == entry.key or entry.state > State.UNANSWERED
+            if self._repair and entry.key.protocol == TCP and not (is_sure or before):
+                continue  # The guest has yet to answer, so it has no numbers to give.
             if guest_is_here:
                 change = _late_change(before, entry, is_sure)
             else:
@@ -140,5 +142,5 @@ def _late_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change |
     if entry.is_blocked:
         return _Change.REPLACE
     if entry.key.protocol == TCP and before.state < State.OPEN == entry.state:
-        return _Change.REPLACE if before.state is State.UNANSWERED else _Change.PROLONG
+        return _Change.PROLONG
     return None
