@@ -61,7 +61,7 @@ class SwitchTable(Table):
             self._channel.barrier()
         except RefusedRequestError:
             self._channel.barrier()  # For the answer to the first.
-            raise RefusedError("its Open vSwitch is older than 3.1") from None
+            raise RefusedError("this host's Open vSwitch is older than 3.1") from None
 
     def write(
         self,
