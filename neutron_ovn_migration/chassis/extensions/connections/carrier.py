@@ -21,6 +21,8 @@ from neutron_ovn_migration.core.errors import RefusedError
 
 _COOKIE, _FLOW_LASTS, _RENEW_EVERY = OUR_COOKIES | 2, 10, 2
 _TICK = 0.02
+#: Seconds for a busy switch to answer. Giving up on it would lose every copy.
+_PATIENCE = 15
 #: Reading takes at most a sixth of the time.
 _REST_FACTOR = 5
 
@@ -58,6 +60,7 @@ class Carrier:
         self._listening: dict[int, float] = {}
         #: When the next reading is due, and the soonest that it may be.
         self._read_at = self._not_before = 0.0
+        channel.link.settimeout(_PATIENCE)
         channel.listen()
 
     @property

@@ -110,7 +110,7 @@ class Holds:
         deadline = min(deadline, time.monotonic() + PREPARED_WITHIN + 1)
         while time.monotonic() < deadline:
             records = filter(None, map(self._tracker.migrations.get, ports))
-            if not any(each.awaited and each.port.claimed for each in records):
+            if not any(each.awaited for each in records):
                 return
             time.sleep(0.01)
 
