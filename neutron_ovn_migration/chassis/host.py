@@ -48,7 +48,7 @@ class Host:
         if remote := configuration.remote("sb", sb):
             parse_remotes(remote)  # So that `chassis install` refuses a malformed one.
         #: Keys for Chassis_Private.external_ids, by which extensions make themselves known.
-        self.abilities: dict[str, str] = {}
+        self.abilities: dict[str, Callable[[], str | None]] = {}
         self.ovs = configuration.switch(ovs)
         self.switch = LocalSwitch(self.ovs, self._changed)
         self.chassis = OwnChassis(self.supervisor, self._changed)

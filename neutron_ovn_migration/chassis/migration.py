@@ -10,6 +10,7 @@ says when each one holds, and `advance` is the only function that sets them.
 
 import dataclasses
 import enum
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -72,6 +73,8 @@ class Migration:
     stale_mark: bool = False
     #: The jobs of the extensions for which it is still worth holding the guest back.
     awaited: tuple[str, ...] = ()
+    #: When its flows were first in. They can be lost again.
+    first_proved_at: float = math.inf
     #: Since when each stage has held.
     reached: Mapping[Stage, float] = field(default_factory=dict)
 
@@ -168,4 +171,7 @@ def advance(
         for stage, holds in STAGES[before.direction].items()
         if holds(seen) or (stage in before.reached and stage not in REVOCABLE)
     }
-    return dataclasses.replace(seen, reached=reached)
+    proved_at = min(
+        before.first_proved_at, reached.get(Stage.FLOWS_INSTALLED, math.inf)
+    )
+    return dataclasses.replace(seen, reached=reached, first_proved_at=proved_at)

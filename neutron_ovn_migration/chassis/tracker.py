@@ -57,7 +57,7 @@ class Tracker:
             self.prover.loop.wake()
             self._guests.loop.wake()
         self._on_pass()
-        is_timed = any(m.awaited and m.flows.outcome for m in after.values())
+        is_timed = any(m.awaited and m.first_proved_at <= now for m in after.values())
         return 0.1 if is_timed else 1
 
     def _advance(self, before: Migration, port: OwnPort, now: float) -> Migration:
@@ -70,10 +70,9 @@ class Tracker:
         return dataclasses.replace(after, awaited=self._awaited(after, now))
 
     def _awaited(self, migration: Migration, now: float) -> tuple[str, ...]:
-        reached = migration.reached
-        if not migration.is_arriving or Stage.GUEST_ARRIVED in reached:
+        if not migration.is_arriving or Stage.GUEST_ARRIVED in migration.reached:
             return ()
-        if now < reached.get(Stage.FLOWS_INSTALLED, now) + PREPARED_WITHIN:
+        if now < migration.first_proved_at + PREPARED_WITHIN:
             return tuple(job for job, gate in self.gates.items() if not gate(migration))
         for job in migration.awaited:
             LOG.warning(

@@ -77,7 +77,7 @@ class Report(Extension):
         if not state.acks_enabled:
             names.append(keys.RELAYED)
         wanted: dict[str, str | None] = {keys.CONNECTIONS: None}
-        wanted |= self.host.abilities
+        wanted |= {key: value() for key, value in self.host.abilities.items()}
         wanted[keys.AGENT] = f"{keys.RELAY},{keys.VERIFY}" if verifies else keys.RELAY
         why = None
         if claimed and names:

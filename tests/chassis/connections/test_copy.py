@@ -45,8 +45,14 @@ class Memory(Table):
     def __init__(self):
         self.entries = {}
 
-    def read(self, zones):
-        return {1: Reading(list(self.entries.values()))}
+    def read(self, zones, meanwhile=None):
+        reading = Reading()
+        for entry in self.entries.values():
+            reading.add(entry)
+        return {1: reading}
+
+    def check(self, zone):
+        pass
 
     def write(self, zone, entries, replace):
         self.entries |= {
@@ -60,6 +66,8 @@ class Memory(Table):
                 self.entries[entry.key] = self.entries[entry.key]._replace(
                     timeout=entry.timeout
                 )
+
+        return [entry for entry in entries if entry.key not in self.entries]
 
     def remove(self, zone, entries):
         for entry in entries:
@@ -178,7 +186,9 @@ def test_what_the_source_makes_of_clones_is_not_taken():
     st.sampled_from(State),
 )
 def test_once_the_guest_is_here_no_word_of_the_source_lifts_a_block(later, first_state):
-    pair = Pair(outbound(1, state=first_state or State.OPEN))
+    pair = Pair(
+        outbound(1, state=first_state)
+    )  # If it is GONE, its first copy is late.
     pair.run(0.5)
     pair.arrival.arrive(pair.now)
     pair.table.write(1, [outbound(1, mark=BLOCKED)], True)  # As OVN does, here.
@@ -187,3 +197,59 @@ def test_once_the_guest_is_here_no_word_of_the_source_lifts_a_block(later, first
         pair.put(outbound(1, mark=mark, state=state))
         pair.run(0.25)
         assert pair.marks() == {1: BLOCKED}
+
+
+def settled(*entries):
+    pair = Pair(*entries)
+    pair.run(0.5)
+    pair.arrival.arrive(pair.now)
+    pair.arrival.is_settled = True
+    return pair
+
+
+def test_a_connection_that_closed_at_the_last_moment_expires_soon():
+    pair = settled(outbound(1), outbound(2))
+    pair.put(outbound(1, state=State.GONE, timeout=120))
+    pair.source.remove(1, [outbound(2)])  # As if the zone were emptied.
+    pair.run(1)
+    assert [entry.timeout for entry in pair.table.entries.values()].count(LEASE) == 1
+    assert pair.table.entries[outbound(2).key].timeout > 9900
+
+
+def test_settling_cuts_no_timeout_and_undoes_no_closing():
+    pair = settled(outbound(1, timeout=300), outbound(2), outbound(3, timeout=300))
+    own = [outbound(1), outbound(2, state=State.FIN_WAIT, timeout=120)]
+    pair.table.write(1, own, True)
+    pair.put(outbound(3))
+    pair.run(1)
+    assert [pair.table.entries[entry.key] for entry in own] == own
+    assert pair.table.entries[outbound(3).key].timeout > 9900
+
+
+def test_a_call_that_the_guest_answered_at_the_last_moment_replaces_its_clone():
+    call = Entry(outbound(1).reply, GUEST, 1, 0, 0, State.UNANSWERED, 120)
+    pair = settled(call)
+    pair.table.write(1, [call], True)
+    pair.put(call._replace(state=State.OPEN))
+    pair.run(1)
+    assert pair.table.entries[call.key].state is State.OPEN
+
+
+def test_an_entry_that_has_vanished_here_is_written_again():
+    pair = Pair(outbound(1))
+    pair.run(1)
+    pair.table.entries.clear()
+    pair.run(6)
+    assert pair.marks() == {1: 0}
+
+
+def test_a_wide_pair_does_not_make_the_far_end_the_guest():
+    zone = Zone("p", 1, ranges_in(("02:00:00:00:00:01 0.0.0.0/0 10.0.0.1",)))
+    inbound = Entry(outbound(1).reply, GUEST, 1, 0, 0, State.OPEN, 30)
+    assert (
+        zone.sent_by_guest(inbound)
+        == zone.sent_by_guest(outbound(1))
+        == outbound(1).key
+    )
+    routed = inbound._replace(server=bytes([10, 0, 0, 9]))
+    assert (zone.owns(routed), zone.sent_by_guest(routed)) == (True, None)

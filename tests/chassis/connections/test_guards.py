@@ -268,6 +268,12 @@ def test_only_the_requested_chassis_is_answered(world):
     world.begin()
     assert len(wait_until(lambda: asks(destination))[0].records) == 1
     assert not any(asks(third) for _ in range(5))
+    rollback_port(world.lab.databases, "vm")
+    world.await_log("rolled back", "src")
+    time.sleep(0.2)
+    destination.send(Kind.ASK, b"87654321")
+    time.sleep(0.3)
+    assert b"87654321" not in [message.nonce for message in destination.hear()]
 
 
 @pytest.mark.parametrize("waiter", ["engine", "engine in a hurry", "hook"])

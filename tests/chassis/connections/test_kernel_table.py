@@ -71,8 +71,10 @@ def test_entries_come_back_as_they_were_written_and_only_in_their_zone(table):
     assert {(zone, e.key) for zone, e in table.news([5])} == {
         (5, e.key) for e in ENTRIES
     }
-    table.prolong(5, [each._replace(timeout=7) for each in ENTRIES])
-    assert {each.timeout for each in table.read([5])[5].entries} <= {6, 7}
+    assert not table.prolong(5, [each._replace(timeout=7) for each in ENTRIES])
+    found = table.look_up(5, [*ENTRIES, lookalike])
+    assert [found.pop(each.key).timeout in (6, 7) for each in ENTRIES] == [True] * 6
+    assert (found, table.prolong(5, [lookalike])) == ({}, [lookalike])
     table.remove(5, ENTRIES)
     assert (in_zone(table, 5), in_zone(table, 6)) == (set(), {lookalike[:-1]})
 

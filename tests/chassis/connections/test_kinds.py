@@ -61,6 +61,7 @@ KINDS = {
     "in, with no way out": Kind(inbound=True, first="guest", rule=_NO_WAY_OUT),
     "in, both stream": Kind(inbound=True, streams=_BOTH),
     "in, opened during the copy": Kind(inbound=True, opened="copy"),
+    "in, opened at the last moment": Kind(inbound=True, opened="last"),
     "under a reject rule": Kind(rule=_REJECTED),
     "under a reject rule, far end streams": Kind(rule=_REJECTED, streams=("far",)),
     "VIP": Kind("vip"),

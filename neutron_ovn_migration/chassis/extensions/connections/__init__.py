@@ -49,7 +49,7 @@ class CarryConnections(Extension):
         self._planner = Planner(host, self._progress)
         self._plan = Plan({}, {}, set())
         self._loop = Loop("exchange connections", self._carry)
-        host.abilities[reports.CONNECTIONS] = str(VERSION)
+        host.abilities[reports.CONNECTIONS] = self._version
 
     def start(self) -> None:
         self.host.supervisor.start(self._loop)
@@ -62,6 +62,10 @@ class CarryConnections(Extension):
         self._progress.keep_only({each.key for each in migrations.values()})
         self._loop.wake()
         return self._planner.pause
+
+    def _version(self) -> str | None:
+        is_able = self.host.can_ask_bridge and not self._progress.cannot_write
+        return str(VERSION) if is_able else None
 
     def _carry(self) -> float:
         """One session with the switch, for as long as anything migrates."""

@@ -110,7 +110,7 @@ class Arrival:
             self._watch_for_rarp()
         if self._repair and is_here:  # First, since the guest waits for it.
             self._repair.step(now, True)
-        self._copy.write(now, self.is_settled)
+        self._copy.write(now, is_here, self.is_settled)
         if self._repair:
             self._repair.step(now, is_here)
         if (

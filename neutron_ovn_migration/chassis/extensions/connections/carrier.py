@@ -20,7 +20,7 @@ from neutron_ovn_migration.chassis.switch.openflow import Channel, Flow
 from neutron_ovn_migration.core.errors import RefusedError
 
 _COOKIE, _FLOW_LASTS, _RENEW_EVERY = OUR_COOKIES | 2, 10, 2
-_TICK = 0.02
+_TICK, _SIGN_EVERY = 0.02, 0.5
 #: Seconds for a busy switch to answer. Giving up on it would lose every copy.
 _PATIENCE = 15
 #: Reading takes at most a sixth of the time.
@@ -60,6 +60,7 @@ class Carrier:
         self._listening: dict[int, float] = {}
         #: When the next reading is due, and the soonest that it may be.
         self._read_at = self._not_before = 0.0
+        self._signed_at = 0.0
         channel.link.settimeout(_PATIENCE)
         channel.listen()
 
@@ -69,11 +70,8 @@ class Carrier:
 
     def step(self, plan: Plan) -> None:
         """Waits a moment at most."""
-        links = [self._channel.link]
-        if self._departures and (events := self._table.listen()):
-            links.append(events)
         pause = 0 if self._channel.has_frames else _TICK
-        readable = self._channel.link in select.select(links, [], [], pause)[0]
+        readable = bool(select.select([self._channel.link], [], [], pause)[0])
         now = time.monotonic()
         self._follow_arrivals(plan, now)
         self._follow_departures(plan, now)
@@ -180,6 +178,8 @@ class Carrier:
         if not route or tunnel not in route.tunnels:
             return
         if not departure or departure.nonce != message.nonce:
+            if message.row not in plan.leaving:
+                return
             if message.number:
                 self._send(route, Message(Kind.UNKNOWN, message.row, message.nonce, 0))
                 return
@@ -196,7 +196,8 @@ class Carrier:
         zones = {zone.number for each in readers for zone in each.route.zones.values()}
         news, began, readings = self._table.news(zones), time.monotonic(), None
         if readers and began >= max(self._read_at, self._not_before):
-            readings = self._table.read(zones)
+            self._signed_at = began
+            readings = self._table.read(zones, self._show_life)
         for departure in readers:
             if not self._is_current(departure.route):
                 departure.end()
@@ -209,6 +210,14 @@ class Carrier:
             now = time.monotonic()
             self._not_before = now + (now - began)
             self._read_at = now + max(self._table.pause, (now - began) * _REST_FACTOR)
+
+    def _show_life(self) -> None:
+        """So that no destination takes a long reading for our death."""
+        if time.monotonic() > self._signed_at + _SIGN_EVERY:
+            self._signed_at = time.monotonic()
+            for departure in self._departures.values():
+                self._send(departure.route, departure.sign_of_life())
+            self._channel.flush()
 
     def _send(self, route: Route, message: Message) -> None:
         self._channel.packet_out(

@@ -12,7 +12,7 @@ from neutron_ovn_migration.chassis.extensions.connections.entries import (
     for_another_host,
 )
 from neutron_ovn_migration.chassis.extensions.connections.repair import Repair
-from neutron_ovn_migration.chassis.extensions.connections.routes import Route
+from neutron_ovn_migration.chassis.extensions.connections.routes import Route, Zone
 from neutron_ovn_migration.chassis.extensions.connections.tables.table import Table
 from neutron_ovn_migration.chassis.extensions.connections.wire import Record
 
@@ -28,6 +28,8 @@ class _Change(enum.Enum):
     #: Unless this host has an entry of its own.
     ADD = enum.auto()
     PROLONG = enum.auto()
+    #: It has closed on the source, and this host may see the end of that.
+    LET_EXPIRE = enum.auto()
 
 
 class Copy:
@@ -38,26 +40,24 @@ class Copy:
         #: Those that are not the port's, and those that the datapath refused.
         self.refused: set[_Name] = set()
         self._changes: dict[_Name, tuple[_Change, Entry]] = {}
-        self._renew_at, self.is_leased = 0.0, True
+        self._renew_at, self.is_leased, self._is_late = 0.0, True, False
 
     def take(self, records: Iterable[Record], now: float, guest_is_here: bool) -> None:
         for tag, sent in records:
             name, zone = (tag, sent.key), self._route.zones.get(tag)
             entry = for_another_host(sent)
-            if not (zone and entry and (own_direction := zone.sent_by_guest(entry))):
+            if not (zone and entry and self._can_write(zone, entry)):
                 if len(self.refused) < self._table.limit:
                     self.refused.add(name)
                 continue
             before = self.entries[name][0] if name in self.entries else None
             # The source too gets clones once the guest has left, and makes entries of them.
-            is_sure = own_direction == entry.key or entry.state > State.UNANSWERED
-            if self._repair and entry.key.protocol == TCP and not (is_sure or before):
-                continue  # The guest has yet to answer, so it has no numbers to give.
-            if guest_is_here:
-                change = _late_change(before, entry, is_sure)
-            else:
-                change = _early_change(before, entry, is_sure)
-            if change is _Change.REMOVE and before:
+            is_sure = (
+                entry.state > State.UNANSWERED or zone.sent_by_guest(entry) == entry.key
+            )
+            rule = _late_change if guest_is_here else _early_change
+            change = rule(before, entry, is_sure)
+            if before and change in (_Change.REMOVE, _Change.LET_EXPIRE):
                 del self.entries[name]
                 self._changes[name] = (change, before)
             elif change:
@@ -66,27 +66,19 @@ class Copy:
                     change = self._changes[name][0]
                 self._changes[name] = (change, entry)
 
-    def write(self, now: float, is_settled: bool) -> None:
+    def write(self, now: float, guest_is_here: bool, is_settled: bool) -> None:
         """Bring the datapath up to date. Once settled, entries get their whole timeout."""
+        self._is_late = guest_is_here
         if self.is_leased and (is_settled or now >= self._renew_at):
-            self._renew_at, self.is_leased = now + _RENEW_EVERY, not is_settled
-            for name, (entry, expires) in list(self.entries.items()):
-                if now < expires or is_settled:
-                    self._changes.setdefault(name, (_Change.PROLONG, entry))
-                else:
-                    del self.entries[name]
-                    self._changes[name] = (_Change.REMOVE, entry)
+            self._renew(now, is_settled)
         batches = collections.defaultdict(list)
         changes, self._changes = self._changes, {}
         for name, (change, entry) in changes.items():
-            if self._repair and entry.key.protocol == TCP:
-                if not self._leave_to_repair(self._repair, name[0], change, entry):
-                    continue
-                change = _Change.REMOVE
+            if change is _Change.LET_EXPIRE:
+                entry = entry._replace(timeout=LEASE)
             elif change is not _Change.REMOVE:
                 left = round(self.entries[name][1] - now)
-                timeout = min(left, LEASE) if self.is_leased else left
-                entry = Entry(*entry[:-1], timeout)
+                entry = Entry(*entry[:-1], min(left, LEASE) if self.is_leased else left)
             batches[change, name[0]].append(entry)
         for change, tag in sorted(batches, key=lambda each: each[0].value):
             self._apply(change, tag, batches[change, tag])
@@ -95,28 +87,60 @@ class Copy:
         for name, (entry, _) in self.entries.items():
             self._changes[name] = (_Change.REMOVE, entry)
         self.entries, self.refused = {}, set()
-        self.write(now, is_settled=False)
+        self.write(now, self._is_late, is_settled=False)
 
-    def _leave_to_repair(
-        self, repair: Repair, tag: int, change: _Change, entry: Entry
-    ) -> bool:
-        """Returns whether an entry that the repair has written must now be removed."""
-        if change is _Change.REPLACE and not entry.is_blocked:
-            repair.add(tag, entry)
-        elif change in (_Change.REPLACE, _Change.REMOVE):
-            return repair.discard(tag, entry)
-        return False
+    def _can_write(self, zone: Zone, entry: Entry) -> bool:
+        if self._repair and entry.key.protocol == TCP:
+            return bool(zone.sent_by_guest(entry))
+        return zone.owns(entry)
+
+    def _renew(self, now: float, is_settled: bool) -> None:
+        self._renew_at, self.is_leased = now + _RENEW_EVERY, not is_settled
+        for name, (entry, expires) in list(self.entries.items()):
+            if now < expires:
+                self._changes.setdefault(name, (_Change.PROLONG, entry))
+            elif not self._is_late:
+                del self.entries[name]
+                self._changes[name] = (_Change.REMOVE, entry)
 
     def _apply(self, change: _Change, tag: int, entries: list[Entry]) -> None:
-        zone = self._route.zones[tag].number
+        zone, table = self._route.zones[tag].number, self._table
+        if self._is_late and change in (_Change.REPLACE, _Change.PROLONG):
+            own = table.look_up(zone, entries)
+            entries = [e for e in entries if _may_override(change, e, own.get(e.key))]
+        if self._repair:
+            tcp = [entry for entry in entries if entry.key.protocol == TCP]
+            entries = [entry for entry in entries if entry.key.protocol != TCP]
+            table.remove(
+                zone, [e for e in tcp if _leave_to(self._repair, tag, change, e)]
+            )
         if change is _Change.REMOVE:
-            self._table.remove(zone, entries)
-        elif change is _Change.PROLONG:
-            self._table.prolong(zone, entries)
-        else:
-            for entry in self._table.write(zone, entries, change is _Change.REPLACE):
-                del self.entries[tag, entry.key]
-                self.refused.add((tag, entry.key))
+            table.remove(zone, entries)
+            return
+        if change in (_Change.PROLONG, _Change.LET_EXPIRE):
+            missing = table.prolong(zone, entries)
+            entries = [] if self._is_late else missing
+        for entry in table.write(zone, entries, replace=change is not _Change.ADD):
+            del self.entries[tag, entry.key]
+            self.refused.add((tag, entry.key))
+
+
+def _leave_to(repair: Repair, tag: int, change: _Change, entry: Entry) -> bool:
+    """Returns whether an entry that the repair has written must now be removed."""
+    if change is _Change.REPLACE and not entry.is_blocked:
+        repair.add(tag, entry)
+    elif change is not _Change.PROLONG:
+        return repair.discard(tag, entry) and change is not _Change.LET_EXPIRE
+    return False
+
+
+def _may_override(change: _Change, entry: Entry, own: Entry | None) -> bool:
+    """With the guest here, no block is lifted, no timeout cut, and no closing undone."""
+    if change is _Change.REPLACE:
+        return not (own and own.is_blocked)
+    if not own or own.state > max(entry.state, State.OPEN):
+        return False
+    return own.timeout < entry.timeout
 
 
 def _early_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change | None:
@@ -125,7 +149,10 @@ def _early_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change 
         return _Change.REMOVE if before else None
     if before and before.says_the_same(entry):
         return _Change.PROLONG
-    return _Change.REPLACE if before or is_sure else _Change.ADD
+    if before or is_sure:
+        return _Change.REPLACE
+    # A SYN that the guest has yet to answer has reached this host too, as a clone.
+    return None if entry.key.protocol == TCP else _Change.ADD
 
 
 def _late_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change | None:
@@ -134,13 +161,10 @@ def _late_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change |
     So an entry can still be added or blocked, but never removed or unblocked.
     """
     if entry.state is State.GONE:
-        return None
+        # One that has merely vanished may have gone with the source's whole zone.
+        return _Change.LET_EXPIRE if before and entry.timeout else None
     if not before:
         return _Change.REPLACE if is_sure else None
     if before.is_blocked:
         return None
-    if entry.is_blocked:
-        return _Change.REPLACE
-    if entry.key.protocol == TCP and before.state < State.OPEN == entry.state:
-        return _Change.PROLONG
-    return None
+    return _Change.REPLACE if entry.is_blocked else _Change.PROLONG

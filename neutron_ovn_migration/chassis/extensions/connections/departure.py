@@ -66,11 +66,14 @@ class Departure:
     def see_all(self, readings: Mapping[int, Reading], now: float) -> None:
         """Take a reading of its zones, by their numbers."""
         mine = {tag: readings[zone.number] for tag, zone in self.route.zones.items()}
-        if sum(len(each.entries) for each in mine.values()) > self._limit:
+        count = sum(len(each.entries) for each in mine.values())
+        if count > self._limit or len(self._queue) > 2 * self._limit:
             self.is_too_large, self.told, self._queue = True, {}, {}
             return
         left_out, present = sum(each.others for each in mine.values()), set()
         for tag, reading in mine.items():
+            for entry in reading.closed:
+                self._note(tag, entry, now)
             for entry in reading.entries:
                 present.add((tag, entry.key))
                 if not self._note(tag, entry, now):
@@ -79,7 +82,9 @@ class Departure:
         self._missing_since = {n: since.get(n, now) for n in self.told.keys() - present}
         for name, at in self._missing_since.items():
             if now >= at + _REMOVAL_DELAY:
-                self._queue[name] = self.told.pop(name)[0]._replace(state=State.GONE)
+                self._queue[name] = self.told.pop(name)[0]._replace(
+                    state=State.GONE, timeout=0
+                )
         if self.left_out is None:
             self._closing.append(Kind.COMPLETE)
             self._backlog = set(self._queue)
@@ -100,6 +105,9 @@ class Departure:
             self.has_ended = True
             self._closing.append(Kind.ENDED)
 
+    def sign_of_life(self) -> Message:
+        return self._message(Kind.ALIVE)
+
     def take_messages(self, now: float) -> list[Message]:
         owes_answer, self._owes_answer = self._owes_answer, False
         if self.is_too_large:
@@ -116,7 +124,7 @@ class Departure:
         if due and due[0] is self._unanswered[0]:
             self._resend_at = now + _RESEND_AFTER
         if owes_answer and not due:
-            return [self._message(Kind.ALIVE)]
+            return [self.sign_of_life()]
         return due
 
     def _note(self, tag: int, found: Entry, now: float) -> bool:
@@ -124,6 +132,10 @@ class Departure:
         if not (entry := for_another_host(found)):
             return False
         name, expires = (tag, entry.key), now + entry.timeout
+        if entry.state is State.GONE:
+            if self.told.pop(name, None):
+                self._queue[name] = entry._replace(timeout=max(entry.timeout, 1))
+            return True
         if known := self.told.get(name):
             on_time = abs(expires - known[1]) < 2 + entry.timeout / 10
             if on_time and known[0].says_the_same(entry):

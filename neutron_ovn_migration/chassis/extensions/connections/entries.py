@@ -13,6 +13,7 @@ _LOCAL_LABELS = 1 << 7 | 1 << 8
 class State(enum.IntEnum):
     """TCP's, as the kernel numbers them. A UDP entry is UNANSWERED or OPEN."""
 
+    #: It was seen to close; or else, with a timeout of 0, it is no longer there.
     GONE = 0
     UNANSWERED = 1
     OPENING = 2

@@ -20,7 +20,7 @@ from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
 from neutron_ovn_migration.ovn import lookups, reports
 
 _SETTLED = {Stage.GUEST_ARRIVED, Stage.FINISHED}
-_LONGEST_PAUSE = 5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5
 _HERE = {Stage.ACTIVATED, *_SETTLED}
 
 
@@ -63,8 +63,9 @@ class Planner:
     @property
     def pause(self) -> float:
         """The seconds until SB is next to be asked for a peer, or else 1."""
-        due = (each.ask_at for each in self._known.values() if not each.peer)
-        return min(max(min(due, default=math.inf) - time.monotonic(), 0.05), 1)
+        now = time.monotonic()
+        due = [each.ask_at - now for each in self._known.values() if not each.peer]
+        return min([1, *(seconds for seconds in due if seconds > 0)])
 
     def is_current(self, route: Route) -> bool:
         switch = self._host.switch
@@ -88,7 +89,8 @@ class Planner:
                 known.peer = lookups.requested_on(
                     chassis.client, port.row, migration.other
                 )
-            known.ask_at = now + min(now - migration.began, _LONGEST_PAUSE)
+            pause = min(max(now - migration.began, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            known.ask_at = time.monotonic() + pause
         return known
 
     def _coming(self, migration: Migration, known: _Known) -> Coming | None:

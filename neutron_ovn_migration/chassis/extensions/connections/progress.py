@@ -13,7 +13,7 @@ from neutron_ovn_migration.chassis.extensions.connections.arrival import (
     Tally,
 )
 from neutron_ovn_migration.chassis.extensions.connections.routes import Route
-from neutron_ovn_migration.chassis.migration import Migration, Stage
+from neutron_ovn_migration.chassis.migration import Migration
 from neutron_ovn_migration.service.http import PREFIX
 from neutron_ovn_migration.service.logs import get_logger
 
@@ -38,6 +38,8 @@ class Progress:
         self, registry: prometheus.CollectorRegistry, on_change: Callable[[], None]
     ) -> None:
         self._on_change = on_change
+        #: Whether this host's datapath turned the last arrival down.
+        self.cannot_write = False
         self._records: dict[tuple[str, float], _Record] = {}
         self._connections = prometheus.Counter(
             "connections",
@@ -57,7 +59,7 @@ class Progress:
         record = self._records.get(migration.key) or _Record()
         if record.is_complete or record.obstacle or record.is_spent:
             return True
-        since = migration.reached.get(Stage.FLOWS_INSTALLED, math.inf)
+        since = migration.first_proved_at
         if record.was_answered or time.monotonic() < since + _ANSWER_WITHIN:
             return False
         self.hinder(migration.key, migration.other, SILENT)
@@ -74,12 +76,12 @@ class Progress:
             self._on_change()
 
     def give_up(self, route: Route, why: str) -> None:
-        self._of(route).is_spent = True
+        self._of(route).is_spent = self.cannot_write = True
         self.hinder((route.port, route.began), route.peer, why)
 
     def see(self, arrival: Arrival, await_switch: Callable[[], None]) -> None:
         route, record = arrival.route, self._of(arrival.route)
-        record.was_answered = arrival.was_answered
+        record.was_answered, self.cannot_write = arrival.was_answered, False
         record.is_spent = arrival.arrived_at < math.inf
         record.is_complete = record.is_complete and arrival.is_complete
         if arrival.obstacle:

@@ -65,7 +65,7 @@ class Repair:
         self.failed = 0
         self._written: set[_Name] = set()
         self._flows: dict[_Name, list[Flow]] = {}
-        self._unprobed: collections.deque[_Name] = collections.deque()
+        self._unprobed: dict[_Name, None] = {}
         self._probed_at: dict[_Name, float] = {}
         self._retries: collections.deque[tuple[float, _Name]] = collections.deque()
         self._write_at: dict[_Name, float] = {}
@@ -77,7 +77,7 @@ class Repair:
         if name in self.waiting:
             self.discard(tag, self.waiting[name].entry)
         self.waiting[name] = _Connection(entry)
-        self._unprobed.append(name)
+        self._unprobed[name] = None
         self._install(name, messages.to_agent())
         if entry.is_translated and name[1] == entry.key:
             # Until the entry is in, the guest may hear from the backend by its real
@@ -150,9 +150,9 @@ class Repair:
                 del self._probed_at[name]
                 self._retries.append((at + _RETRY_AFTER, name))
         while self._retries and now >= self._retries[0][0]:
-            self._unprobed.append(self._retries.popleft()[1])
+            self._unprobed[self._retries.popleft()[1]] = None
         while self._unprobed and len(self._probed_at) < _WINDOW:
-            name = self._unprobed.popleft()
+            name, _ = self._unprobed.popitem()
             if name in self.waiting and name not in self._probed_at:
                 self._probe(name, now)
 
@@ -188,6 +188,7 @@ class Repair:
             self._release(name)
 
     def _release(self, name: _Name) -> None:
+        self._unprobed.pop(name, None)
         self._write_at.pop(name, None)
         self._probed_at.pop(name, None)
         self._uninstall(name)

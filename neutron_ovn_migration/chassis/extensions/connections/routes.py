@@ -19,6 +19,10 @@ class Range:
     last: bytes
     mac: bytes
 
+    @property
+    def size(self) -> int:
+        return int.from_bytes(self.last, "big") - int.from_bytes(self.first, "big") + 1
+
 
 @dataclass(frozen=True)
 class Zone:
@@ -30,16 +34,29 @@ class Zone:
 
     def mac_of(self, address: bytes) -> bytes | None:
         """None if that address is not the port's."""
-        for each in self.ranges:
-            if len(address) == len(each.first) and each.first <= address <= each.last:
-                return each.mac
-        return None
+        found = self._range_of(address)
+        return found.mac if found else None
+
+    def owns(self, entry: Entry) -> bool:
+        return bool(self._range_of(entry.key.source) or self._range_of(entry.server))
 
     def sent_by_guest(self, entry: Entry) -> Key | None:
-        """The direction in which the guest sends. None if neither end is the port's."""
-        if self.mac_of(entry.key.source):
+        """The direction in which the guest sends, if the addresses tell.
+
+        A wide pair can cover the far end too, so the narrower range decides.
+        """
+        opener, server = self._range_of(entry.key.source), self._range_of(entry.server)
+        if opener and not (server and server.size <= opener.size):
             return entry.key
-        return entry.reply if self.mac_of(entry.server) else None
+        if server and not (opener and opener.size <= server.size):
+            return entry.reply
+        return None
+
+    def _range_of(self, address: bytes) -> Range | None:
+        for each in self.ranges:
+            if len(address) == len(each.first) and each.first <= address <= each.last:
+                return each
+        return None
 
 
 @dataclass(frozen=True)
@@ -84,4 +101,4 @@ def ranges_in(lines: tuple[str, ...]) -> tuple[Range, ...]:
                 # With any host bit set, a prefix only names the address's subnet.
                 last = network[-1] if given.ip == network[0] else given.ip
                 found.append(Range(given.ip.packed, last.packed, mac))
-    return tuple(sorted(dict.fromkeys(found), key=lambda each: each.first != each.last))
+    return tuple(sorted(dict.fromkeys(found), key=lambda each: each.size))

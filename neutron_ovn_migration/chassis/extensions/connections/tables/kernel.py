@@ -5,9 +5,14 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-from neutron_ovn_migration.chassis.extensions.connections.entries import Entry
+from neutron_ovn_migration.chassis.extensions.connections.entries import (
+    UDP,
+    Entry,
+    Key,
+    State,
+)
 from neutron_ovn_migration.chassis.extensions.connections.tables import netlink
 from neutron_ovn_migration.chassis.extensions.connections.tables.table import (
     Reading,
@@ -20,6 +25,7 @@ _NETFILTER, _NEW_AND_CHANGED, _SO_RCVBUFFORCE = 12, 3, 33
 _BATCH = 60
 #: A cloned packet can make a new entry between the removal of the old and our write.
 _TRIES = 5
+_MOST_NEWS = _WORTH_A_DUMP = 2000
 
 
 class KernelTable(Table):
@@ -29,35 +35,57 @@ class KernelTable(Table):
         self._link, self._reader = _connect(), netlink.Reader()
         self._events: socket.socket | None = None
 
-    def read(self, zones: Collection[int]) -> dict[int, Reading]:
+    def read(
+        self, zones: Collection[int], meanwhile: Callable[[], None] = lambda: None
+    ) -> dict[int, Reading]:
         readings = {zone: Reading() for zone in zones}
         wanted, reader = [(z, netlink.in_zone(z)) for z in zones], self._reader
         # Linux 6.8 and later can leave the other zones out.
         only = wanted[0][1] if len(wanted) == 1 else b""
-        for body in self._dump(only):
+        for body in self._dump(only, meanwhile):
             for zone, attribute in wanted:
                 if attribute in body and netlink.is_in_zone(body, attribute):
                     reading, reader.others = readings[zone], 0
                     if len(reading.entries) > self.limit:
                         break
                     if entry := reader.entry(body):
-                        reading.entries.append(entry)
+                        reading.add(entry)
                     reading.others += reader.others
         return readings
 
-    def listen(self) -> socket.socket:
+    def look_up(self, zone: int, entries: Sequence[Entry]) -> dict[Key, Entry]:
+        if len(entries) > _WORTH_A_DUMP:
+            return super().look_up(zone, entries)
+        found = {}
+        for wanted in entries:
+            with _named():
+                self._link.send(
+                    netlink.request(netlink.GET, 0, 0, netlink.naming(zone, wanted.key))
+                )
+                kind, _, body = next(netlink.split(self._link.recv(1 << 16)))
+            entry = None if kind == netlink.ERROR else self._reader.entry(body)
+            if entry and entry.state is not State.GONE:
+                found[entry.key] = entry
+        return found
+
+    def check(self, zone: int) -> None:
+        nobody = netlink.naming(zone, Key(UDP, bytes(4), bytes(4), 0, 0))
+        self._send([netlink.request(netlink.DELETE, 0, 0, nobody)])
+
+    def listen(self) -> None:
         if not self._events:
             self._events = _connect()
             with _named():
                 self._events.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 8 << 20)
                 self._events.bind((0, _NEW_AND_CHANGED))
-        return self._events
 
     def news(self, zones: Collection[int]) -> list[tuple[int, Entry]]:
         wanted, found = [(zone, netlink.in_zone(zone)) for zone in zones], []
+        if not self._events:
+            return []
         with contextlib.suppress(OSError):  # There is no more, or there was too much.
-            for _ in range(2000 if self._events else 0):
-                data = self.listen().recv(1 << 16, socket.MSG_DONTWAIT)
+            for _ in range(_MOST_NEWS):
+                data = self._events.recv(1 << 16, socket.MSG_DONTWAIT)
                 for _, _, body in netlink.split(data):
                     for zone, attribute in wanted:
                         ours = attribute in body and netlink.is_in_zone(body, attribute)
@@ -86,9 +114,10 @@ class KernelTable(Table):
                 return failed
         return [*failed, *entries]
 
-    def prolong(self, zone: int, entries: Sequence[Entry]) -> None:
-        bodies = (netlink.prolonging(zone, entry) for entry in entries)
-        self._send([netlink.request(netlink.NEW, 0, 0, body) for body in bodies])
+    def prolong(self, zone: int, entries: Sequence[Entry]) -> list[Entry]:
+        bodies = enumerate(netlink.prolonging(zone, entry) for entry in entries)
+        errors = self._send([netlink.request(netlink.NEW, 0, *each) for each in bodies])
+        return [entries[number] for number, code in errors if code == errno.ENOENT]
 
     def remove(self, zone: int, entries: Sequence[Entry]) -> None:
         self._send([_removal(zone, entry) for entry in entries])
@@ -98,12 +127,15 @@ class KernelTable(Table):
         if self._events:
             self._events.close()
 
-    def _dump(self, attributes: bytes) -> Iterator[bytes]:
+    def _dump(
+        self, attributes: bytes, meanwhile: Callable[[], None]
+    ) -> Iterator[bytes]:
+        request = netlink.request(netlink.GET, netlink.DUMP, 0, bytes(4) + attributes)
         with _named():
-            self._link.send(
-                netlink.request(netlink.GET, netlink.DUMP, 0, bytes(4) + attributes)
-            )
-            while True:
+            self._link.send(request)
+        while True:
+            meanwhile()
+            with _named():
                 for kind, _, body in netlink.split(self._link.recv(1 << 16)):
                     if kind not in (netlink.ERROR, netlink.DONE):
                         yield body

@@ -105,23 +105,25 @@ class Reader:
         self.others = 0
 
     def entry(self, body: bytes) -> Entry | None:
-        """None for ICMP, for a connection that has closed, and for the others."""
+        """None for ICMP, and for the others."""
         values = self._layout_of(body).read(body)
         protocol, source, destination, source_port, destination_port = values[:5]
         server, client, server_port, client_port = values[5:9]
         status, state, timeout, mark, label = values[9:]
-        if protocol in _ICMP or state > State.LAST_ACK:
+        if protocol in _ICMP:
             return None
         if protocol not in (TCP, UDP) or client != source or client_port != source_port:
             self.others += 1
             return None
-        if not status & _SEEN_REPLY:
+        if state > State.LAST_ACK:
+            state = State.GONE
+        elif not status & _SEEN_REPLY:
             state = State.UNANSWERED
+        else:
+            state = state or State.OPEN
         key = Key(protocol, source, destination, source_port, destination_port)
         label = int.from_bytes(label, "little") if label else 0
-        return Entry(
-            key, server, server_port, mark, label, _STATES[state or State.OPEN], timeout
-        )
+        return Entry(key, server, server_port, mark, label, _STATES[state], timeout)
 
     def _layout_of(self, body: bytes) -> _Layout:
         known = self._layouts.setdefault(len(body), [])

@@ -5,7 +5,7 @@ It is read from a dump, and written by packets that go to a zone and no further.
 
 import re
 import socket
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from neutron_ovn_migration.chassis.extensions.connections.entries import (
     BLOCKED,
@@ -46,14 +46,16 @@ class SwitchTable(Table):
         self._channel, self._control = channel, control
         self._datapath = f"{datapath_type}@ovs-{datapath_type}"
 
-    def read(self, zones: Collection[int]) -> dict[int, Reading]:
+    def read(
+        self, zones: Collection[int], meanwhile: Callable[[], None] = lambda: None
+    ) -> dict[int, Reading]:
         command = ("dpctl/dump-conntrack", "-m", "-s", self._datapath)
-        return {
-            zone: read_dump(
-                str(self._control.call(*command, f"zone={zone}")), self.limit
-            )
-            for zone in zones
-        }
+        readings = {}
+        for zone in zones:
+            meanwhile()
+            dump = str(self._control.call(*command, f"zone={zone}"))
+            readings[zone] = read_dump(dump, self.limit)
+        return readings
 
     def check(self, zone: int) -> None:
         try:
@@ -90,10 +92,11 @@ class SwitchTable(Table):
             entries = [each for each in entries if (each.key, each.reply) not in found]
         return list(entries)
 
-    def prolong(self, zone: int, entries: Sequence[Entry]) -> None:
+    def prolong(self, zone: int, entries: Sequence[Entry]) -> list[Entry]:
         for entry in entries:
             self._pass(zone, entry, craft(entry.reply))
         self._channel.barrier()
+        return []
 
     def remove(self, zone: int, entries: Sequence[Entry]) -> None:
         for start in range(0, len(entries), _BATCH):
@@ -145,22 +148,21 @@ def read_dump(text: str, limit: int) -> Reading:
         if len(reading.entries) > limit:
             break
         if found := _LINE.match(line):
-            if entry := _entry(found):
-                reading.entries.append(entry)
+            reading.add(_entry(found))
         elif not line.startswith("icmp"):
             reading.others += 1
     return reading
 
 
-def _entry(found: re.Match[str]) -> Entry | None:
+def _entry(found: re.Match[str]) -> Entry:
     name, source, destination, source_port, destination_port, server = found.groups()[
         :6
     ]
     server_port, timeout, mark, label, opener, answerer = found.groups()[6:]
     if opener in _ENDED and answerer in _ENDED:
-        return None
+        state = State.GONE
     # The dump does not say whether UDP has been answered.
-    if name == "udp" or answerer == "CLOSED" or opener == answerer == "SYN_SENT":
+    elif name == "udp" or answerer == "CLOSED" or opener == answerer == "SYN_SENT":
         state = State.UNANSWERED
     elif opener == answerer == "ESTABLISHED":
         state = State.OPEN

@@ -1,20 +1,28 @@
 """What the carrying needs of a datapath's connection tracking."""
 
 import abc
-import socket
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from neutron_ovn_migration.chassis.extensions.connections.entries import Entry
+from neutron_ovn_migration.chassis.extensions.connections.entries import (
+    Entry,
+    Key,
+    State,
+)
 
 
 @dataclass
 class Reading:
-    """One zone's entries, without ICMP's and those of connections that have closed."""
+    """One zone's entries, without ICMP's."""
 
     entries: list[Entry] = field(default_factory=list)
+    #: Those of connections that have closed, in the state GONE.
+    closed: list[Entry] = field(default_factory=list)
     #: Those that an Entry cannot express: other protocols, and a translated source.
     others: int = 0
+
+    def add(self, entry: Entry) -> None:
+        (self.closed if entry.state is State.GONE else self.entries).append(entry)
 
 
 class Table(abc.ABC):
@@ -24,17 +32,24 @@ class Table(abc.ABC):
     pause: float
 
     @abc.abstractmethod
-    def read(self, zones: Collection[int]) -> dict[int, Reading]: ...
+    def read(
+        self, zones: Collection[int], meanwhile: Callable[[], None] = lambda: None
+    ) -> dict[int, Reading]:
+        """A long one calls `meanwhile` often."""
 
-    def listen(self) -> socket.socket | None:
-        """A socket that is readable when `news` has some, if the datapath gives any."""
-        return None
+    def look_up(self, zone: int, entries: Sequence[Entry]) -> dict[Key, Entry]:
+        """At least the open entries that have one of these keys."""
+        return {entry.key: entry for entry in self.read([zone])[zone].entries}
+
+    def listen(self) -> None:  # noqa: B027 (optional to override)
+        """Begin to gather `news`, if the datapath gives any."""
 
     def news(self, zones: Collection[int]) -> list[tuple[int, Entry]]:
         """New and changed entries. What is missed here, the next reading finds."""
         return []
 
-    def check(self, zone: int) -> None:  # noqa: B027 (optional to override)
+    @abc.abstractmethod
+    def check(self, zone: int) -> None:
         """Raises RefusedError if this datapath cannot be written to."""
 
     @abc.abstractmethod
@@ -46,8 +61,11 @@ class Table(abc.ABC):
         """
 
     @abc.abstractmethod
-    def prolong(self, zone: int, entries: Sequence[Entry]) -> None:
-        """Give those that exist their timeout, or the datapath's own. No mark changes."""
+    def prolong(self, zone: int, entries: Sequence[Entry]) -> list[Entry]:
+        """Give them their timeout, or the datapath's own. No mark changes.
+
+        Returns those that are known to be missing.
+        """
 
     @abc.abstractmethod
     def remove(self, zone: int, entries: Sequence[Entry]) -> None: ...
