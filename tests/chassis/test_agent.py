@@ -70,7 +70,7 @@ def test_it_needs_no_file_and_no_flag(as_root, lab, background, watch):
     inbox = watch(lab)
     claim(lab, "p")
     assert "through its chassis agent" in inbox.wait().reason
-    assert "WARNING" not in agent.log
+    assert agent.log.count("WARNING") == agent.log.count("has no agent that carries")
     for job in ("libvirt's hook", "heal missed", "announce addresses", "record flaps"):
         assert job in agent.log
     assert "metadata" not in agent.log

@@ -56,7 +56,7 @@ class Hypervisor:
         self._in_userspace = settings["ovn-bridge-datapath-type"] == "netdev"
         flags = [*(() if fabric else _DUMMY), self.ovs.remote]
         if self._in_userspace or not fabric:
-            flags.insert(0, "--disable-system")
+            flags.insert(-1, "--disable-system")  # After the dummy has taken its place.
         self.vswitchd = Daemon(sandbox, self.folder, "ovs-vswitchd", flags, enter)
         if fabric and self.namespace:
             self._join(fabric, self.namespace, number)

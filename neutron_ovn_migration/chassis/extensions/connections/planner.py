@@ -29,7 +29,9 @@ class _Known:
     """What has been learnt about one migration."""
 
     other: str
+    #: The other host, once it is seen to carry connections; and else why it is not.
     peer: lookups.Peer | None = None
+    obstacle: str | None = None
     ask_at: float = 0
     subports: list[lookups.Subport] = field(default_factory=list)
     #: When its guest was last known to be elsewhere.
@@ -79,19 +81,24 @@ class Planner:
         known, now = self._known.get(migration.key), time.monotonic()
         if not known or known.other != migration.other:
             known = self._known[migration.key] = _Known(migration.other)
-        chassis, port = self._host.chassis, migration.port
         is_due = not known.peer and now >= known.ask_at and migration.ended_at is None
-        if is_due and chassis.connected:
-            known.subports = lookups.subports(chassis.client, port.name)
-            if migration.direction is Direction.ARRIVING:
-                known.peer = lookups.holder(chassis.client, port.row)
-            else:  # ovn-northd may fill that column a moment after the option.
-                known.peer = lookups.requested_on(
-                    chassis.client, port.row, migration.other
-                )
+        if is_due and self._host.chassis.connected:
+            self._look_for_peer(migration, known)
             pause = min(max(now - migration.began, _SHORTEST_PAUSE), _LONGEST_PAUSE)
             known.ask_at = time.monotonic() + pause
         return known
+
+    def _look_for_peer(self, migration: Migration, known: _Known) -> None:
+        sb, port = self._host.chassis.client, migration.port
+        if migration.direction is Direction.LEAVING:
+            # ovn-northd may fill that column a moment after the option.
+            peer = lookups.requested_on(sb, port.row, migration.other)
+        elif not (peer := lookups.holder(sb, port.row)):
+            known.obstacle = "no other chassis holds the port"
+        elif peer.external_ids.get(reports.CONNECTIONS) != str(VERSION):
+            known.obstacle, peer = "it has no agent that carries them", None
+        if peer:
+            known.subports, known.peer = lookups.subports(sb, port.name), peer
 
     def _coming(self, migration: Migration, known: _Known) -> Coming | None:
         reached, now = migration.reached.keys(), time.monotonic()
@@ -116,9 +123,7 @@ class Planner:
         if known.has_begun:
             return None
         if not known.peer:
-            return "no other chassis holds the port"
-        if known.peer.external_ids.get(reports.CONNECTIONS) != str(VERSION):
-            return "it has no agent that carries them"
+            return known.obstacle
         if not self._host.switch.tunnels(known.peer.name):
             return "this host has no tunnel port for it"
         return None
