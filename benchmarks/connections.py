@@ -140,7 +140,11 @@ def _one_migration(count):
     with Lab(datapath="netdev") as lab, contextlib.ExitStack() as stack:
         world = World(lab, stack)
         world.start_agents()
-        connections = [world.call_out() for _ in range(count)]
+        # python-ovs can wait only on descriptors below 1,024, so some are kept free.
+        with contextlib.ExitStack() as spare:
+            for _ in range(200):
+                spare.enter_context(socket.socket())
+            connections = [world.call_out() for _ in range(count)]
         ready = _seconds(lambda: (world.begin(), world.wait()))
         world.vm.pause()
         began, switch = time.monotonic(), lab.chassis["dst"].vswitchd

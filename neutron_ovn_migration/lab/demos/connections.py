@@ -56,6 +56,8 @@ def compare(lab: Lab) -> list[Survivors]:
         for name in ("src", "dst"):
             stack.enter_context(lab.chassis[name].agent())
         carried = _migrate(lab, guest, "dst", "src")
+    # So that "dst" keeps none of that network's flows for the demo's next part.
+    lab.chassis["dst"].controller.appctl("inc-engine/recompute")
     return [Survivors(k.name, EACH, without[k], carried[k]) for k in _KINDS]
 
 
