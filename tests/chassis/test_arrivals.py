@@ -284,18 +284,22 @@ def test_the_mark_of_a_failure_that_the_agent_missed_moves_no_pin(unmanaged, tmp
     assert "requested-chassis=src,dst" in pin(lab)
 
 
-def test_an_interface_on_another_bridge_lends_no_ofport(lab, chassis_agent, tmp_path):
+def test_an_interface_on_another_bridge_lends_no_ofport(
+    ovn_lab_factory, chassis_agent, tmp_path
+):
+    lab = ovn_lab_factory(("src", "dst"), datapath="dummy")
     host, agent = lab.chassis["dst"], chassis_agent(lab)
-    lab.add_ports("q", on="src")
+    lab.add_ports("p", "q", on="src")
     for port in "pq":
         prepare_port(lab.databases, port, to="dst")
     host.plug("p")
     ofport = host.vsctl("get", "Interface", host.plug("q").interface, "ofport").strip()
-    host.vsctl("add-br", "own", "--", "set", "Bridge", "own", "datapath_type=dummy")
+    host.vsctl("add-br", "own")
     host.vsctl(
-        *("add-port", "own", "tap", "--", "set", "Interface", "tap", "type=dummy"),
+        *("add-port", "own", "tap", "--", "set", "Interface", "tap"),
         *(f"ofport_request={ofport}", "external_ids:iface-id=p"),
     )
+    assert host.vsctl("get", "Interface", "tap", "ofport").strip() == ofport
     wait_until(lambda: agent.log.count("flows installed") == 2)
     Hook(tmp_path, "p").save_status("running", "migrated")
     wait_until(lambda: lab.activated("p"))

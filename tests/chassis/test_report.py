@@ -90,10 +90,10 @@ def test_a_live_agent_is_waited_for_and_gives_its_reason(
 ):
     chassis_agent(lab)
     inbox = watch(lab, ready_timeout=AGENT_PATIENCE + 3, peer_grace=0)
-    if not acks:
-        turn_acks_off(lab)
     lab.chassis["dst"].plug("p")
     lab.settle()
+    if not acks:
+        turn_acks_off(lab)
     with lab.chassis["dst"].controller.frozen():
         lab.request(["p"], "src", "dst")
         (row,) = lab.sb.rows("Chassis", ["_uuid"], ["name", "==", "dst"])
