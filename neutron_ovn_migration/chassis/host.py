@@ -60,7 +60,7 @@ class Host:
         given = self.options.ovn_run_dir or os.getenv("OVN_RUNDIR")
         usual = [os.path.normpath(f"{self._run_dir}/../ovn"), self._run_dir]
         self.controller = Controller([given] if given else usual)
-        self._has_seen_bridge = False
+        self._has_seen_bridge = self._has_knocked = False
         #: Why the switch last turned us away, and when.
         self._shut_out, self._shut_out_at = "", 0.0
         self._followed: object = None
@@ -105,7 +105,7 @@ class Host:
                 self._shut_out = ""
                 yield Bridge(channel)
         except openflow.ShutOutError as error:
-            if self._followed and not self._shut_out:
+            if not self._shut_out:
                 LOG.warning("Arriving ports will go unverified: %s", error)
             self._shut_out, self._shut_out_at = str(error), time.monotonic()
             raise
@@ -163,12 +163,16 @@ class Host:
         self.chassis.follow()
 
     def _look_for_bridge(self) -> None:
-        is_new = not self._has_seen_bridge and os.path.exists(self._bridge_socket)
+        self._has_seen_bridge = self._has_seen_bridge or os.path.exists(
+            self._bridge_socket
+        )
+        if not (self._has_seen_bridge and self._followed):
+            return  # A switch that is stalled must not hold up the start.
         is_due = self._shut_out and time.monotonic() > self._shut_out_at + _KNOCK_EVERY
-        if is_new or is_due:
+        if is_due or not self._has_knocked:
+            self._has_knocked = True
             with contextlib.suppress(UnreachableError), self.bridge():
                 pass
-            self._has_seen_bridge = True
 
     def _connect_to_southbound(self, name: str, probe: str) -> None:
         try:
