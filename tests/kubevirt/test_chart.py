@@ -26,7 +26,16 @@ from tests.kubevirt.chart import (
     installed,
     rendered,
 )
-from tests.kubevirt.world import World, account, becomes, finish, started, stays
+from tests.kubevirt.world import (
+    OPT_IN,
+    World,
+    account,
+    await_hold_policy,
+    becomes,
+    finish,
+    started,
+    stays,
+)
 from tests.support.command import remotes, run
 from tests.support.manual import DOCS
 
@@ -167,9 +176,10 @@ def test_it_runs_with_tls_in_kube_ovns_namespace(
         "sb": lab.sb.leader().listen("ssl"),
     }
     cleanup.enter_context(installed(kube, "-n", "cozy-kubeovn", **values))
+    world.label(OPT_IN)
+    await_hold_policy(kube)
     pod = ControllerPod(kube, tmp_path / "pod", "cozy-kubeovn")
     background(*pod.arguments, **pod.environment).wait_for_log("Holding the Lease")
-    world.label({"ovn-migration/hold": "true"})
     world.prepared(vm := world.vm())
     assert vm.net.add("b")
     assert "is ready" in world.told("Released")["note"]

@@ -277,7 +277,8 @@ def test_watches_survive_a_restart_and_a_410(world, caplog, monkeypatch):
     becomes(vms[-1], "a", timeout=30)
     assert "the watch has expired" in caplog.text
     world.prepared(vms[0])
-    assert controller.healthy()
+    # A server that has just started refuses everybody, until it has read its roles.
+    wait_until(controller.healthy, "the controller's health")
 
 
 def test_a_frozen_server_is_noticed(world, monkeypatch):

@@ -11,12 +11,18 @@ from neutron_ovn_migration.kubevirt import reconciler
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.demos.hotplug import carry_out
 from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
-from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
 from tests.kubevirt.chart import installed
 from tests.kubevirt.kubelet import InitContainer
-from tests.kubevirt.world import QUIET, World, account, becomes, started
+from tests.kubevirt.world import (
+    OPT_IN,
+    QUIET,
+    account,
+    await_hold_policy,
+    becomes,
+    started,
+)
 
-OPT_IN = {"ovn-migration/hold": "true"}
 RELEASED = "ovn-migration/released"
 HOLD = "ovn-migration-hold"
 HOLD_SECONDS = int(os.environ.get("HOLD_SECONDS", "4"))
@@ -29,12 +35,7 @@ def shared_kube():
         installed(started(kube), mode="assist", hold={"enabled": True}),
     ):
         kube.ours = account(kube)
-        (world := World(kube, None, None)).label(OPT_IN)
-        migration = Migration(vm := Instance(kube, world.namespace, "vm", "a"))
-        wait_until(
-            lambda: init_containers(vm, vm.add_launcher(None, migration)), "the policy"
-        )
-        world.clear()
+        await_hold_policy(kube)
         yield kube
 
 

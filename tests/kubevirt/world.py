@@ -14,6 +14,7 @@ from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
 from tests.kubevirt.chart import MANIFESTS
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/ovn-migration"
+OPT_IN = {"ovn-migration/hold": "true"}
 QUIET = 0.7
 _numbers = itertools.count()
 
@@ -46,6 +47,19 @@ def install(kube):
     apply(started(kube), "rbac.yaml")
     kube.ours = account(kube)
     return kube
+
+
+def await_hold_policy(kube):
+    """The API server applies a new policy only a second or more after it has stored it."""
+    (world := World(kube, None, None)).label(OPT_IN)
+    migration = Migration(vm := Instance(kube, world.namespace, "vm", "a"))
+
+    def is_applied():
+        pod = vm.call("GET", f"{vm.pods}/{vm.add_launcher(None, migration)}")
+        return "initContainers" in pod["spec"]
+
+    wait_until(is_applied, "the policy")
+    world.clear()
 
 
 class World:
