@@ -23,7 +23,6 @@ from neutron_ovn_migration.chassis.extensions.connections.entries import (
 from neutron_ovn_migration.chassis.extensions.connections.routes import (
     Route,
     Zone,
-    ranges_in,
 )
 from neutron_ovn_migration.chassis.extensions.connections.tables.kernel import (
     KernelTable,
@@ -34,6 +33,7 @@ from neutron_ovn_migration.chassis.extensions.connections.tables.switch import (
 from neutron_ovn_migration.lab import Lab, programs, wait_until
 from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.sandbox import Sandbox
+from neutron_ovn_migration.ovn.addresses import ranges_in
 from tests.chassis.connections.world import World
 
 _GUEST, _FAR = "10.0.0.1", "10.0.0.2"

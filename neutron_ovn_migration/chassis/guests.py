@@ -1,4 +1,7 @@
-"""Looks for the guests of arriving ports: in libvirt's state, and else in their frames."""
+"""Looks for guests: in libvirt's state, and else in their frames.
+
+It seeks those that arrive, and those that may resume here after their announcement elsewhere.
+"""
 
 import math
 import time
@@ -6,12 +9,19 @@ from collections.abc import Callable
 
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.libvirt import StatusFiles
-from neutron_ovn_migration.chassis.migration import GuestSigns, Migration, Stage
+from neutron_ovn_migration.chassis.migration import (
+    Direction,
+    GuestSigns,
+    Migration,
+    Stage,
+)
 from neutron_ovn_migration.chassis.switch.bridge import COUNTERS_LAST, Bridge
 from neutron_ovn_migration.service.supervisor import Loop
 
 #: Neither libvirt nor the switch tells us of a change, so they are asked this often.
 _POLL = 0.1
+#: Seconds after an activation elsewhere, by which libvirt has saved the pause here.
+_PAUSED_WITHIN = 1
 _Key = tuple[str, float]
 
 
@@ -19,30 +29,27 @@ class GuestWatcher:
     def __init__(
         self,
         host: Host,
-        arriving: Callable[[], list[Migration]],
+        migrations: Callable[[], list[Migration]],
         on_change: Callable[[], None],
     ) -> None:
-        self._host, self._arriving, self._on_change = host, arriving, on_change
+        self._host, self._migrations, self._on_change = host, migrations, on_change
         self._libvirt = StatusFiles(host.options.libvirt_run_dir)
         self._signs: dict[_Key, GuestSigns] = {}
         #: When each migration's counters on each ofport were last put in.
         self._counting: dict[tuple[_Key, int], float] = {}
-        self.loop = Loop("look for arriving guests", self._step)
+        self.loop = Loop("look for guests", self._step)
 
     def signs(self, migration: Migration) -> GuestSigns | None:
         return self._signs.get(migration.key, migration.guest)
 
     def _step(self) -> float:
-        arriving = {each.key: each for each in self._arriving()}
-        self._signs = {k: v for k, v in self._signs.items() if k in arriving}
-        self._counting = {k: v for k, v in self._counting.items() if k[0] in arriving}
-        sought = [
-            each
-            for each in arriving.values()
-            if each.interfaces and Stage.GUEST_RUNNING not in each.reached
-        ]
+        going = {each.key: each for each in self._migrations() if each.ended_at is None}
+        self._signs = {k: v for k, v in self._signs.items() if k in going}
+        self._counting = {k: v for k, v in self._counting.items() if k[0] in going}
+        now = time.monotonic()
+        sought = [each for each in going.values() if _sought_from(each) <= now]
         if not sought:
-            return math.inf
+            return min(map(_sought_from, going.values()), default=math.inf) - now
         ports = {each.port.name for each in sought}
         states = self._libvirt.states(ports, self._host.switch.interfaces())
         for each in sought:
@@ -76,3 +83,12 @@ class GuestWatcher:
                 bridge.count_guest_frames(ofport, migration.port.mac, since is None)
                 self._counting[migration.key, ofport] = now
         return False
+
+
+def _sought_from(migration: Migration) -> float:
+    is_found = migration.reached.keys() & {Stage.GUEST_RUNNING, Stage.GUEST_RESUMED}
+    if is_found or not migration.interfaces:
+        return math.inf
+    if migration.direction is Direction.ARRIVING:
+        return migration.began
+    return migration.reached.get(Stage.ACTIVATED, math.inf) + _PAUSED_WITHIN

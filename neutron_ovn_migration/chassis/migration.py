@@ -11,9 +11,10 @@ says when each one holds, and `advance` is the only function that sets them.
 import dataclasses
 import enum
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp
 from neutron_ovn_migration.chassis.switch.proof_rule import Proof
 from neutron_ovn_migration.ovn.state import HERE, LocalInterface, OwnPort
 
@@ -33,6 +34,8 @@ class Stage(enum.Enum):
     #: This host has the only copy of the guest, which may be paused.
     GUEST_ARRIVED = "guest arrived"
     GUEST_RUNNING = "guest running"
+    #: The guest runs on its source, although the destination has announced it.
+    GUEST_RESUMED = "guest resumed"
     FINISHED = "finished"
     ROLLED_BACK = "rolled back"
 
@@ -48,7 +51,7 @@ class DomainState(enum.IntEnum):
 
 @dataclass(frozen=True)
 class GuestSigns:
-    """What has been seen of an arriving port's guest."""
+    """What has been seen of a guest on this host. On its source, since its activation."""
 
     #: The latest state, if libvirt has had the domain during this migration.
     domain: DomainState | None = None
@@ -69,6 +72,13 @@ class Migration:
     flows: Proof = field(default_factory=Proof)
     #: None until the guest has been looked for.
     guest: GuestSigns | None = None
+    #: Its subports, and the virtual ports that it has held and no other has claimed.
+    children: tuple[OwnPort, ...] = ()
+    has_all_children: bool = False
+    #: The distributed ones, its children's too, as far as they have been found.
+    floating_ips: tuple[FloatingIp, ...] = ()
+    #: Whether those were sought with the port's flows in, so that none is missing.
+    has_all_floating_ips: bool = False
     #: Whether the activation mark was there before the claim, so that it proves nothing.
     stale_mark: bool = False
     #: The jobs of the extensions for which it is still worth holding the guest back.
@@ -90,12 +100,61 @@ class Migration:
     def is_arriving(self) -> bool:
         return self.direction is Direction.ARRIVING and self.ended_at is None
 
+    @property
+    def is_over_here(self) -> bool:
+        """Whether it has ended with the port on the other host."""
+        if self.direction is Direction.ARRIVING:
+            return Stage.ROLLED_BACK in self.reached
+        return Stage.FINISHED in self.reached
+
+    @property
+    def has_guest(self) -> bool:
+        """Whether the guest has come to this host, or come back to it."""
+        signs = _SIGNS_OF_GUEST[self.direction] & self.reached.keys()
+        return bool(signs and self.interfaces) and not self.is_over_here
+
+    @property
+    def unbound_children(self) -> list[OwnPort]:
+        """Virtual ports that OVN has let go of, and binds again only at an announcement."""
+        return [each for each in self.children if not each.parent]
+
+    @property
+    def left_undone(self) -> str | None:
+        """What OVN still owes a port that is now pinned to this host alone."""
+        port = self.port
+        is_ours = port.pin == (HERE,) and port.requested and self.interfaces
+        if self.direction is Direction.LEAVING or not is_ours:
+            return None
+        if not port.resident:
+            return "it is not bound to this host"
+        resident = {each.name for each in (port, *self.children) if each.resident}
+        for address in self.floating_ips:
+            if address.port in resident and not address.has_ovns_flows:
+                return f"its floating IP {address.ip} lacks its flows"
+        return None
+
+
+_SIGNS_OF_GUEST = {
+    Direction.ARRIVING: {Stage.GUEST_ARRIVED, Stage.FINISHED},
+    Direction.LEAVING: {Stage.GUEST_RESUMED, Stage.ROLLED_BACK},
+}
+
 
 def direction_of(port: OwnPort) -> Direction | None:
     """None if the port is not migrating to or from this host."""
     if HERE not in port.pin or set(port.pin) == {HERE} or not port.is_vm_port:
         return None
     return Direction.LEAVING if port.pin[0] == HERE else Direction.ARRIVING
+
+
+def with_children(migration: Migration, ports: Iterable[OwnPort]) -> Migration:
+    held = {each.row for each in migration.children if each.virtual_ip}
+    children = tuple(
+        each
+        for each in ports
+        if each.parent == migration.port.name or (each.row in held and not each.parent)
+    )
+    return dataclasses.replace(migration, children=children, has_all_children=True)
 
 
 def _is_activated(migration: Migration) -> bool:
@@ -127,6 +186,7 @@ STAGES: Mapping[Direction, Mapping[Stage, Callable[[Migration], object]]] = {
         Stage.REQUESTED: lambda m: True,
         Stage.PLUGGED: lambda m: m.interfaces,
         Stage.ACTIVATED: lambda m: set(m.port.activated) - {HERE},
+        Stage.GUEST_RESUMED: lambda m: _guest_is(DomainState.RUNNING, m),
         Stage.FINISHED: lambda m: m.port.pin and HERE not in m.port.pin,
         Stage.ROLLED_BACK: lambda m: set(m.port.pin) <= {HERE},
     },

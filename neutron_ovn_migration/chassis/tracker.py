@@ -1,6 +1,6 @@
 """Keeps the record of each migration to or from this host.
 
-Any change in SB or in the local database wakes it. The two parts that question the
+Any change in SB or in the local database wakes it. The parts that question the
 switch, which can take seconds, have loops of their own and wake it with their results.
 """
 
@@ -8,9 +8,16 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping
 
+from neutron_ovn_migration.chassis.floating_ips import FloatingIpFinder
 from neutron_ovn_migration.chassis.guests import GuestWatcher
 from neutron_ovn_migration.chassis.host import Host
-from neutron_ovn_migration.chassis.migration import Migration, Stage, advance, begin
+from neutron_ovn_migration.chassis.migration import (
+    Migration,
+    Stage,
+    advance,
+    begin,
+    with_children,
+)
 from neutron_ovn_migration.chassis.switch.prover import Prover
 from neutron_ovn_migration.ovn.state import OwnPort
 from neutron_ovn_migration.service.logs import get_logger
@@ -20,6 +27,8 @@ LOG = get_logger(__name__)
 
 #: Seconds for which the record of a migration outlives it.
 _KEPT_FOR = 10
+#: The same while a virtual port is unbound. OVN can put its claim off for 10 s.
+_KEPT_FOR_A_CLAIM = 30
 _STUCK_AFTER = 30
 #: Seconds after its flows for which a port may wait for the extensions.
 PREPARED_WITHIN = 3
@@ -34,29 +43,42 @@ class Tracker:
         self.gates: Mapping[str, Callable[[Migration], bool]] = {}
         self.loop = Loop("track the migrations", self._step, _STUCK_AFTER)
         self.prover = Prover(host, self._arriving, self.loop.wake)
-        self._guests = GuestWatcher(host, self._arriving, self.loop.wake)
-        self.loops = [self.loop, self.prover.loop, self._guests.loop]
+        self._guests = GuestWatcher(host, self._all, self.loop.wake)
+        self._finder = FloatingIpFinder(host, self._all, self.loop.wake)
+        self._askers = [self.prover.loop, self._guests.loop, self._finder.loop]
+        self.loops = [self.loop, *self._askers]
         host.on_change += [self.loop.wake, self.prover.loop.wake]
+
+    def _all(self) -> list[Migration]:
+        return list(self.migrations.values())
 
     def _arriving(self) -> list[Migration]:
         return [each for each in self.migrations.values() if each.is_arriving]
 
     def _step(self) -> float:
         now, before = time.monotonic(), self.migrations
+        virtual = {c.name for m in before.values() for c in m.children if c.virtual_ip}
+        is_followed = self._host.chassis.follow_children(before, virtual)
         ports = self._host.chassis.ports()
+        is_behind = ports is not None and not is_followed
         if ports is None:  # What the host itself shows still counts.
-            ports = {name: each.port for name, each in before.items()}
+            ports, is_followed = {name: m.port for name, m in before.items()}, False
         after = {}
         for name in ports.keys() | before.keys():
             port = ports.get(name) or self._look_up(before[name])
-            record = begin(before.get(name), port, now)
-            if record and now < (record.ended_at or now) + _KEPT_FOR:
-                after[name] = self._advance(record, port, now)
+            if not (record := begin(before.get(name), port, now)):
+                continue
+            if is_followed and name in before:
+                record = with_children(record, ports.values())
+            if _is_kept(record := self._advance(record, port, now), now):
+                after[name] = record
         self.migrations = after
         if after != before:
-            self.prover.loop.wake()
-            self._guests.loop.wake()
+            for loop in self._askers:
+                loop.wake()
         self._on_pass()
+        if is_behind or after.keys() != before.keys():
+            return 0.02  # Nothing wakes us when SB has no child to send.
         is_timed = any(m.awaited and m.first_proved_at <= now for m in after.values())
         return 0.1 if is_timed else 1
 
@@ -67,6 +89,7 @@ class Tracker:
         if new := [each.value for each in after.reached if each not in before.reached]:
             way = after.direction.value
             LOG.info("Port %r, %s %r: %s", port.name, way, after.other, ", ".join(new))
+        after = self._finder.with_findings(after)
         return dataclasses.replace(after, awaited=self._awaited(after, now))
 
     def _awaited(self, migration: Migration, now: float) -> tuple[str, ...]:
@@ -89,3 +112,10 @@ class Tracker:
         return dataclasses.replace(
             record.port, pin=pin, requested=False, claimed=False, resident=False
         )
+
+
+def _is_kept(migration: Migration, now: float) -> bool:
+    if migration.ended_at is None or migration.left_undone:
+        return True
+    is_claiming = migration.has_guest and migration.unbound_children
+    return now < migration.ended_at + (_KEPT_FOR_A_CLAIM if is_claiming else _KEPT_FOR)

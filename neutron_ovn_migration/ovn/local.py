@@ -35,6 +35,7 @@ class _BridgeView:
     interfaces: set[str] = dataclasses.field(default_factory=set)
     #: Their ofports, by chassis.
     tunnels: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    uplinks: set[int] = dataclasses.field(default_factory=set)
 
 
 class LocalSwitch:
@@ -91,6 +92,11 @@ class LocalSwitch:
         """The ofports of those that lead to that chassis."""
         return tuple(sorted(self._view().tunnels.get(chassis, ())))
 
+    @property
+    def uplinks(self) -> set[int]:
+        """The ofports of the patch ports that lead to provider networks."""
+        return self._view().uplinks
+
     def interfaces(self) -> list[LocalInterface]:
         with self.replica.lock:
             self._forget_if_reloaded()
@@ -146,6 +152,8 @@ def _view_of(bridge: Row) -> _BridgeView:
             view.interfaces.add(str(interface.uuid))
             if interface.name == bridge.name:
                 view.ifindex = max([0, *interface.ifindex])
+            elif "ovn-localnet-port" in port.external_ids:
+                view.uplinks.update(interface.ofport)
             elif chassis and (ofport := max([0, *interface.ofport])):
                 view.tunnels.setdefault(chassis, []).append(ofport)
     return view

@@ -1,18 +1,14 @@
 """What a hypervisor asks SB about one migrating port. Most queries scan a table."""
 
-import ipaddress
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from neutron_ovn_migration.core.frames import MAC
 from neutron_ovn_migration.ovn.placement import REQUESTED
 from neutron_ovn_migration.ovn.state import first_mac
 from neutron_ovn_migration.ovsdb.operations import Json, as_dict, atoms, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
 _COLUMNS = ["_uuid", "logical_port", "datapath", "tunnel_key", "mac"]
-_DISTRIBUTED = re.compile(rf'({MAC}) ([\d.]+) is_chassis_resident\("(.*)"\)')
 
 
 @dataclass(frozen=True)
@@ -28,12 +24,14 @@ class LogicalPort:
 
 
 @dataclass(frozen=True)
-class FloatingIp:
-    port: str
-    mac: str
-    ip: ipaddress.IPv4Address
-    #: The router's port on the external network.
-    router_port: LogicalPort
+class LogicalFlow:
+    uuid: str
+    #: Such as "lr_in_admission", and its number within its pipeline.
+    stage: str
+    table: int
+    priority: int
+    match: str
+    actions: str
 
 
 @dataclass(frozen=True)
@@ -110,43 +108,64 @@ def pins(sb: ReconnectingClient, names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def floating_ips(sb: ReconnectingClient, ports: Collection[str]) -> list[FloatingIp]:
-    """The distributed ones of these ports, in two scans however many routers there are."""
-    columns = [*_COLUMNS, "options", "nat_addresses"]
-    announcers, redirects = sb.transact(
-        select("Port_Binding", columns, ["nat_addresses", "!=", ["set", []]]),
-        select("Port_Binding", ["options"], ["type", "==", "chassisredirect"]),
-    )
-    # A router lists them on its inner networks too.
-    gateways = {
-        as_dict(row["options"]).get("distributed-port") for row in redirects["rows"]
-    }
-    found = [
-        (row, entry)
-        for row in announcers["rows"]
-        if as_dict(row["options"]).get("peer") in gateways
-        for text in atoms(row["nat_addresses"])
-        if (entry := _DISTRIBUTED.fullmatch(text)) and entry[3] in ports
-    ]
-    router_ports = {each.name: each for each in _ports(sb, [row for row, _ in found])}
+def logical_flows(sb: ReconnectingClient, datapath_key: int) -> list[LogicalFlow]:
+    """Those that the datapath shares with no other."""
+    columns = ["_uuid", "external_ids", "table_id", "priority", "match", "actions"]
     return [
-        FloatingIp(entry[3], entry[1], ipaddress.IPv4Address(entry[2]), router_port)
-        for row, entry in found
-        if (router_port := router_ports.get(row["logical_port"]))
+        LogicalFlow(
+            row["_uuid"][1],
+            as_dict(row["external_ids"]).get("stage-name", ""),
+            *(row[column] for column in columns[2:]),
+        )
+        for datapath in _rows(
+            sb, "Datapath_Binding", ["_uuid"], tunnel_key=datapath_key
+        )
+        for row in _rows(
+            sb, "Logical_Flow", columns, logical_datapath=datapath["_uuid"]
+        )
     ]
+
+
+def learnt_macs(sb: ReconnectingClient, binding: str) -> list[str]:
+    """Those that OVN has seen behind a port that has the address "unknown"."""
+    return [
+        row["mac"]
+        for port in _ports(
+            sb, _rows(sb, "Port_Binding", _COLUMNS, _uuid=["uuid", binding])
+        )
+        for row in _rows(
+            sb, "FDB", ["mac"], dp_key=port.datapath_key, port_key=port.key
+        )
+    ]
+
+
+def neighbours_addresses(sb: ReconnectingClient, binding: str) -> tuple[str, ...]:
+    """The `mac` and `port_security` of the others on a port's switch that are in use."""
+    columns = ["_uuid", "type", "chassis", "mac", "port_security"]
+    return tuple(
+        line
+        for own in _rows(sb, "Port_Binding", ["datapath"], _uuid=["uuid", binding])
+        for row in _rows(sb, "Port_Binding", columns, datapath=own["datapath"])
+        if row["_uuid"][1] != binding and (row["type"] or atoms(row["chassis"]))
+        for line in (*atoms(row["mac"]), *atoms(row["port_security"]))
+    )
+
+
+def _rows(
+    sb: ReconnectingClient, table: str, columns: list[str], **equal: Json
+) -> list[Json]:
+    where = ([column, "==", value] for column, value in equal.items())
+    return list(sb.transact(select(table, columns, *where))[0]["rows"])
 
 
 def _peers(sb: ReconnectingClient, binding: str, column: str) -> list[Peer]:
-    def rows(table: str, columns: list[str], *where: Json) -> list[Json]:
-        return list(sb.transact(select(table, columns, *where))[0]["rows"])
-
     return [
         Peer(chassis["name"], chassis["hostname"], as_dict(private["external_ids"]))
-        for row in rows("Port_Binding", [column], ["_uuid", "==", ["uuid", binding]])
-        for reference in atoms(row[column])
-        for chassis in rows("Chassis", ["name", "hostname"], ["_uuid", "==", reference])
-        for private in rows(
-            "Chassis_Private", ["external_ids"], ["name", "==", chassis["name"]]
+        for row in _rows(sb, "Port_Binding", [column], _uuid=["uuid", binding])
+        for each in atoms(row[column])
+        for chassis in _rows(sb, "Chassis", ["name", "hostname"], _uuid=each)
+        for private in _rows(
+            sb, "Chassis_Private", ["external_ids"], name=chassis["name"]
         )
     ]
 

@@ -2,17 +2,25 @@
 
 import contextlib
 import dataclasses
+import ipaddress
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from neutron_ovn_migration.ovn.placement import REQUESTED, STRATEGY
-from neutron_ovn_migration.ovn.reports import acks_enabled
+from neutron_ovn_migration.ovn.reports import acks_enabled, generation_in
 from neutron_ovn_migration.ovn.rows import ACTIVATED, is_vm_port
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovn.state import HERE, OwnPort, split_list
 from neutron_ovn_migration.ovsdb.compat import Row, forget_tls, mapping, members, single
-from neutron_ovn_migration.ovsdb.operations import Json, as_dict, as_map, mutate, select
+from neutron_ovn_migration.ovsdb.operations import (
+    Json,
+    as_dict,
+    as_map,
+    mutate,
+    select,
+    update,
+)
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls
 from neutron_ovn_migration.ovsdb.replica import Replica
@@ -20,6 +28,9 @@ from neutron_ovn_migration.service.supervisor import Supervisor
 
 _CLAIMS = ("chassis", "additional_chassis")
 _REQUESTS = ("requested_chassis", "requested_additional_chassis")
+_PARENTS = ("parent_port", "virtual_parent")
+#: In milliseconds.
+_BACK_OFF = ("vport-last-claim", "vport-backoff")
 _COLUMNS = {
     "SB_Global": ("nb_cfg", "options"),
     "Chassis": ("name", "hostname"),
@@ -28,6 +39,8 @@ _COLUMNS = {
         *SOUTHBOUND.columns["Port_Binding"],
         "mac",
         "port_security",
+        "tag",
+        "virtual_parent",
     ),
 }
 _WITH_NETWORKS = {
@@ -63,6 +76,7 @@ class OwnChassis:
         self._names: set[str] = set()
         self._ports: dict[str, OwnPort] | None = None
         self._claimed_at: dict[str, int] = {}
+        self._also: list[Json] = []
 
     @property
     def connected(self) -> bool:
@@ -150,6 +164,33 @@ class OwnChassis:
                 self._ports = {port.name: port for port in copies}
             return self._ports
 
+    def follow_children(self, parents: Collection[str], known: Collection[str]) -> bool:
+        """Have `ports` include these ports' subports and virtual ports, and `known`.
+
+        Returns whether it does so yet.
+        """
+        self._also = [[key, "==", name] for name in sorted(parents) for key in _PARENTS]
+        self._also += [["logical_port", "==", name] for name in sorted(known)]
+        if not (replica := self._replica):
+            return False
+        with replica.lock:
+            return replica.filter("Port_Binding", self._where())
+
+    def reclaim(self, port: OwnPort) -> bool:
+        """Bind a port here, if it is requested here alone and is bound nowhere."""
+        ours, nobody = ["uuid", self._uuid], ["set", []]
+        (result,) = self.client.transact(
+            update(
+                "Port_Binding",
+                {"chassis": ours},
+                ["_uuid", "==", ["uuid", port.row]],
+                ["requested_chassis", "==", ours],
+                ["requested_additional_chassis", "==", nobody],
+                *([column, "==", nobody] for column in _CLAIMS),
+            )
+        )
+        return bool(result["count"])
+
     def pin_of(self, port: OwnPort) -> tuple[str, ...]:
         """Ask SB for the requested-chassis of a port that it no longer sends us."""
         query = select("Port_Binding", ["options"], ["_uuid", "==", ["uuid", port.row]])
@@ -204,6 +245,10 @@ class OwnChassis:
             claimed=_refers_to_us(row, _CLAIMS),
             resident=_refers_to_us(row, ("chassis",)),
             claimed_at=self._note_claim(replica, row),
+            parent=next((name for key in _PARENTS for name in members(row, key)), ""),
+            tag=next(iter(members(row, "tag")), 0),
+            virtual_ip=_packed(options.get("virtual-ip", "")),
+            backs_off_until=sum(generation_in(options, k) for k in _BACK_OFF) / 1000,
         )
 
     def _entries(self, options: Mapping[str, str], key: str) -> tuple[str, ...]:
@@ -224,7 +269,14 @@ class OwnChassis:
         ]
         if self.follows_networks:
             wanted.append(["type", "==", "localport"])
-        return wanted
+        return wanted + self._also
+
+
+def _packed(address: str) -> bytes:
+    try:
+        return ipaddress.ip_address(address).packed
+    except ValueError:
+        return b""
 
 
 def _refers_to_us(row: Row, columns: tuple[str, ...]) -> bool:

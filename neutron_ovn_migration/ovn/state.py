@@ -95,7 +95,7 @@ class PeerStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class OwnPort:
-    """A Port_Binding that refers to this chassis, as its agent sees it."""
+    """A Port_Binding that refers to this chassis, or is behind one that migrates."""
 
     name: str
     row: str
@@ -118,6 +118,14 @@ class OwnPort:
     resident: bool = False
     #: SB's generation when the claim was first seen.
     claimed_at: int = 0
+    #: A subport's trunk, or the port that holds a virtual port now.
+    parent: str = ""
+    #: A subport's VLAN tag.
+    tag: int = 0
+    #: A virtual port's address, packed.
+    virtual_ip: bytes = b""
+    #: The time of day before which a claim of a virtual port only delays the next.
+    backs_off_until: float = 0
 
     @property
     def mac(self) -> str | None:

@@ -70,6 +70,14 @@ class Replica:
         fresh, self._session = session not in (None, self._session), session
         return fresh
 
+    def filter(self, table: str, alternatives: list[Json]) -> bool:
+        """Change which rows are sent. Returns whether the copy already has just those."""
+        idl = self._connection.idl
+        if idl.cond_change(table, alternatives) <= idl.cond_seqno:
+            return True
+        self._connection.wake()
+        return False
+
     def rows(self, table: str) -> Iterable[Row]:
         rows: Iterable[Row] = self._connection.idl.tables[table].rows.values()
         return rows

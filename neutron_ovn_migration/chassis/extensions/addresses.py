@@ -1,27 +1,49 @@
-"""Announces a distributed floating IP as soon as its port has moved here.
+"""Tells the networks where a guest's addresses are, when it has come to this host.
 
-ovn-controller does so a second later. Until then, or until the guest sends something
-through it, the external network delivers that address to the source.
+QEMU and OVN announce one MAC address, in a frame that port security may drop. OVN binds
+a virtual port only at an ARP from its parent, and announces a floating IP only a second
+after the manager's finish.
 """
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from oslo_config import cfg
 
 from neutron_ovn_migration.chassis.extension import Extension
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
+from neutron_ovn_migration.chassis.switch import pipeline
+from neutron_ovn_migration.chassis.switch.bridge import Bridge
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp
 from neutron_ovn_migration.chassis.tracker import Tracker
 from neutron_ovn_migration.core import frames
 from neutron_ovn_migration.ovn import lookups
+from neutron_ovn_migration.ovn.addresses import ranges_in, single_addresses
+from neutron_ovn_migration.ovn.state import OwnPort
 from neutron_ovn_migration.service.logs import get_logger
 
 LOG = get_logger(__name__)
 
-#: Seconds between the announcements. The first may find the flows being replaced.
-_PAUSES = (0, 0.05, 0.15)
+#: Seconds after each sign of the guest. The first rounds may find the port still blocked.
+_ROUNDS = (0, 0.05, 0.15, 0.5, 1, 2, 4)
+#: Seconds between the announcements of a virtual port that is bound nowhere.
+_CLAIM_EVERY = 0.25
+_SIGNS = {
+    Direction.ARRIVING: (Stage.ACTIVATED, Stage.GUEST_ARRIVED, Stage.FINISHED),
+    Direction.LEAVING: (Stage.GUEST_RESUMED, Stage.ROLLED_BACK),
+}
+
+
+@dataclass
+class _Progress:
+    last_round: float = -math.inf
+    last_claim: float = -math.inf
+    #: The frames that needed a look at SB, and the sign after which it was taken.
+    others: tuple[bytes, ...] = ()
+    others_for: float = -math.inf
 
 
 class AnnounceAddresses(Extension):
@@ -31,37 +53,136 @@ class AnnounceAddresses(Extension):
             "announce_addresses",
             default=True,
             deprecated_name="announce_floating_ips",
-            help="Announce a distributed floating IP as soon as its port has moved here. "
-            "OVN itself does so a second later.",
+            help="Announce every address behind a port whose guest has come to this host.",
         ),
     )
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
         super().__init__(host, tracker)
-        self._done: set[tuple[str, float]] = set()
+        self._progress: dict[tuple[str, float], _Progress] = {}
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
-        arrived = {
-            each.key
-            for each in migrations.values()
-            if each.direction is Direction.ARRIVING and Stage.FINISHED in each.reached
-        }
-        if ports := {port for port, _ in arrived - self._done}:
-            self._announce(lookups.floating_ips(self.host.chassis.client, ports))
-        self._done = arrived
-        return math.inf
+        here = [each for each in migrations.values() if _latest_sign(each)]
+        known = self._progress
+        self._progress = {m.key: known.get(m.key) or _Progress() for m in here}
+        if not self.host.can_ask_bridge:
+            return math.inf
+        now = time.monotonic()
+        due = [each for each in here if self._next_round(each) <= now]
+        for each in due:
+            self._announce(each, now)
+        for each in due:  # These can wait, since a guest's own addresses matter most.
+            self._announce_others(each)
+        for each in here:
+            if self._next_claim(each) <= now:
+                self._progress[each.key].last_claim = now
+                self._send(each, list(_virtual(each, each.unbound_children)))
+        times = (*map(self._next_round, here), *map(self._next_claim, here))
+        return min(times, default=math.inf) - time.monotonic()
 
-    def _announce(self, addresses: list[lookups.FloatingIp]) -> None:
-        if not (addresses and self.host.can_ask_bridge):
-            return
+    def _next_round(self, migration: Migration) -> float:
+        times = (_latest_sign(migration) + after for after in _ROUNDS)
+        last = self._progress[migration.key].last_round
+        return next((each for each in times if each > last), math.inf)
+
+    def _next_claim(self, migration: Migration) -> float:
+        if not (migration.has_guest and migration.unbound_children):
+            return math.inf
+        return max(self._progress[migration.key].last_claim + _CLAIM_EVERY, 0)
+
+    def _announce(self, migration: Migration, now: float) -> None:
+        progress = self._progress[migration.key]
         with self.host.bridge() as bridge:
-            for pause in _PAUSES:
-                time.sleep(pause)
-                for each in addresses:
-                    frame = frames.gratuitous_arp(
-                        frames.mac_bytes(each.mac), each.ip.packed
-                    )
-                    way_in = each.router_port
-                    bridge.send_as_logical_port(way_in.datapath_key, way_in.key, frame)
-        for each in addresses:
-            LOG.info("Announced %s, since port %r has moved here", each.ip, each.port)
+            for address in self._served(bridge, migration):
+                frame = frames.announcement(address.rule.mac, address.ip.packed)
+                bridge.send_as_logical_port(
+                    address.network, address.network_port, frame
+                )
+        self._send(
+            migration, [*_own(migration), *_virtual(migration, migration.children)]
+        )
+        if progress.last_round == -math.inf:
+            LOG.info("Announcing the addresses of port %r", migration.port.name)
+        progress.last_round = progress.last_claim = now
+
+    def _served(self, bridge: Bridge, migration: Migration) -> list[FloatingIp]:
+        """Any other would only draw traffic away from a host that may still pass it on."""
+        stands_in = self.host.options.serve_floating_ips
+        ports = {each.name: each for each in (migration.port, *migration.children)}
+        return [
+            each
+            for each in migration.floating_ips
+            if each.port in ports
+            if ports[each.port].resident or (stands_in and not each.obstacle)
+            if pipeline.exists(bridge, each)
+        ]
+
+    def _announce_others(self, migration: Migration) -> None:
+        progress, sign = self._progress[migration.key], _latest_sign(migration)
+        if sign > progress.others_for + _ROUNDS[-1]:
+            progress.others = tuple(
+                frames.tagged(frame, port.tag)
+                for port in _ports(migration)
+                for frame in (*self._pairs(migration, port), *self._learnt(port))
+            )
+            progress.others_for = sign
+        self._send(migration, list(progress.others))
+
+    def _pairs(self, migration: Migration, port: OwnPort) -> Iterator[bytes]:
+        """Where another port may have an address too, we cannot tell which one does."""
+        allowed = single_addresses(port.port_security).items()
+        known = {*single_addresses(port.addresses)}
+        known.update(each.virtual_ip for each in migration.children)
+        if not (pairs := {(ip, mac) for ip, mac in allowed if ip not in known}):
+            return
+        others = ranges_in(
+            lookups.neighbours_addresses(self.host.chassis.client, port.row)
+        )
+        for ip, mac in sorted(pairs):
+            if not any(ip in each or mac == each.mac for each in others):
+                yield frames.announcement(mac, ip)
+
+    def _learnt(self, port: OwnPort) -> Iterator[bytes]:
+        if "unknown" in port.addresses and not port.port_security:
+            for mac in lookups.learnt_macs(self.host.chassis.client, port.row):
+                yield frames.rarp(frames.mac_bytes(mac))
+
+    def _send(self, migration: Migration, announcements: list[bytes]) -> None:
+        if announcements:
+            with self.host.bridge() as bridge:
+                for interface in migration.interfaces:
+                    bridge.send_as_interface(interface.ofport, *announcements)
+
+
+def _latest_sign(migration: Migration) -> float:
+    """When the guest last showed itself here; or 0."""
+    if migration.is_over_here or not migration.interfaces:
+        return 0
+    return max(migration.reached.get(each, 0) for each in _SIGNS[migration.direction])
+
+
+def _ports(migration: Migration) -> list[OwnPort]:
+    return [migration.port, *(each for each in migration.children if each.tag)]
+
+
+def _own(migration: Migration) -> Iterator[bytes]:
+    for port in _ports(migration):
+        addresses = single_addresses(port.addresses)
+        for ip, mac in addresses.items():
+            yield frames.tagged(frames.announcement(mac, ip), port.tag)
+        if port.mac and not addresses:
+            yield frames.tagged(frames.rarp(frames.mac_bytes(port.mac)), port.tag)
+
+
+def _virtual(migration: Migration, children: Iterable[OwnPort]) -> Iterator[bytes]:
+    parent = migration.port
+    ranges = ranges_in(parent.port_security)
+    for child in children:
+        ip = child.virtual_ip
+        if (
+            ip
+            and parent.mac
+            and (child.resident or time.time() >= child.backs_off_until)
+        ):
+            allowed = (each.mac for each in ranges if ip in each)
+            yield frames.announcement(next(allowed, frames.mac_bytes(parent.mac)), ip)

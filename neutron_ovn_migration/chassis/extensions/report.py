@@ -32,6 +32,8 @@ _ECHO_WITHIN = 1
 _WARN_AFTER = 5
 #: Seconds after which no engine can still wait for a generation.
 _FORGOTTEN_AFTER = 900
+#: These go if their extension is off.
+_OF_EXTENSIONS = (keys.CONNECTIONS, keys.UNFINISHED)
 
 
 class Report(Extension):
@@ -57,7 +59,7 @@ class Report(Extension):
             self.reconcile({})
 
     def stop(self) -> None:
-        gone = dict.fromkeys((keys.WAITING, keys.PREPARING, keys.CONNECTIONS))
+        gone = dict.fromkeys((keys.WAITING, keys.PREPARING, *_OF_EXTENSIONS))
         self.host.chassis.set_external_ids(gone | {keys.AGENT: keys.STOPPED})
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
@@ -76,7 +78,7 @@ class Report(Extension):
         names = [keys.VERIFIED] if verifies else []
         if not state.acks_enabled:
             names.append(keys.RELAYED)
-        wanted: dict[str, str | None] = {keys.CONNECTIONS: None}
+        wanted: dict[str, str | None] = dict.fromkeys(_OF_EXTENSIONS)
         wanted |= {key: value() for key, value in self.host.abilities.items()}
         wanted[keys.AGENT] = f"{keys.RELAY},{keys.VERIFY}" if verifies else keys.RELAY
         why = None

@@ -1,14 +1,19 @@
 """OVN's integration bridge: what its flows say of a port, and frames sent in its name."""
 
 from neutron_ovn_migration.chassis.switch import messages
-from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES, Field, set_field
-from neutron_ovn_migration.chassis.switch.openflow import Channel, Flow
+from neutron_ovn_migration.chassis.switch.messages import (
+    ALL_TABLES,
+    Field,
+    Flow,
+    set_field,
+)
+from neutron_ovn_migration.chassis.switch.openflow import Channel
 from neutron_ovn_migration.core.frames import mac_bytes
 
 #: OVN keeps the datapath's key in the metadata, and the logical ports' in these.
-LOGICAL_INPORT, _LOGICAL_OUTPORT = Field.REG14, Field.REG15
+LOGICAL_INPORT, LOGICAL_OUTPORT = Field.REG14, Field.REG15
 #: Where OVN's logical pipeline begins.
-_INGRESS_TABLE = 8
+INGRESS_TABLE = 8
 
 #: All of our cookies begin so. OVN's have only 32 bits.
 OUR_COOKIES, _COOKIE_PREFIX = 0x6F766E6D << 32, 0xFFFFFFFF << 32
@@ -40,11 +45,11 @@ class Bridge:
 
     def admits(self, binding: str, ofport: int) -> bool:
         """Whether table 0 has the flow for this Port_Binding and interface."""
-        return bool(self.channel.count(0, _cookie(binding), Field.IN_PORT(ofport))[1])
+        return bool(self.channel.count(0, cookie_of(binding), Field.IN_PORT(ofport))[1])
 
     def has_logical_flow(self, uuid: str, datapath: int) -> bool:
         fields = Field.METADATA(datapath)
-        return bool(self.channel.count(ALL_TABLES, _cookie(uuid), fields)[1])
+        return bool(self.channel.count(ALL_TABLES, cookie_of(uuid), fields)[1])
 
     def delivers(self, datapath: int, mac: bytes, port: int) -> bool:
         """Whether a flow sends that address to that logical port."""
@@ -53,7 +58,8 @@ class Bridge:
         )
         # A learnt address has a flow that only sets the port, and that one comes early.
         to_any_table = messages.resubmit(0)[:-4]
-        return set_field(_LOGICAL_OUTPORT(port)) + to_any_table in flows
+        wanted = set_field(LOGICAL_OUTPORT(port)) + to_any_table
+        return any(wanted in flow.actions for flow in flows)
 
     def count_guest_frames(self, ofport: int, mac: str | None, afresh: bool) -> None:
         """Put in flows that count the guest's frames, and change nothing."""
@@ -76,16 +82,17 @@ class Bridge:
         packets, flows = self.channel.count(0, _COUNTER_COOKIE, Field.IN_PORT(ofport))
         return packets if flows else None
 
-    def send_as_interface(self, ofport: int, frame: bytes) -> None:
-        self.channel.packet_out(messages.output(messages.TABLE), frame, ofport)
+    def send_as_interface(self, ofport: int, *frames: bytes) -> None:
+        for frame in frames:
+            self.channel.packet_out(messages.output(messages.TABLE), frame, ofport)
         self.channel.barrier()
 
     def send_as_logical_port(self, datapath: int, port: int, frame: bytes) -> None:
         actions = set_field(Field.METADATA(datapath)) + set_field(LOGICAL_INPORT(port))
-        self.channel.packet_out(actions + messages.resubmit(_INGRESS_TABLE), frame)
+        self.channel.packet_out(actions + messages.resubmit(INGRESS_TABLE), frame)
         self.channel.barrier()
 
 
-def _cookie(uuid: str) -> int:
+def cookie_of(uuid: str) -> int:
     """A row's flows have the start of its UUID as their cookie."""
     return int(uuid[:8], 16)

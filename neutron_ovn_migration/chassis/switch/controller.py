@@ -1,4 +1,4 @@
-"""Asks this host's ovn-controller whether it has flows on their way to the switch."""
+"""This host's ovn-controller, through its control socket."""
 
 import contextlib
 import errno
@@ -47,6 +47,17 @@ class Controller:
         ):
             return "ovn-controller's flows are still on their way to the switch"
         return None
+
+    def recompute(self) -> None:
+        """Have it work all of its flows out anew."""
+        for path in self._sockets():
+            with (
+                contextlib.suppress(UnreachableError),
+                Client(Remote("unix", str(path)), "", _TIMEOUT) as control,
+            ):
+                control.call("recompute")
+                return
+        raise UnreachableError("ovn-controller does not answer")
 
     def _sockets(self) -> list[Path]:
         return control_sockets(self.folders, "ovn-controller")

@@ -2,6 +2,8 @@
 
 import enum
 import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 NICIRA = 0x2320
 ANY, CONTROLLER, TABLE = 0xFFFFFFFF, 0xFFFFFFFD, 0xFFFFFFF9
@@ -24,26 +26,62 @@ class Field(enum.Enum):
     IPV4_DST = (0x8000, 12, 4)
     TCP_SRC = (0x8000, 13, 2)
     TCP_DST = (0x8000, 14, 2)
+    ARP_OP = (0x8000, 21, 2)
+    ARP_TPA = (0x8000, 23, 4)
     IPV6_SRC = (0x8000, 26, 16)
     IPV6_DST = (0x8000, 27, 16)
     ICMPV6_TYPE = (0x8000, 29, 1)
+    ND_TARGET = (0x8000, 31, 16)
     TUNNEL_ID = (0x8000, 38, 8)
+    REG0 = (1, 0, 4)
+    REG1 = (1, 1, 4)
+    REG9 = (1, 9, 4)
+    REG10 = (1, 10, 4)
     REG14 = (1, 14, 4)
     REG15 = (1, 15, 4)
+    CT_STATE = (1, 105, 4)
     CT_MARK = (1, 107, 4)
     CT_LABEL = (1, 108, 16)
+
+    @property
+    def header(self) -> bytes:
+        family, number, size = self.value
+        return struct.pack("!HBB", family, number << 1, size)
 
     def __call__(self, value: int | bytes, mask: int | None = None) -> bytes:
         family, number, size = self.value
         data = value if isinstance(value, bytes) else value.to_bytes(size, "big")
         if mask is None:
-            return struct.pack("!HBB", family, number << 1, size) + data
+            return self.header + data
         header = struct.pack("!HBB", family, number << 1 | 1, 2 * size)
         return header + data + mask.to_bytes(size, "big")
 
 
+@dataclass(frozen=True)
+class Flow:
+    cookie: int
+    priority: int
+    fields: bytes
+    actions: bytes
+    #: Seconds for which it stays in the switch, unless it is put in again.
+    lasts: int
+    table: int = 0
+
+    def matched(self, field: Field) -> bytes | None:
+        """The value that the whole field must have, if any."""
+        found = (e for e in split_fields(self.fields) if e.startswith(field.header))
+        return next((each[4:] for each in found), None)
+
+
 def match(fields: bytes) -> bytes:
     return padded(struct.pack("!HH", 1, 4 + len(fields)) + fields)
+
+
+def split_fields(fields: bytes) -> Iterator[bytes]:
+    while fields:
+        size = 4 + fields[3]
+        yield fields[:size]
+        fields = fields[size:]
 
 
 def padded(data: bytes) -> bytes:
@@ -58,9 +96,31 @@ def set_field(field: bytes) -> bytes:
     return _action(25, field)
 
 
+def last_set(field: Field, actions: bytes) -> bytes | None:
+    """The value that these actions, nested ones too, last set the whole field to."""
+    size = field.value[2]
+    start = set_field(field(0))[:8]
+    _, found, rest = actions.rpartition(start)
+    return rest[:size] if found else None
+
+
+def load(field: Field, offset: int, bits: int, value: int) -> bytes:
+    """Set some of a field's bits."""
+    return _nicira(7, struct.pack("!H4sQ", offset << 6 | bits - 1, field.header, value))
+
+
+def check_packet_larger(size: int, field: Field, bit: int) -> bytes:
+    return _nicira(49, struct.pack("!HH4s", size, bit, field.header))
+
+
 def resubmit(table: int) -> bytes:
     """With the same input port."""
     return _nicira(14, struct.pack("!HB", 0xFFF8, table))
+
+
+def next_table(actions: bytes) -> int | None:
+    """Where these actions send a packet, if the last one is `resubmit`."""
+    return actions[-4] if actions[-16:-4] == resubmit(0)[:-4] else None
 
 
 def to_agent() -> bytes:
@@ -70,6 +130,23 @@ def to_agent() -> bytes:
 def track(zone: int, commit: bool, actions: bytes = b"") -> bytes:
     """Pass the packet to connection tracking, and no further."""
     return _nicira(35, struct.pack("!HIHB3xH", commit, 0, zone, 0xFF, 0) + actions)
+
+
+def zone_of(actions: bytes) -> bytes | None:
+    """Where the first action takes its zone from, if it is connection tracking."""
+    is_tracking = actions[4:10] == struct.pack("!IH", NICIRA, 35)
+    return actions[12:18] if is_tracking else None
+
+
+def source_nat(address: bytes, zone: bytes, table: int) -> bytes:
+    """Commit the connection with this source, and go on. `zone` is from `zone_of`."""
+    given = 1 if len(address) == 4 else 4
+    nat = _nicira(36, struct.pack("!2xHH", 1, given) + address)
+    return _nicira(35, struct.pack("!H6sB3xH", 1, zone, table, 0) + nat)
+
+
+def clear_tracking() -> bytes:
+    return _nicira(43, b"")
 
 
 def follow_nat() -> bytes:

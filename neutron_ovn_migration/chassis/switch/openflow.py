@@ -3,14 +3,15 @@
 import contextlib
 import socket
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 from neutron_ovn_migration.chassis.switch.messages import (
+    ALL_TABLES,
     ANY,
     CONTROLLER,
     CONTROLLER_ID,
     NICIRA,
+    Flow,
     match,
 )
 from neutron_ovn_migration.core.errors import UnreachableError
@@ -25,6 +26,9 @@ _FLOWS, _AGGREGATE = 1, 2
 _ADD, _DELETE, _DELETE_STRICT = 0, 3, 4
 _APPLY_ACTIONS = _RESET_COUNTS = 4
 _SET_CONTROLLER_ID = 20
+#: OpenFlow 1.3 has bundles as an extension.
+_ONF, _BUNDLE_CONTROL, _BUNDLE_ADD = 0x4F4E4600, 2300, 2301
+_OPEN, _COMMIT, _ATOMIC_AND_ORDERED = 0, 4, 3
 _WHOLE = 2**64 - 1
 #: Frames that may wait for the caller. Any more are dropped.
 _MOST_FRAMES = 4096
@@ -36,18 +40,6 @@ class ShutOutError(UnreachableError):
 
 class RefusedRequestError(ConnectionError):
     """The switch has answered a request with an error."""
-
-
-@dataclass(frozen=True)
-class Flow:
-    """One of ours, in table 0."""
-
-    cookie: int
-    priority: int
-    fields: bytes
-    actions: bytes
-    #: Seconds for which it stays in the switch, unless it is put in again.
-    lasts: int
 
 
 @contextlib.contextmanager
@@ -83,15 +75,25 @@ class Channel:
             raise PermissionError("its bridge's protocols leave out OpenFlow13")
 
     def add(self, flow: Flow, reset_counts: bool = False) -> None:
-        apply = struct.pack("!HH4x", _APPLY_ACTIONS, 8 + len(flow.actions))
         flags = _RESET_COUNTS if reset_counts else 0
-        self._flow_mod(_ADD, flow, flags, apply + flow.actions)
+        self._send(_FLOW_MOD, _flow_mod(_ADD, flow, flags))
 
     def delete(self, flow: Flow) -> None:
-        self._flow_mod(_DELETE_STRICT, flow)
+        self._send(_FLOW_MOD, _flow_mod(_DELETE_STRICT, flow))
 
     def delete_all(self, cookie: int, fields: bytes) -> None:
-        self._flow_mod(_DELETE, Flow(cookie, 0, fields, b"", 0))
+        self._send(_FLOW_MOD, _flow_mod(_DELETE, Flow(cookie, 0, fields, b"", 0)))
+
+    def replace(self, cookie: int, flows: Iterable[Flow]) -> None:
+        """Make these the only flows with that cookie. No packet sees half of the change."""
+        everywhere = Flow(cookie, 0, b"", b"", 0, ALL_TABLES)
+        changes = [_flow_mod(_DELETE, everywhere), *(_flow_mod(_ADD, f) for f in flows)]
+        self._bundle(_BUNDLE_CONTROL, _OPEN)
+        for change in changes:
+            self._bundle(_BUNDLE_ADD, 0, _message(_FLOW_MOD, change))
+        self.barrier()  # The switch would commit without a flow that it has refused.
+        self._bundle(_BUNDLE_CONTROL, _COMMIT)
+        self.barrier()
 
     def packet_out(
         self, actions: bytes, frame: bytes, in_port: int = CONTROLLER
@@ -110,8 +112,10 @@ class Channel:
         packets, flows = struct.unpack_from("!Q8xI", stats)
         return packets, flows
 
-    def flows(self, table: int, fields: bytes) -> bytes:
-        return self._ask(_FLOWS, table, 0, 0, fields)
+    def flows(self, table: int, fields: bytes, cookie: int | None = None) -> list[Flow]:
+        """Those that match on these fields, and perhaps on others."""
+        mask = 0 if cookie is None else _WHOLE
+        return list(_read_flows(self._ask(_FLOWS, table, cookie or 0, mask, fields)))
 
     def listen(self) -> None:
         """From now on, take the frames that `to_agent` sends."""
@@ -143,14 +147,9 @@ class Channel:
         self._send(_BARRIER, b"")
         self._receive(_DONE)
 
-    def _flow_mod(
-        self, command: int, flow: Flow, flags: int = 0, rest: bytes = b""
-    ) -> None:
-        header = struct.pack("!QQxB2x", flow.cookie, _WHOLE, command)
-        header += struct.pack(
-            "!HHIIIH2x", flow.lasts, flow.priority, ANY, ANY, ANY, flags
-        )
-        self._send(_FLOW_MOD, header + match(flow.fields) + rest)
+    def _bundle(self, kind: int, command: int, message: bytes = b"") -> None:
+        header = struct.pack("!IIIHH", _ONF, kind, 1, command, _ATOMIC_AND_ORDERED)
+        self._send(_EXPERIMENTER, header + message)
 
     def _ask(
         self, kind: int, table: int, cookie: int, mask: int, fields: bytes
@@ -163,7 +162,7 @@ class Channel:
         return b"".join(part[8:] for part in parts)
 
     def _send(self, kind: int, body: bytes) -> None:
-        self._sent += _HEADER.pack(_VERSION, kind, _HEADER.size + len(body), 0) + body
+        self._sent += _message(kind, body)
 
     def _receive(self, wanted: int) -> bytes:
         self.flush()
@@ -198,3 +197,34 @@ class Channel:
         if not (chunk := self.link.recv(1 << 18)):
             raise ConnectionError("it closed the connection")
         self._received += chunk
+
+
+def _message(kind: int, body: bytes) -> bytes:
+    return _HEADER.pack(_VERSION, kind, _HEADER.size + len(body), 0) + body
+
+
+def _flow_mod(command: int, flow: Flow, flags: int = 0) -> bytes:
+    body = struct.pack("!QQBB2x", flow.cookie, _WHOLE, flow.table, command)
+    body += struct.pack("!HHIIIH2x", flow.lasts, flow.priority, ANY, ANY, ANY, flags)
+    body += match(flow.fields)
+    if command == _ADD:
+        body += struct.pack("!HH4x", _APPLY_ACTIONS, 8 + len(flow.actions))
+        body += flow.actions
+    return body
+
+
+def _read_flows(stats: bytes) -> Iterator[Flow]:
+    start = 0
+    while start < len(stats):
+        size, table, priority, lasts, cookie, match_size = struct.unpack_from(
+            "!HB9xH2xH6xQ18xH", stats, start
+        )
+        rest = stats[start + 48 : start + size]
+        instructions, actions = rest[match_size + -match_size % 8 :], b""
+        while instructions:
+            kind, length = struct.unpack_from("!HH", instructions)
+            if kind == _APPLY_ACTIONS:
+                actions = instructions[8:length]
+            instructions = instructions[max(length, 8) :]
+        yield Flow(cookie, priority, rest[4:match_size], actions, lasts, table)
+        start += max(size, 48)

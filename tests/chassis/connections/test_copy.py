@@ -21,12 +21,12 @@ from neutron_ovn_migration.chassis.extensions.connections.entries import (
 from neutron_ovn_migration.chassis.extensions.connections.routes import (
     Route,
     Zone,
-    ranges_in,
 )
 from neutron_ovn_migration.chassis.extensions.connections.tables.table import (
     Reading,
     Table,
 )
+from neutron_ovn_migration.ovn.addresses import ranges_in
 from tests.chassis.connections.test_wire import seeded
 
 GUEST, FAR = bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2])

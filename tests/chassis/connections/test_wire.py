@@ -11,8 +11,9 @@ from neutron_ovn_migration.chassis.extensions.connections.entries import (
     Key,
     State,
 )
-from neutron_ovn_migration.chassis.extensions.connections.routes import Zone, ranges_in
+from neutron_ovn_migration.chassis.extensions.connections.routes import Zone
 from neutron_ovn_migration.chassis.extensions.connections.wire import Kind, Message
+from neutron_ovn_migration.ovn.addresses import ranges_in
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 

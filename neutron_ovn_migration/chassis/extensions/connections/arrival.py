@@ -20,8 +20,8 @@ from neutron_ovn_migration.chassis.switch.bridge import (
     OUR_COOKIES,
     mark_and_return,
 )
-from neutron_ovn_migration.chassis.switch.messages import Field
-from neutron_ovn_migration.chassis.switch.openflow import Channel, Flow
+from neutron_ovn_migration.chassis.switch.messages import Field, Flow
+from neutron_ovn_migration.chassis.switch.openflow import Channel
 
 #: Seconds for which the source is still believed once the guest is here.
 LATE_FOR = 3

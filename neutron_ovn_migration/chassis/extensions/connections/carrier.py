@@ -15,8 +15,8 @@ from neutron_ovn_migration.chassis.extensions.connections.tables.table import Ta
 from neutron_ovn_migration.chassis.extensions.connections.wire import Kind, Message
 from neutron_ovn_migration.chassis.switch import messages
 from neutron_ovn_migration.chassis.switch.bridge import COUNTER_PRIORITY, OUR_COOKIES
-from neutron_ovn_migration.chassis.switch.messages import Field
-from neutron_ovn_migration.chassis.switch.openflow import Channel, Flow
+from neutron_ovn_migration.chassis.switch.messages import Field, Flow
+from neutron_ovn_migration.chassis.switch.openflow import Channel
 from neutron_ovn_migration.core.errors import RefusedError
 
 _COOKIE, _FLOW_LASTS, _RENEW_EVERY = OUR_COOKIES | 2, 10, 2

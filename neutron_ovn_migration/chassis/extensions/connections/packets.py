@@ -4,6 +4,7 @@ import struct
 from typing import NamedTuple
 
 from neutron_ovn_migration.chassis.extensions.connections.entries import TCP, Key
+from neutron_ovn_migration.core.frames import checksum
 
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 IPV4, IPV6, RARP, _VLAN = 0x0800, 0x86DD, 0x8035, 0x8100
@@ -33,14 +34,14 @@ def craft(
     else:
         head, tail = ports + struct.pack("!H", 8), b""
     size = len(head) + 2 + len(tail)
-    checksum = _checksum(ends + struct.pack("!HH", key.protocol, size) + head)
+    total = checksum(ends + struct.pack("!HH", key.protocol, size) + head)
     if len(key.source) == 4:
         start = struct.pack("!HHIBB", 0x4500, 20 + size, 0, 64, key.protocol)
-        header = struct.pack("!H", IPV4) + start + _checksum(start + ends)
+        header = struct.pack("!H", IPV4) + start + checksum(start + ends)
     else:
         header = struct.pack("!HIHBB", IPV6, 6 << 28, size, key.protocol, 64)
     vlan = struct.pack("!HH", _VLAN, tag) if tag else b""
-    return mac + _SENDER + vlan + header + ends + head + checksum + tail
+    return mac + _SENDER + vlan + header + ends + head + total + tail
 
 
 def is_rarp(frame: bytes) -> bool:
@@ -76,8 +77,3 @@ def read_segment(frame: bytes) -> Segment | None:
         max(total - start - (offset >> 4) * 4, 0) + (flags & (SYN | FIN)).bit_count()
     )
     return Segment(tag, Key(TCP, *ends, *ports), seq, ack, flags, length)
-
-
-def _checksum(data: bytes) -> bytes:
-    """The Internet's, of an even number of bytes. Never 0, which UDP takes for none."""
-    return struct.pack("!H", 0xFFFF - int.from_bytes(data, "big") % 0xFFFF)

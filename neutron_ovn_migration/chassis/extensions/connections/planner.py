@@ -12,12 +12,12 @@ from neutron_ovn_migration.chassis.extensions.connections.progress import Progre
 from neutron_ovn_migration.chassis.extensions.connections.routes import (
     Route,
     Zone,
-    ranges_in,
 )
 from neutron_ovn_migration.chassis.extensions.connections.wire import VERSION
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
 from neutron_ovn_migration.ovn import lookups, reports
+from neutron_ovn_migration.ovn.addresses import ranges_in
 
 _SETTLED = {Stage.GUEST_ARRIVED, Stage.FINISHED}
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5

@@ -28,8 +28,8 @@ from neutron_ovn_migration.chassis.switch.bridge import (
     OUR_COOKIES,
     mark_and_return,
 )
-from neutron_ovn_migration.chassis.switch.messages import Field
-from neutron_ovn_migration.chassis.switch.openflow import Channel, Flow
+from neutron_ovn_migration.chassis.switch.messages import Field, Flow
+from neutron_ovn_migration.chassis.switch.openflow import Channel
 
 _GATE_COOKIE, _COOKIE = OUR_COOKIES | 3, OUR_COOKIES | 4
 #: Marks of a frame: it has passed the gate; we have handed it back. Both have this bit.

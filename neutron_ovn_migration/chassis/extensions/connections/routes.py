@@ -1,27 +1,10 @@
 """What the carrying of one migrating port's connections goes by. Pure."""
 
-import contextlib
-import functools
-import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from neutron_ovn_migration.chassis.extensions.connections.entries import Entry, Key
-from neutron_ovn_migration.core.frames import mac_bytes
-from neutron_ovn_migration.ovn.state import first_mac
-
-
-@dataclass(frozen=True)
-class Range:
-    """Packed IP addresses that a port may use with one MAC address."""
-
-    first: bytes
-    last: bytes
-    mac: bytes
-
-    @property
-    def size(self) -> int:
-        return int.from_bytes(self.last, "big") - int.from_bytes(self.first, "big") + 1
+from neutron_ovn_migration.ovn.addresses import Range
 
 
 @dataclass(frozen=True)
@@ -53,10 +36,7 @@ class Zone:
         return None
 
     def _range_of(self, address: bytes) -> Range | None:
-        for each in self.ranges:
-            if len(address) == len(each.first) and each.first <= address <= each.last:
-                return each
-        return None
+        return next((each for each in self.ranges if address in each), None)
 
 
 @dataclass(frozen=True)
@@ -75,30 +55,3 @@ class Route:
     ofports: tuple[int, ...]
     #: By VLAN tag. The port's own has 0.
     zones: Mapping[int, Zone]
-
-
-@functools.lru_cache(1024)
-def ranges_in(lines: tuple[str, ...]) -> tuple[Range, ...]:
-    """From a binding's `mac` and `port_security`, as OVN reads them. Narrowest first."""
-    found = []
-    for line in lines:
-        if not (text := first_mac([line])):
-            continue
-        mac = mac_bytes(text)
-        link_local = (
-            b"\xfe\x80"
-            + bytes(6)
-            + bytes([mac[0] ^ 2])
-            + mac[1:3]
-            + b"\xff\xfe"
-            + mac[3:]
-        )
-        found.append(Range(link_local, link_local, mac))
-        for word in line.replace(",", " ").split()[1:]:
-            with contextlib.suppress(ValueError):
-                given = ipaddress.ip_interface(word)
-                network = given.network
-                # With any host bit set, a prefix only names the address's subnet.
-                last = network[-1] if given.ip == network[0] else given.ip
-                found.append(Range(given.ip.packed, last.packed, mac))
-    return tuple(sorted(dict.fromkeys(found), key=lambda each: each.size))

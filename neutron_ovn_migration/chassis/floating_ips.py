@@ -1,0 +1,134 @@
+"""Keeps up with the distributed floating IPs of each migrating port.
+
+It asks the switch, which is cheap, and reads a router's logical flows from SB only when
+the switch shows a change in that router's NAT for the port's addresses.
+"""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from neutron_ovn_migration.chassis.host import Host
+from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
+from neutron_ovn_migration.chassis.switch import pipeline
+from neutron_ovn_migration.chassis.switch.bridge import Bridge
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp, Translation
+from neutron_ovn_migration.ovn import lookups
+from neutron_ovn_migration.ovn.addresses import single_addresses
+from neutron_ovn_migration.service.supervisor import Loop
+
+_POLL = 0.25
+#: The switch spends at most a tenth of its time on our questions.
+_REST = 10
+_WITH_FLOWS = {Stage.FLOWS_INSTALLED, Stage.ACTIVATED, Stage.FINISHED}
+
+
+@dataclass
+class _Findings:
+    #: The record that they are for, and when to look again if it stays the same.
+    basis: object = None
+    due_at: float = 0
+    translations: frozenset[Translation] = frozenset()
+    #: By router.
+    logical_flows: dict[int, list[lookups.LogicalFlow]] = field(default_factory=dict)
+    addresses: tuple[FloatingIp, ...] = ()
+    are_all: bool = False
+
+
+class FloatingIpFinder:
+    def __init__(
+        self,
+        host: Host,
+        migrations: Callable[[], list[Migration]],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._host, self._migrations, self._on_change = host, migrations, on_change
+        self._found: dict[tuple[str, float], _Findings] = {}
+        self.loop = Loop("find floating IPs", self._step)
+
+    def with_findings(self, migration: Migration) -> Migration:
+        found = self._found.get(migration.key) or _Findings()
+        return dataclasses.replace(
+            migration, floating_ips=found.addresses, has_all_floating_ips=found.are_all
+        )
+
+    def _step(self) -> float:
+        sought = list(filter(_is_sought, self._migrations()))
+        if not self._host.can_ask_bridge:
+            return _POLL if sought else math.inf
+        self._found = {m.key: self._found.get(m.key) or _Findings() for m in sought}
+        for migration in sought:
+            before, started = self._found[migration.key], time.monotonic()
+            if before.basis == _basis(migration) and started < before.due_at:
+                continue
+            self.loop.beat()
+            with self._host.bridge() as bridge:
+                after = self._look(bridge, migration, before)
+            now = time.monotonic()
+            after.due_at = now + max(
+                _POLL, min(_REST * len(sought) * (now - started), 2)
+            )
+            self._found[migration.key] = after
+            if (after.addresses, after.are_all) != (before.addresses, before.are_all):
+                self._on_change()
+        due_at = min((each.due_at for each in self._found.values()), default=math.inf)
+        return due_at - time.monotonic()
+
+    def _look(
+        self, bridge: Bridge, migration: Migration, before: _Findings
+    ) -> _Findings:
+        inner = _inner_addresses(migration)
+        ofports = [each.ofport for each in migration.interfaces]
+        translations = pipeline.translations(bridge, inner, ofports)
+        after = _Findings(_basis(migration), translations=translations)
+        after.are_all = migration.has_all_children and _has_flows(migration)
+        is_same = translations == before.translations and all(
+            pipeline.exists(bridge, each) for each in before.addresses
+        )
+        for router in {each.router for each in translations}:
+            known = before.logical_flows.get(router) if is_same else None
+            after.logical_flows[router] = known or lookups.logical_flows(
+                self._host.chassis.client, router
+            )
+        addresses = before.addresses
+        is_whole = before.are_all and not any(each.obstacle for each in addresses)
+        if not (is_same and is_whole and after.basis == before.basis):
+            ports = {each.name for each in (migration.port, *migration.children)}
+            addresses = pipeline.floating_ips(
+                bridge,
+                translations,
+                after.logical_flows,
+                ports,
+                self._host.switch.uplinks,
+            )
+        after.addresses = tuple(pipeline.checked(bridge, each) for each in addresses)
+        return after
+
+
+def _is_sought(migration: Migration) -> bool:
+    if migration.is_over_here or not migration.interfaces:
+        return False
+    if migration.direction is Direction.ARRIVING:
+        return migration.port.claimed or Stage.FINISHED in migration.reached
+    # The hosts can take a child from each other while the guest is still here.
+    return bool(migration.children) or migration.has_guest
+
+
+def _has_flows(migration: Migration) -> bool:
+    is_source = migration.direction is Direction.LEAVING
+    return is_source or bool(_WITH_FLOWS & migration.reached.keys())
+
+
+def _basis(migration: Migration) -> object:
+    names = {each.name for each in migration.children}
+    whole = migration.has_all_children, _has_flows(migration)
+    return whole, names, _inner_addresses(migration)
+
+
+def _inner_addresses(migration: Migration) -> set[bytes]:
+    found = {each.virtual_ip for each in migration.children if each.virtual_ip}
+    for port in (migration.port, *migration.children):
+        found.update(single_addresses(port.addresses + port.port_security))
+    return found

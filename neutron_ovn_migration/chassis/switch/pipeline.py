@@ -1,0 +1,521 @@
+"""What we know of OVN's pipeline for a distributed floating IP.
+
+OVN serves such an address only where its port is resident: the logical flows that do so
+have `is_chassis_resident("PORT")`. This module finds those flows, and makes OpenFlow
+flows that stand in for them. The tables and keys come from SB and from the switch.
+
+Ours send nothing by themselves, and lean on two flows that OVN has on every host while
+the NAT rule exists: the one that translates what comes in, and the one that gives what
+goes out the floating MAC address. So they serve nothing once the rule has gone.
+
+If the port has a flow that is not known here, ours only drop what the guest would send
+with the router's address, which the far end would answer with a reset.
+"""
+
+import dataclasses
+import ipaddress
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from neutron_ovn_migration.chassis.switch import messages
+from neutron_ovn_migration.chassis.switch.bridge import (
+    INGRESS_TABLE,
+    LOGICAL_INPORT,
+    LOGICAL_OUTPORT,
+    OUR_COOKIES,
+    Bridge,
+    cookie_of,
+)
+from neutron_ovn_migration.chassis.switch.messages import (
+    ALL_TABLES,
+    Field,
+    Flow,
+    last_set,
+    load,
+    resubmit,
+    set_field,
+)
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp, Translation
+from neutron_ovn_migration.core.frames import MAC, mac_bytes
+from neutron_ovn_migration.ovn.lookups import LogicalFlow
+
+COOKIE = OUR_COOKIES | 6
+#: Seconds for which our flows stay in the switch, unless they are put in again.
+FLOWS_LAST = 15
+
+#: Bits of the logical input port, above any key. They mark a packet that OVN would have
+#: sent to the gateway chassis, and a question for the floating MAC address.
+_TURNED_BACK, _ASKED = 16, 17
+#: For flows that match one of those marks, and so none of OVN's packets.
+_MARKED = 1000
+_FLOOD = (0x8000).to_bytes(4, "big")
+_TRACKED, _REPLY, _INVALID = 0x20, 0x08, 0x10
+
+_RESIDENT = re.compile(r' && is_chassis_resident\("(.*?)"\)')
+_ADDRESS = re.compile(r"\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f:]+")
+_REDIRECT = re.compile(r'ip[46]\.src == (\S+) && outport == (".*")')
+_REDIRECT_ACTIONS = re.compile(rf"eth\.src = ({MAC}); \w+ = (\S+); next;")
+_ADMISSION = re.compile(
+    rf"(?:reg9\[(\d+)\] = check_pkt_larger\((\d+)\); )?xreg0\[0\.\.47\] = ({MAC}); next;"
+)
+#: The matches of the flows that need residence, less that condition, by stage. Where no
+#: flow of ours stands in for one, the packets get by without it.
+_KNOWN = {
+    "lr_in_admission": ("eth.dst == {mac} && inport == {gateway_port}",),
+    "lr_in_ip_input": (
+        "inport == {gateway_port} && arp.op == 1 && arp.tpa == {outer}",
+        "inport == {gateway_port} && ip6.dst == {{{outer}, {solicited}}} && nd_ns"
+        " && nd.target == {outer}",
+    ),
+    "lr_in_arp_resolve": ("outport == {gateway_port} && {ip}.src == {inner}",),
+    "lr_in_gw_redirect": ("{ip}.src == {inner} && outport == {gateway_port}",),
+    "lr_out_chk_dnat_local": ("ip && {ip}.dst == {outer}",),
+    "lr_out_post_undnat": ("ip && {ip}.src == {inner} && outport == {gateway_port}",),
+    "lr_out_snat": (
+        "ip && {ip}.src == {inner} && outport == {gateway_port}",
+        "ip && {ip}.dst == {inner} && inport == {gateway_port}",
+    ),
+    "lr_out_post_snat": ("ip && {ip}.dst == {inner} && inport == {gateway_port}",),
+    "lr_out_egr_loop": ("{ip}.dst == {outer} && outport == {gateway_port}",),
+}
+#: The conditions that may follow those matches.
+_ENDINGS = (
+    "",
+    " && (arp)",
+    " && (!ct.trk || !ct.rpl)",
+    " && ct.new",
+    " && reg9[4] == 1",
+)
+
+
+class _UnknownPipelineError(Exception):
+    pass
+
+
+def translations(
+    bridge: Bridge, addresses: Iterable[bytes], ofports: Collection[int]
+) -> frozenset[Translation]:
+    """The distributed rules for these addresses, on the routers of these interfaces."""
+    found = set()
+    for inner in addresses:
+        for flow in bridge.channel.flows(ALL_TABLES, _sent_by(inner)):
+            keys = flow.matched(Field.METADATA), flow.matched(LOGICAL_OUTPORT)
+            mac = last_set(Field.ETH_SRC, flow.actions)
+            if mac and all(keys) and flow.cookie != COOKIE:
+                router, port = map(_number, keys)
+                found.add(Translation(router, port, inner, mac))
+    # Other tenants have the same addresses.
+    patches = (_patch(bridge, each.router, each.gateway_port) for each in found)
+    if not (patch := next(filter(None, patches), None)):
+        return frozenset()
+    networks = {
+        last_set(Field.METADATA, flow.actions)
+        for ofport in ofports
+        for flow in bridge.channel.flows(0, Field.IN_PORT(ofport))
+    }
+    routers = {
+        _number(last_set(Field.METADATA, flow.actions))
+        for network in filter(None, networks)
+        for flow in bridge.channel.flows(patch.table, Field.METADATA(network))
+    }
+    return frozenset(each for each in found if each.router in routers)
+
+
+def floating_ips(
+    bridge: Bridge,
+    rules: Collection[Translation],
+    logical_flows: Mapping[int, Sequence[LogicalFlow]],
+    ports: Collection[str],
+    uplinks: Collection[int],
+) -> tuple[FloatingIp, ...]:
+    """Those of `rules` that follow one of these ports. `logical_flows` is by router."""
+    found: list[FloatingIp | None] = []
+    by_address = {(each.router, each.inner, each.mac): each for each in rules}
+    for key, flows in sorted(logical_flows.items()):
+        router = _Router(bridge, flows, ports, uplinks)
+        for nat in router.rules:
+            inner = ipaddress.ip_address(nat.inner).packed
+            if rule := by_address.get((key, inner, mac_bytes(nat.mac))):
+                found.append(router.floating_ip(nat, rule))
+    return tuple(filter(None, found))
+
+
+def exists(bridge: Bridge, address: FloatingIp) -> bool:
+    return bridge.has_logical_flow(address.everywhere, address.rule.router)
+
+
+def checked(bridge: Bridge, address: FloatingIp) -> FloatingIp:
+    """The same, with whether OVN itself now serves it here."""
+    is_in = bridge.has_logical_flow(address.where_resident, address.rule.router)
+    return dataclasses.replace(address, has_ovns_flows=is_in)
+
+
+@dataclass(frozen=True)
+class _Nat:
+    """A distributed NAT rule, in the words of its logical flows."""
+
+    port: str
+    #: In quotes.
+    gateway_port: str
+    inner: str
+    outer: str
+    mac: str
+    #: Its flow that keeps the guest's packets from the gateway chassis.
+    redirect: LogicalFlow
+
+    @classmethod
+    def of(cls, flow: LogicalFlow) -> "_Nat | None":
+        port, match = _split(flow)
+        where = _REDIRECT.fullmatch(match)
+        if port and where and (what := _REDIRECT_ACTIONS.fullmatch(flow.actions)):
+            return cls(port, where[2], where[1], what[2], what[1], flow)
+        return None
+
+    def known_matches(self) -> list[tuple[str, str, str]]:
+        """Each with its stage and the port that must be resident."""
+        outer = ipaddress.ip_address(self.outer)
+        solicited = ipaddress.ip_address("ff02::1:ff00:0") + int(outer) % (1 << 24)
+        words = {**vars(self), "ip": f"ip{outer.version}", "solicited": solicited}
+        return [
+            (stage, self.port, start.format(**words) + ending)
+            for stage, starts in _KNOWN.items()
+            for start in starts
+            for ending in _ENDINGS
+        ]
+
+
+class _Router:
+    """One router's logical flows, sorted by the NAT rules of some ports."""
+
+    def __init__(
+        self,
+        bridge: Bridge,
+        flows: Sequence[LogicalFlow],
+        ports: Collection[str],
+        uplinks: Collection[int],
+    ) -> None:
+        self._bridge, self._uplinks = bridge, uplinks
+        self._exits: dict[int, _Exit] = {}
+        self.rules = [n for n in filter(None, map(_Nat.of, flows)) if n.port in ports]
+        by_match: dict[tuple[str, str, str], list[LogicalFlow]] = defaultdict(list)
+        #: Those that need no residence, by each address that they name.
+        self._naming: dict[str, list[LogicalFlow]] = defaultdict(list)
+        for flow in flows:
+            resident, match = _split(flow)
+            by_match[flow.stage, resident, match].append(flow)
+            for word in () if resident else _addresses_in(flow):
+                self._naming[word].append(flow)
+        self._known = {
+            nat: [flow for key in nat.known_matches() for flow in by_match.get(key, ())]
+            for nat in self.rules
+        }
+        known = {flow for each in self._known.values() for flow in each}
+        self._unknown = [f for f in flows if _split(f)[0] in ports and f not in known]
+
+    def floating_ip(self, nat: _Nat, rule: Translation) -> FloatingIp | None:
+        """None if SB and the switch do not both have it."""
+        named = self._naming[nat.outer] + self._naming[nat.mac.lower()]
+        everywhere = [each for each in named if nat.gateway_port in each.match]
+        unsnat = [each for each in everywhere if each.stage == "lr_in_unsnat"]
+        patch = _patch(self._bridge, rule.router, rule.gateway_port)
+        if not (unsnat and patch):
+            return None
+        outer, uuids = (
+            ipaddress.ip_address(nat.outer),
+            (unsnat[0].uuid, nat.redirect.uuid),
+        )
+        address = FloatingIp(nat.port, outer, rule, *_leads_to(patch), *uuids)
+        if not exists(self._bridge, address):
+            return None
+        try:
+            self._check(nat)
+            if rule.gateway_port not in self._exits:
+                made = _exit(self._bridge, address, nat.redirect, self._uplinks)
+                self._exits[rule.gateway_port] = made
+            way_out, logical = (
+                self._exits[rule.gateway_port],
+                self._known[nat] + everywhere,
+            )
+            return _StandIn(self._bridge, address, way_out, logical).served()
+        except _UnknownPipelineError as error:
+            hold = _in_place_of(nat.redirect, _going_out(rule), b"")
+            return dataclasses.replace(address, obstacle=str(error), flows=(hold,))
+
+    def _check(self, nat: _Nat) -> None:
+        for flow in self._unknown:
+            named = _addresses_in(flow)
+            may_apply = not named or named & {nat.inner, nat.outer, nat.mac.lower()}
+            if _split(flow)[0] == nat.port and may_apply:
+                raise _unknown(flow)
+
+
+@dataclass(frozen=True)
+class _Exit:
+    """What the switch shows of a gateway port, and of the network behind it."""
+
+    #: The key of the port that leads to the gateway chassis.
+    redirect_port: int
+    #: The keys of the network's localnet ports.
+    localnets: frozenset[int]
+    #: The table in which a switch looks a MAC address up, and the first one of output.
+    lookup: int
+    output: int
+    #: The table, if any, in which only a resident's ARP gets in from outside.
+    arp_filter: int | None
+
+
+def _exit(
+    bridge: Bridge, address: FloatingIp, redirect: LogicalFlow, uplinks: Collection[int]
+) -> _Exit:
+    flows, rule = bridge.channel.flows, address.rule
+    network = Field.METADATA(address.network)
+    entries = (_leads_to(f) for port in uplinks for f in flows(0, Field.IN_PORT(port)))
+    localnets = frozenset(key for each, key in entries if each == address.network)
+    if not localnets:
+        raise _UnknownPipelineError("this host has no uplink to its external network")
+    out = Field.METADATA(rule.router) + LOGICAL_OUTPORT(rule.gateway_port)
+    redirect_ports = {
+        _number(last_set(LOGICAL_OUTPORT, flow.actions))
+        for flow in flows(INGRESS_TABLE + redirect.table, out)
+    } - {0}
+    floods = {
+        (flow.table, output)
+        for flow in flows(ALL_TABLES, network + Field.ETH_DST(1 << 40, mask=1 << 40))
+        if last_set(LOGICAL_OUTPORT, flow.actions) == _FLOOD
+        if (output := messages.next_table(flow.actions))
+    }
+    if len(redirect_ports) != 1 or len(floods) != 1:
+        raise _UnknownPipelineError("the switch's tables are not laid out as expected")
+    port_security = INGRESS_TABLE + 1
+    filters = any(
+        f.priority == 70 and not f.actions for f in flows(port_security, network)
+    )
+    arp_filter = port_security if filters else None
+    return _Exit(redirect_ports.pop(), localnets, *floods.pop(), arp_filter)
+
+
+class _StandIn:
+    """Makes our flows for one address, from the logical flows that name it."""
+
+    def __init__(
+        self,
+        bridge: Bridge,
+        address: FloatingIp,
+        way_out: _Exit,
+        logical: Sequence[LogicalFlow],
+    ) -> None:
+        self._bridge, self._address, self._exit = bridge, address, way_out
+        self._rule, self._logical = address.rule, logical
+        self._router = Field.METADATA(self._rule.router)
+        self._from_outside = self._router + LOGICAL_INPORT(self._rule.gateway_port)
+        self._to_mac = Field.METADATA(address.network) + Field.ETH_DST(self._rule.mac)
+        self._to_router = set_field(LOGICAL_OUTPORT(address.network_port))
+        self._to_router += resubmit(way_out.output)
+        self._bridged = self._find("lr_in_arp_resolve")
+
+    def served(self) -> FloatingIp:
+        flows = (*self._inbound(), *self._outbound(), *self._next_hop())
+        with_guest = (self._from_neighbours(), *self._answers())
+        return dataclasses.replace(
+            self._address, flows=flows, flows_with_guest=with_guest
+        )
+
+    def _inbound(self) -> Iterable[Flow]:
+        # From the wire alone, since a guest on this host must still reach the source.
+        for localnet in sorted(self._exit.localnets):
+            fields = self._to_mac + LOGICAL_INPORT(localnet)
+            yield _flow(self._exit.lookup, 49, fields, self._to_router)
+        admission = self._need("lr_in_admission")
+        if not (parts := _ADMISSION.fullmatch(admission.actions)):
+            raise _unknown(admission)
+        actions = _remember_mac(mac_bytes(parts[3]))
+        if parts[1]:
+            actions += messages.check_packet_larger(
+                int(parts[2]), Field.REG9, int(parts[1])
+            )
+        actions += resubmit(INGRESS_TABLE + admission.table + 1)
+        fields = self._from_outside + Field.ETH_DST(self._rule.mac)
+        yield _in_place_of(admission, fields, actions)
+
+    def _from_neighbours(self) -> Flow:
+        may_loop_back = load(Field.REG10, 0, 1, 1)  # They may be on the same router.
+        return _flow(
+            self._exit.lookup, 48, self._to_mac, may_loop_back + self._to_router
+        )
+
+    def _outbound(self) -> Iterable[Flow]:
+        rule, way_out = self._rule, self._exit
+        redirect = self._need("lr_in_gw_redirect")
+        to_gateway = set_field(LOGICAL_OUTPORT(way_out.redirect_port))
+        # It turns back only later, so that the gateway still asks for the next hop.
+        mark = load(LOGICAL_INPORT, _TURNED_BACK, 1, 1) + to_gateway
+        actions = mark + resubmit(INGRESS_TABLE + redirect.table + 1)
+        yield _in_place_of(redirect, _going_out(rule), actions)
+        marked = self._router + _sent_by(rule.inner)
+        marked += LOGICAL_INPORT(1 << _TURNED_BACK, mask=1 << _TURNED_BACK)
+        back = set_field(LOGICAL_OUTPORT(rule.gateway_port)) + resubmit(way_out.output)
+        fields = marked + LOGICAL_OUTPORT(way_out.redirect_port)
+        yield _flow(way_out.output, _MARKED, fields, back)
+
+        snat, undnat = self._need("lr_out_snat"), self._need("lr_out_undnat", False)
+        table = self._installed(undnat).table - undnat.table + snat.table
+        marked += LOGICAL_OUTPORT(rule.gateway_port)
+        # Without the floating MAC address, the rule has gone.
+        give_up = messages.clear_tracking() + load(LOGICAL_INPORT, _TURNED_BACK, 1, 0)
+        give_up += to_gateway + resubmit(way_out.output)
+        yield _flow(table, _MARKED, marked, b"" if self._bridged else give_up)
+        marked += Field.ETH_SRC(rule.mac)
+        yield _flow(table, _MARKED + 1, marked, self._translation(snat, table + 1))
+        replies = Field.CT_STATE(_TRACKED | _REPLY, mask=_TRACKED | _REPLY)
+        yield _flow(table, _MARKED + 2, marked + replies, resubmit(table + 1))
+        # An answer to a question that came in through the other host has no entry here.
+        strays = Field.CT_STATE(_TRACKED | _INVALID, mask=_TRACKED | _INVALID)
+        actions = self._rewrite() + resubmit(table + 1)
+        yield _flow(table + 1, _MARKED, marked + strays, actions)
+
+    def _translation(self, snat: LogicalFlow, then: int) -> bytes:
+        outer = self._address.ip
+        action = snat.actions.removeprefix(f"eth.src = {self._rule.mac.hex(':')}; ")
+        if action == f"ip{outer.version}.src={outer}; next;":
+            return self._rewrite() + resubmit(then)
+        for each in (f for f in self._logical if f.stage == "lr_in_unsnat"):
+            # The flow that undoes it has the same verb, and shows the zone.
+            is_twin = action == f"{each.actions[:-1]}({outer});"
+            if is_twin and (zone := messages.zone_of(self._installed(each).actions)):
+                return messages.source_nat(outer.packed, zone, then)
+        raise _unknown(snat)
+
+    def _rewrite(self) -> bytes:
+        return set_field(_source(self._rule.inner)(self._address.ip.packed))
+
+    def _next_hop(self) -> Iterable[Flow]:
+        """With redirect-type=bridged, OVN would address the frame to the gateway chassis."""
+        if not self._bridged:
+            return
+        fields = _going_out(self._rule)
+        ours = set(messages.split_fields(fields))
+        for flow in self._bridge.channel.flows(
+            INGRESS_TABLE + self._bridged.table, self._router
+        ):
+            theirs = [f for f in messages.split_fields(flow.fields) if f not in ours]
+            is_other_family = any(f.startswith(Field.ETH_TYPE.header) for f in theirs)
+            if flow.priority == 1 and not is_other_family:  # It looks the next hop up.
+                yield _in_place_of(
+                    self._bridged, fields + b"".join(theirs), flow.actions
+                )
+
+    def _answers(self) -> Iterable[Flow]:
+        """Lead ARP or ND past OVN's drop, to its flow that answers for inner networks."""
+        responder, way_out = self._need("lr_in_ip_input"), self._exit
+        table, question = (
+            INGRESS_TABLE + responder.table,
+            _asks_for(self._address.ip.packed),
+        )
+        ask = _remember_mac(self._rule.mac) + load(LOGICAL_INPORT, _ASKED, 1, 1)
+        fields = self._from_outside + question
+        yield _flow(table, responder.priority + 1, fields, ask + resubmit(table))
+        port = self._rule.gateway_port
+        unmark = set_field(LOGICAL_INPORT(port)) + set_field(LOGICAL_OUTPORT(port))
+        fields = self._router + LOGICAL_OUTPORT(port | 1 << _ASKED)
+        yield _flow(way_out.output, _MARKED, fields, unmark + resubmit(way_out.output))
+        if way_out.arp_filter and self._address.ip.version == 4:
+            for localnet in sorted(way_out.localnets):
+                fields = Field.METADATA(self._address.network) + LOGICAL_INPORT(
+                    localnet
+                )
+                actions = resubmit(way_out.arp_filter + 1)
+                yield _flow(way_out.arp_filter, 84, fields + question, actions)
+
+    def _find(self, stage: str, resident: bool = True) -> LogicalFlow | None:
+        """The stage's most general flow for the address."""
+        found = [
+            each
+            for each in self._logical
+            if each.stage == stage and bool(_split(each)[0]) == resident
+            if resident or self._rule.mac.hex(":") in each.actions
+        ]
+        return min(found, key=lambda each: each.priority, default=None)
+
+    def _need(self, stage: str, resident: bool = True) -> LogicalFlow:
+        if not (found := self._find(stage, resident)):
+            raise _UnknownPipelineError(f"OVN has no flow for it in {stage}")
+        return found
+
+    def _installed(self, logical: LogicalFlow) -> Flow:
+        cookie = cookie_of(logical.uuid)
+        for flow in self._bridge.channel.flows(ALL_TABLES, self._router, cookie):
+            return flow
+        raise _UnknownPipelineError(f"the switch lacks its flow in {logical.stage}")
+
+
+def _split(flow: LogicalFlow) -> tuple[str, str]:
+    """The port that must be resident, or ""; and the rest of the match."""
+    if found := _RESIDENT.search(flow.match):
+        return found[1], flow.match.replace(found[0], "")
+    return "", flow.match
+
+
+def _addresses_in(flow: LogicalFlow) -> set[str]:
+    return set(_ADDRESS.findall(f"{flow.match} {flow.actions}".lower()))
+
+
+def _unknown(flow: LogicalFlow) -> _UnknownPipelineError:
+    return _UnknownPipelineError(
+        f"its flow in {flow.stage} is of an unknown kind: {flow.match!r}, {flow.actions!r}"
+    )
+
+
+def _patch(bridge: Bridge, datapath: int, port: int) -> Flow | None:
+    """The flow that hands a packet from this port to its peer's datapath."""
+    fields = Field.METADATA(datapath) + LOGICAL_OUTPORT(port)
+    flows = bridge.channel.flows(ALL_TABLES, fields)
+    return next((each for each in flows if all(_leads_to(each))), None)
+
+
+def _leads_to(flow: Flow) -> tuple[int, int]:
+    """The keys of the datapath and the port that it takes a packet in by, or zeros."""
+    return (
+        _number(last_set(Field.METADATA, flow.actions)),
+        _number(last_set(LOGICAL_INPORT, flow.actions)),
+    )
+
+
+def _flow(table: int, priority: int, fields: bytes, actions: bytes) -> Flow:
+    return Flow(COOKIE, priority, fields, actions, FLOWS_LAST, table)
+
+
+def _in_place_of(ingress: LogicalFlow, fields: bytes, actions: bytes) -> Flow:
+    """Just below OVN's own, to which it yields."""
+    return _flow(INGRESS_TABLE + ingress.table, ingress.priority - 1, fields, actions)
+
+
+def _going_out(rule: Translation) -> bytes:
+    port = Field.METADATA(rule.router) + LOGICAL_OUTPORT(rule.gateway_port)
+    return port + _sent_by(rule.inner)
+
+
+def _source(address: bytes) -> Field:
+    return Field.IPV4_SRC if len(address) == 4 else Field.IPV6_SRC
+
+
+def _sent_by(address: bytes) -> bytes:
+    kind = 0x0800 if len(address) == 4 else 0x86DD
+    return Field.ETH_TYPE(kind) + _source(address)(address)
+
+
+def _asks_for(address: bytes) -> bytes:
+    if len(address) == 4:
+        return Field.ETH_TYPE(0x0806) + Field.ARP_OP(1) + Field.ARP_TPA(address)
+    solicitation = Field.ETH_TYPE(0x86DD) + Field.IP_PROTO(58) + Field.ICMPV6_TYPE(135)
+    return solicitation + Field.ND_TARGET(address)
+
+
+def _remember_mac(mac: bytes) -> bytes:
+    """OVN's xreg0[0..47], with which the router answers."""
+    return load(Field.REG0, 0, 16, _number(mac[:2])) + set_field(Field.REG1(mac[2:]))
+
+
+def _number(value: bytes | None) -> int:
+    return int.from_bytes(value or b"", "big")
