@@ -55,6 +55,7 @@ class HealActivation(Extension):
                 with self.host.bridge() as bridge:
                     rarp = frames.rarp(frames.mac_bytes(mac))
                     bridge.send_as_interface(interface.ofport, rarp)
+                    bridge.channel.barrier()
                 LOG.info("Announced port %r, which was still blocked", interface.port)
 
 

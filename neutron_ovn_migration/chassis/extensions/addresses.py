@@ -69,14 +69,17 @@ class AnnounceAddresses(Extension):
             return math.inf
         now = time.monotonic()
         due = [each for each in here if self._next_round(each) <= now]
-        for each in due:
-            self._announce(each, now)
-        for each in due:  # These can wait, since a guest's own addresses matter most.
-            self._announce_others(each)
-        for each in here:
-            if self._next_claim(each) <= now:
-                self._progress[each.key].last_claim = now
-                self._send(each, list(_virtual(each, each.unbound_children)))
+        claiming = [each for each in here if self._next_claim(each) <= now]
+        if due or claiming:
+            with self.host.bridge() as bridge:
+                for each in due:
+                    self._announce(bridge, each, now)
+                for each in claiming:
+                    self._claim(bridge, each, each.unbound_children, now)
+                bridge.channel.flush()  # The rest can wait for SB.
+                for each in due:
+                    self._announce_others(bridge, each)
+                bridge.channel.barrier()
         times = (*map(self._next_round, here), *map(self._next_claim, here))
         return min(times, default=math.inf) - time.monotonic()
 
@@ -88,22 +91,30 @@ class AnnounceAddresses(Extension):
     def _next_claim(self, migration: Migration) -> float:
         if not (migration.has_guest and migration.unbound_children):
             return math.inf
-        return max(self._progress[migration.key].last_claim + _CLAIM_EVERY, 0)
+        return self._progress[migration.key].last_claim + _CLAIM_EVERY
 
-    def _announce(self, migration: Migration, now: float) -> None:
+    def _announce(self, bridge: Bridge, migration: Migration, now: float) -> None:
         progress = self._progress[migration.key]
-        with self.host.bridge() as bridge:
-            for address in self._served(bridge, migration):
-                frame = frames.announcement(address.rule.mac, address.ip.packed)
-                bridge.send_as_logical_port(
-                    address.network, address.network_port, frame
-                )
-        self._send(
-            migration, [*_own(migration), *_virtual(migration, migration.children)]
-        )
+        for address in self._served(bridge, migration):
+            frame = frames.announcement(address.rule.mac, address.ip.packed)
+            bridge.send_as_logical_port(address.network, address.network_port, frame)
+        _send(bridge, migration, _own(migration))
+        self._claim(bridge, migration, migration.children, now)
         if progress.last_round == -math.inf:
             LOG.info("Announcing the addresses of port %r", migration.port.name)
-        progress.last_round = progress.last_claim = now
+        progress.last_round = now
+
+    def _claim(
+        self,
+        bridge: Bridge,
+        migration: Migration,
+        children: Iterable[OwnPort],
+        now: float,
+    ) -> None:
+        progress = self._progress[migration.key]
+        if progress.last_claim < now:
+            _send(bridge, migration, _virtual(migration, children))
+            progress.last_claim = now
 
     def _served(self, bridge: Bridge, migration: Migration) -> list[FloatingIp]:
         """Any other would only draw traffic away from a host that may still pass it on."""
@@ -117,7 +128,7 @@ class AnnounceAddresses(Extension):
             if pipeline.exists(bridge, each)
         ]
 
-    def _announce_others(self, migration: Migration) -> None:
+    def _announce_others(self, bridge: Bridge, migration: Migration) -> None:
         progress, sign = self._progress[migration.key], _latest_sign(migration)
         if sign > progress.others_for + _ROUNDS[-1]:
             progress.others = tuple(
@@ -126,7 +137,7 @@ class AnnounceAddresses(Extension):
                 for frame in (*self._pairs(migration, port), *self._learnt(port))
             )
             progress.others_for = sign
-        self._send(migration, list(progress.others))
+        _send(bridge, migration, progress.others)
 
     def _pairs(self, migration: Migration, port: OwnPort) -> Iterator[bytes]:
         """Where another port may have an address too, we cannot tell which one does."""
@@ -147,11 +158,11 @@ class AnnounceAddresses(Extension):
             for mac in lookups.learnt_macs(self.host.chassis.client, port.row):
                 yield frames.rarp(frames.mac_bytes(mac))
 
-    def _send(self, migration: Migration, announcements: list[bytes]) -> None:
-        if announcements:
-            with self.host.bridge() as bridge:
-                for interface in migration.interfaces:
-                    bridge.send_as_interface(interface.ofport, *announcements)
+
+def _send(bridge: Bridge, migration: Migration, announcements: Iterable[bytes]) -> None:
+    for frame in announcements:
+        for interface in migration.interfaces:
+            bridge.send_as_interface(interface.ofport, frame)
 
 
 def _latest_sign(migration: Migration) -> float:

@@ -82,15 +82,13 @@ class Bridge:
         packets, flows = self.channel.count(0, _COUNTER_COOKIE, Field.IN_PORT(ofport))
         return packets if flows else None
 
-    def send_as_interface(self, ofport: int, *frames: bytes) -> None:
-        for frame in frames:
-            self.channel.packet_out(messages.output(messages.TABLE), frame, ofport)
-        self.channel.barrier()
+    def send_as_interface(self, ofport: int, frame: bytes) -> None:
+        """Like the next, it waits in the channel until its `barrier`."""
+        self.channel.packet_out(messages.output(messages.TABLE), frame, ofport)
 
     def send_as_logical_port(self, datapath: int, port: int, frame: bytes) -> None:
         actions = set_field(Field.METADATA(datapath)) + set_field(LOGICAL_INPORT(port))
         self.channel.packet_out(actions + messages.resubmit(INGRESS_TABLE), frame)
-        self.channel.barrier()
 
 
 def cookie_of(uuid: str) -> int:

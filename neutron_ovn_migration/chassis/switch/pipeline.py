@@ -48,8 +48,9 @@ FLOWS_LAST = 15
 #: Bits of the logical input port, above any key. They mark a packet that OVN would have
 #: sent to the gateway chassis, and a question for the floating MAC address.
 _TURNED_BACK, _ASKED = 16, 17
-#: For flows that match one of those marks, and so none of OVN's packets.
-_MARKED = 1000
+_IS_TURNED_BACK = LOGICAL_INPORT(1 << _TURNED_BACK, mask=1 << _TURNED_BACK)
+#: Above any of OVN's. It is for packets that OVN has no flow for, such as marked ones.
+_HIGH = 1000
 _FLOOD = (0x8000).to_bytes(4, "big")
 _TRACKED, _REPLY, _INVALID = 0x20, 0x08, 0x10
 
@@ -313,10 +314,16 @@ class _StandIn:
         self._to_mac = Field.METADATA(address.network) + Field.ETH_DST(self._rule.mac)
         self._to_router = set_field(LOGICAL_OUTPORT(address.network_port))
         self._to_router += resubmit(way_out.output)
+        self._to_gateway = set_field(LOGICAL_OUTPORT(way_out.redirect_port))
         self._bridged = self._find("lr_in_arp_resolve")
 
     def served(self) -> FloatingIp:
-        flows = (*self._inbound(), *self._outbound(), *self._next_hop())
+        flows = (
+            *self._inbound(),
+            *self._turning_back(),
+            *self._translating(),
+            *self._next_hop(),
+        )
         with_guest = (self._from_neighbours(), *self._answers())
         return dataclasses.replace(
             self._address, flows=flows, flows_with_guest=with_guest
@@ -345,35 +352,47 @@ class _StandIn:
             self._exit.lookup, 48, self._to_mac, may_loop_back + self._to_router
         )
 
-    def _outbound(self) -> Iterable[Flow]:
-        rule, way_out = self._rule, self._exit
-        redirect = self._need("lr_in_gw_redirect")
-        to_gateway = set_field(LOGICAL_OUTPORT(way_out.redirect_port))
-        # It turns back only later, so that the gateway still asks for the next hop.
-        mark = load(LOGICAL_INPORT, _TURNED_BACK, 1, 1) + to_gateway
-        actions = mark + resubmit(INGRESS_TABLE + redirect.table + 1)
-        yield _in_place_of(redirect, _going_out(rule), actions)
-        marked = self._router + _sent_by(rule.inner)
-        marked += LOGICAL_INPORT(1 << _TURNED_BACK, mask=1 << _TURNED_BACK)
-        back = set_field(LOGICAL_OUTPORT(rule.gateway_port)) + resubmit(way_out.output)
-        fields = marked + LOGICAL_OUTPORT(way_out.redirect_port)
-        yield _flow(way_out.output, _MARKED, fields, back)
+    def _turning_back(self) -> Iterable[Flow]:
+        """Keep the guest's packets from the gateway chassis.
 
+        They turn back only after the ingress pipeline, so that the gateway chassis still
+        asks for an unknown next hop, and a load balancer's replies still go there.
+        """
+        redirect, output = self._need("lr_in_gw_redirect"), self._exit.output
+        actions = load(LOGICAL_INPORT, _TURNED_BACK, 1, 1) + self._to_gateway
+        actions += resubmit(INGRESS_TABLE + redirect.table + 1)
+        yield _in_place_of(redirect, _going_out(self._rule), actions)
+        fields = self._router + _sent_by(self._rule.inner) + _IS_TURNED_BACK
+        fields += LOGICAL_OUTPORT(self._exit.redirect_port)
+        actions = set_field(LOGICAL_OUTPORT(self._rule.gateway_port)) + resubmit(output)
+        yield _flow(output, _HIGH, fields, actions)
+
+    def _translating(self) -> Iterable[Flow]:
         snat, undnat = self._need("lr_out_snat"), self._need("lr_out_undnat", False)
         table = self._installed(undnat).table - undnat.table + snat.table
-        marked += LOGICAL_OUTPORT(rule.gateway_port)
+        translate, going_out = (
+            self._translation(snat, table + 1),
+            _going_out(self._rule),
+        )
+        by_rule = going_out + Field.ETH_SRC(self._rule.mac)
+        replies = Field.CT_STATE(_TRACKED | _REPLY, mask=_TRACKED | _REPLY)
+        marked = by_rule + _IS_TURNED_BACK
+        yield _flow(table, _HIGH + 2, marked + replies, resubmit(table + 1))
+        yield _flow(table, _HIGH + 1, marked, translate)
         # Without the floating MAC address, the rule has gone.
         give_up = messages.clear_tracking() + load(LOGICAL_INPORT, _TURNED_BACK, 1, 0)
-        give_up += to_gateway + resubmit(way_out.output)
-        yield _flow(table, _MARKED, marked, b"" if self._bridged else give_up)
-        marked += Field.ETH_SRC(rule.mac)
-        yield _flow(table, _MARKED + 1, marked, self._translation(snat, table + 1))
-        replies = Field.CT_STATE(_TRACKED | _REPLY, mask=_TRACKED | _REPLY)
-        yield _flow(table, _MARKED + 2, marked + replies, resubmit(table + 1))
+        give_up += self._to_gateway + resubmit(self._exit.output)
+        yield _flow(
+            table, _HIGH, going_out + _IS_TURNED_BACK, b"" if self._bridged else give_up
+        )
+        # A packet can be halfway when OVN takes its own flows out.
+        not_replies = Field.CT_STATE(0, mask=_REPLY)
+        yield _flow(table, snat.priority - 1, by_rule + not_replies, translate)
         # An answer to a question that came in through the other host has no entry here.
         strays = Field.CT_STATE(_TRACKED | _INVALID, mask=_TRACKED | _INVALID)
-        actions = self._rewrite() + resubmit(table + 1)
-        yield _flow(table + 1, _MARKED, marked + strays, actions)
+        yield _flow(
+            table + 1, _HIGH, by_rule + strays, self._rewrite() + resubmit(table + 1)
+        )
 
     def _translation(self, snat: LogicalFlow, then: int) -> bytes:
         outer = self._address.ip
@@ -419,7 +438,7 @@ class _StandIn:
         port = self._rule.gateway_port
         unmark = set_field(LOGICAL_INPORT(port)) + set_field(LOGICAL_OUTPORT(port))
         fields = self._router + LOGICAL_OUTPORT(port | 1 << _ASKED)
-        yield _flow(way_out.output, _MARKED, fields, unmark + resubmit(way_out.output))
+        yield _flow(way_out.output, _HIGH, fields, unmark + resubmit(way_out.output))
         if way_out.arp_filter and self._address.ip.version == 4:
             for localnet in sorted(way_out.localnets):
                 fields = Field.METADATA(self._address.network) + LOGICAL_INPORT(

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import pytest
 
-from neutron_ovn_migration.chassis.linux import finish_checksums
 from neutron_ovn_migration.lab import Lab, namespace
 from neutron_ovn_migration.lab.guests.connection import Connection
-from tests.chassis.connections.vlan import vlan_device
 from tests.chassis.connections.world import TCP, UDP, World
+from tests.chassis.provider import OUTSIDE, Provider, join, nb
+from tests.chassis.vlan import vlan_device
 
-ROUTER, OUTSIDE, FLOATING = "10.255.255.254", "198.51.100.9", "198.51.100.50"
+ROUTER, FLOATING = "10.255.255.254", "198.51.100.50"
 #: Seconds. A stream has lost packets in the pause, and backs off.
 AT_ONCE, FOR_A_STREAM = 3, 15
 
@@ -99,7 +99,7 @@ class Cloud(World):
         self.balancers = iter(range(1, 250))
 
     def nb(self, *commands):
-        self.lab.nbctl(*" -- ".join(commands).split())
+        nb(self.lab, *commands)
 
     def _add_trunk(self):
         self.lab.add_subports("vm", "sub")
@@ -112,42 +112,9 @@ class Cloud(World):
         )
 
     def _add_router(self):
-        lab, self.outside = self.lab, namespace.Namespace(self.lab._sandbox)
-        self.outside.ip(
-            "link add eth0 mtu 1442 up type bridge",
-            f"address add {OUTSIDE}/24 dev eth0",
-        )
-        with self.outside.socket(socket.AF_INET, UDP) as beside:
-            finish_checksums(beside, "eth0")
-        for name, host in lab.chassis.items():
-            far_side = f"peer name uplink netns {host.namespace.pid}"
-            self.outside.ip(f"link add {name} master eth0 up type veth {far_side}")
-            host.namespace.ip("link set uplink arp off up")
-            host.vsctl(
-                "add-br",
-                "br-ex",
-                "--",
-                "set",
-                "Bridge",
-                "br-ex",
-                f"datapath_type={lab.datapath}",
-            )
-            host.vsctl("add-port", "br-ex", "uplink")
-            host.vsctl(
-                "set", "Open_vSwitch", ".", "external_ids:ovn-bridge-mappings=ex:br-ex"
-            )
-        self.nb(
-            "lr-add r", "ls-add public", "lsp-add public ex", "lsp-set-type ex localnet"
-        )
-        self.nb("lsp-set-addresses ex unknown", "lsp-set-options ex network_name=ex")
-        sides = {"net": f"01 {ROUTER}/8 fd00::1/64", "public": "02 198.51.100.1/24"}
-        for switch, rest in sides.items():
-            self.nb(
-                f"lrp-add r r-{switch} 02:aa:00:00:00:{rest}",
-                *(f"lsp-add {switch} {switch}-r", f"lsp-set-type {switch}-r router"),
-                f"lsp-set-addresses {switch}-r router",
-                f"lsp-set-options {switch}-r router-port=r-{switch} nat-addresses=router",
-            )
+        self.outside = Provider(self.lab, self.stack).outside
+        join(self.lab, "r", "net", f"02:aa:00:00:00:01 {ROUTER}/8 fd00::1/64")
+        join(self.lab, "r", "public", "02:aa:00:00:00:02 198.51.100.1/24")
         self.nb(
             "lrp-set-gateway-chassis r-public peer",
             "lr-nat-add r snat 198.51.100.1 10.0.0.0/8",
@@ -274,16 +241,11 @@ def migrate(kinds, with_agents):
         time.sleep(0.5)
         open_those("last")
         cloud.cut_over()
-        # A floating IP follows only at the finish. The others must not need that.
-        early = [name for name in kinds if KINDS[name].to != "outside"]
         with ThreadPoolExecutor(len(kinds)) as pool:
             fates = dict(
-                zip(early, pool.map(lambda n: talks[n].goes_on(), early), strict=True)
+                zip(kinds, pool.map(lambda n: talks[n].goes_on(), kinds), strict=True)
             )
         cloud.finish()
-        for guest in cloud.guests:
-            assert guest.ping(OUTSIDE, 30)
-        fates |= {name: talks[name].goes_on() for name in kinds if name not in early}
         if with_agents:
             cloud.await_log("Port 'vm': carried")
         return fates, cloud.log() if with_agents else ""

@@ -1,0 +1,170 @@
+"""A floating IP in mid-migration: its neighbours, its removal, and the agent's death."""
+
+import socket
+import time
+
+import pytest
+
+from neutron_ovn_migration import rollback_port
+from neutron_ovn_migration.chassis.switch.pipeline import FLOWS_LAST
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.lab.guests.connection import Connection
+from neutron_ovn_migration.lab.guests.guest import ping
+from tests.chassis.addresses.world import Chatter
+from tests.chassis.provider import OUTSIDE
+
+
+def arrived(world):
+    """The guest runs on the destination, and the manager has yet to finish."""
+    floating = world.add_floating_ip("vm")
+    world.lab.settle()
+    world.start_agents()
+    world.begin()
+    world.wait()
+    assert world.our_flows()
+    world.cut_over()
+    assert world.answers(floating)
+    return floating
+
+
+def seen_from_outside(world):
+    """The address with which a new datagram of the guest's arrives, if it does."""
+    with (
+        world.outside.socket(socket.AF_INET, socket.SOCK_DGRAM) as hearer,
+        world.vm.namespace.socket(socket.AF_INET, socket.SOCK_DGRAM) as speaker,
+    ):
+        hearer.bind((OUTSIDE, 0))
+        hearer.settimeout(0.5)
+        speaker.sendto(b".", hearer.getsockname())
+        try:
+            return hearer.recvfrom(1)[1][0]
+        except TimeoutError:
+            return None
+
+
+def test_other_guests_reach_it_throughout(world):
+    floating, neighbours = world.add_floating_ip("vm"), []
+    for name, host in (("plain", "dst"), ("floats", "dst"), ("far-off", "peer")):
+        world.lab.add_ports(name, on=host)
+        world.route(guest := world.lab.chassis[host].guest(name))
+        neighbours.append(guest)
+    theirs = world.add_floating_ip("floats")
+    world.lab.settle()
+
+    def call_it():
+        for guest in neighbours:
+            assert ping(guest.namespace, floating.ip, 10), guest.port.name
+        assert ping(world.vm.namespace, theirs.ip, 10)
+        address = floating.ip, next(world.services)
+        return [
+            world.keep(Connection(guest.namespace, world.vm.namespace, address))
+            for guest in neighbours
+        ]
+
+    world.start_agents()
+    world.begin()
+    world.wait()
+    chatter = Chatter(world.stack, calls := call_it())
+    world.cut_over()
+    assert chatter.going(calls) == set(calls)
+    call_it()
+    world.finish()
+    assert chatter.going(calls) == set(calls)
+
+
+def test_a_removal_is_obeyed_at_once_even_by_a_dead_agent(world):
+    floating = arrived(world)
+    assert seen_from_outside(world) == floating.ip
+    world.kill_agent("dst")
+    world.nb(f"lr-nat-del r dnat_and_snat {floating.ip}")
+    world.lab.settle()
+    wait_until(
+        lambda: seen_from_outside(world) == world.snat, "the router's address", 5
+    )
+    heard = world.provider.listen()
+    assert not world.answers(floating, 0.5)
+    world.outside.ip("neighbour flush dev eth0")
+    assert not world.answers(floating, 0.5)
+    assert floating.mac not in {each.mac for each in heard()}
+    assert world.our_flows()
+
+
+def test_a_security_group_still_applies(world):
+    floating = arrived(world)
+    world.lab.nbctl(
+        "acl-add", "sg", "to-lport", "1010", "outport == @sg && icmp", "drop"
+    )
+    world.lab.settle()
+    wait_until(lambda: not world.answers(floating, 0.5), "the new rule", 5)
+
+
+def test_one_that_is_added_or_replaced_in_mid_migration_is_served(world):
+    world.start_agents()
+    world.begin()
+    world.wait()
+    world.cut_over()
+    assert not world.our_flows()
+    first = world.add_floating_ip("vm")
+    assert world.answers(first)
+    (row,) = world.nb(f"--bare --columns=_uuid find NAT external_ip={first.ip}").split()
+    world.nb(f"set NAT {row} external_ip=198.51.100.200")
+    wait_until(lambda: seen_from_outside(world) == "198.51.100.200", "the new one", 10)
+    world.nb(f"remove Logical_Router r nat {row}")
+    wait_until(lambda: not world.our_flows(), "our flows to go", 10)
+
+
+def test_another_ports_rule_for_the_same_address_is_left_alone(world):
+    world.add_floating_ip("far", world.vm.port.ip)
+    world.lab.settle()
+    world.start_agents()
+    world.begin()
+    world.wait()
+    assert not world.our_flows()
+
+
+def test_it_outlasts_a_restart_of_the_controller_and_of_the_agent(world):
+    floating = arrived(world)
+    (controller := world.lab.chassis["dst"].controller).kill()
+    controller.start()
+    world.lab.settle()
+    assert world.answers(floating)
+    world.kill_agent("dst")
+    world.start_agents("dst")
+    world.await_log(f"Serving floating IP {floating.ip}")
+    assert world.answers(floating)
+
+
+def test_a_rollback_takes_the_flows_out(world):
+    floating = world.add_floating_ip("vm")
+    world.start_agents()
+    world.begin()
+    world.wait()
+    world.await_log("Serving")
+    rollback_port(world.lab.databases, "vm", to="dst")
+    wait_until(lambda: not world.our_flows(), "our flows to go", 5)
+    assert world.answers(floating)
+
+
+@pytest.mark.slow
+def test_a_late_finish_and_what_is_left_after_it(world):
+    floating = arrived(world)
+    chatter = Chatter(world.stack, calls := world.both_ways(world.vm, floating))
+    for _ in range(20):
+        time.sleep(1)
+        assert chatter.going(calls, 1) == set(calls)
+    world.finish()
+    wait_until(lambda: not world.our_flows(), "our flows to go", 15)
+    assert chatter.going(calls) == set(calls)
+
+
+@pytest.mark.slow
+def test_nothing_outlasts_a_killed_agent(world):
+    arrived(world)
+    world.kill_agent("dst")
+    flows = world.lab.chassis["dst"].flows
+
+    def ours():
+        return [each for each in flows() if "cookie=0x6f766e6d" in each]
+
+    assert ours()
+    wait_until(lambda: not ours(), "our flows to expire", FLOWS_LAST + 5)
