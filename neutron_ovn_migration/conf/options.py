@@ -103,12 +103,6 @@ OVN_MIGRATION: list[cfg.Opt] = [
         help="Seconds to wait, after the destination, for the source and for the "
         "chassis that share the port's network. 0 is off.",
     ),
-    cfg.BoolOpt(
-        "promote_on_activation",
-        default=False,
-        help="In the Neutron driver, make the destination the port's main chassis as "
-        "soon as the guest announces itself there. Set it on every server.",
-    ),
     cfg.StrOpt(
         "metrics",
         help="[HOST:]PORT on which a service serves /metrics, /healthz and /readyz. "

@@ -10,7 +10,7 @@ import importlib
 import inspect
 import json
 import threading
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from types import SimpleNamespace
@@ -24,11 +24,10 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
-from neutron_ovn_migration.ml2.promotion_rule import keep_promotion
 from neutron_ovn_migration.ovn.placement import REQUESTED
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import PORTS
-from neutron_ovn_migration.ovsdb.compat import mapping, single
+from neutron_ovn_migration.ovsdb.compat import single
 from neutron_ovn_migration.ovsdb.idl import between_batches
 from neutron_ovn_migration.service.logs import get_logger
 
@@ -41,7 +40,6 @@ PLUGGED = "network-vif-plugged"
 NovaEvent = dict[str, str]
 
 _MONITOR = "neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb.ovsdb_monitor"
-_COMMANDS = "neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb.commands"
 _METHODS = {
     "set_port_status_up": ["port_id"],
     "set_port_status_down": ["port_id"],
@@ -196,40 +194,24 @@ class NeutronAdapter:
             self._undo.callback(setattr, wait, "key", wait.key)
             wait.key = property(id)
 
-    def keep_promotions(self) -> None:
-        """No write of Neutron's takes a port back from the destination that has it."""
+    def spare_virtual_ports(self) -> None:
+        """Neutron does not wait for the host of a virtual port, which never has one.
+
+        It would sleep for seconds in its event thread at each change of chassis, and both
+        hosts take such a port from each other for as long as its parent migrates.
+        """
         with _compatible():
-            commands: Any = importlib.import_module(_COMMANDS)
-            stock, local = commands.SetLSwitchPortCommand, self._local
-            found = list(inspect.signature(stock).parameters)
-            if (found[1], found[-1]) != ("lport", "columns"):
-                raise IncompatibleNeutronError(f"{stock.__name__} takes {found}")
+            client = self._ovn._ovn_client
+            stock = client.update_lsp_host_info
 
-        class Guarded(stock):  # type: ignore[misc,valid-type]
-            columns: dict[str, Any]
+        def update(admin: Any, port: Any, up: bool = True) -> None:
+            has_host = any(binding.host for binding in port.port_bindings)
+            row = self._ovn.nb_ovn.lookup(PORTS, port.id, default=None)
+            if has_host or not (up and row and row.type == "virtual"):
+                stock(admin, port, up=up)
 
-            def __init__(self, *args: Any, **kwargs: Any) -> None:
-                super().__init__(*args, **kwargs)
-                self.wanted = dict(self.columns)
-                self.is_request = getattr(local, "requesting", None) == self.lport
-
-            def run_idl(self, txn: Any) -> None:
-                self.columns = dict(self.wanted)  # A conflict runs it again.
-                options = self.wanted.get("options") or {}
-                row = self.api.lookup(PORTS, self.lport, default=None)
-                if row and "," in options.get(REQUESTED, "") and not self.is_request:
-                    row.verify(
-                        "options"
-                    )  # This replica may not have the promotion yet.
-                    self.columns["options"] = keep_promotion(options, row.options)
-                super().run_idl(txn)
-
-        commands.SetLSwitchPortCommand = Guarded
-        self._undo.callback(setattr, commands, "SetLSwitchPortCommand", stock)
-
-    def set_requesting(self, port: str | None) -> None:
-        """This thread begins that port's migration, so no pin in NB is a promotion."""
-        self._local.requesting = port
+        client.update_lsp_host_info = update
+        self._undo.callback(delattr, client, "update_lsp_host_info")
 
     def replay_claim(self, port: str) -> None:
         """Have Neutron handle a claim that stands, as if it had just come."""
@@ -310,20 +292,6 @@ class NeutronAdapter:
         with sb.ovsdb_connection.lock:
             rows = sb.tables["Chassis"].rows.values()
             return next((row.name for row in rows if row.hostname == host), None)
-
-    def spare_chassis(self, taken: Container[str | None]) -> str | None:
-        """One that will not claim a port: a gateway, as it has no guests, or any other."""
-        sb = self._ovn.sb_ovn
-        with sb.ovsdb_connection.lock:
-            rows = sb.tables["Chassis"].rows.values()
-            found = [(single(r, "name"), mapping(r, "other_config")) for r in rows]
-        ranked = (
-            ("enable-chassis-as-gw" not in config.get("ovn-cms-options", ""), name)
-            for name, config in found
-            # northd itself binds a port that is requested on a remote chassis.
-            if name not in taken and config.get("is-remote") != "true"
-        )
-        return min(ranked, default=(False, None))[1]
 
     # Writing, as Neutron would.
 

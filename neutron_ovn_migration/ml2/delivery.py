@@ -22,7 +22,7 @@ LOG = get_logger(__name__)
 
 _BRING_UP_WITHIN = 60
 #: Seconds between tries. The first are short, so that Neutron's work on the port is
-#: over before the cut-over, where it would delay a promotion.
+#: over before the cut-over, where it would delay the activation.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.03, 0.5
 
 

@@ -74,9 +74,6 @@ class MigrationMechanismDriver(api.MechanismDriver):
             self._fallback = Fallback(self._neutron)
             self._gate = Gate(self._neutron, self._fallback, self._supervisor)
             self._neutron.filter_events(self._gate.keep)
-            self._promote = configuration.conf.ovn_migration.promote_on_activation
-            if self._promote:
-                self._neutron.keep_promotions()
 
     def _start(
         self, resource: str, event: str, trigger: object, payload: object = None
@@ -92,9 +89,9 @@ class MigrationMechanismDriver(api.MechanismDriver):
                 self._agent_down_time,
                 self._fallback,
                 self._supervisor,
-                promote=self._promote,
             )
             self._neutron.filter_claims(self._fallback.take_claim)
+            self._neutron.spare_virtual_ports()
             self._gate.no_tap = worker.no_tap
             worker.start()
             self._worker = worker
@@ -132,19 +129,13 @@ class MigrationMechanismDriver(api.MechanismDriver):
         now, before = context.current, context.original
         if not (self._neutron and self._worker and before):
             return
-        if began := _destination(now) not in (None, _destination(before)):
+        if _destination(now) not in (None, _destination(before)):
             self._worker.no_tap.request_began(now["id"])
-        # After the move, Nova sets `migrating_to` once more, to the port's own host.
-        host = now["binding:host_id"]
-        is_new = began or host != before["binding:host_id"]
-        is_request = is_new and _destination(now) not in (None, host)
-        self._neutron.set_requesting(now["id"] if is_request else None)
 
     def update_port_postcommit(self, context: Any) -> None:
         now, before = context.current, context.original
         if not (self._neutron and self._worker and before):
             return
-        self._neutron.set_requesting(None)
         if not (_destination(now) or _destination(before)):
             return
         self._worker.sync.changed_here(now["id"], time.monotonic())

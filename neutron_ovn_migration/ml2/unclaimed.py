@@ -103,7 +103,7 @@ class Unclaimed:
     ) -> Iterator[PendingEvent]:
         ovn = self._neutron.ovn_port(port.id)
         if ovn and ovn.requested_chassis == port.migrating_to:
-            return  # It was promoted, so its guest has arrived.
+            return  # Somebody has finished it in OVN, so its guest has arrived.
         status = STATUS_ON_TIMEOUT[self._settings.on_timeout]
         why = f"host {port.migrating_to!r} has not claimed the port; " + (
             "is its ovn-controller running, and the TAP plugged?"

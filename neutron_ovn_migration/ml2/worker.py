@@ -11,12 +11,10 @@ from neutron_ovn_migration.ml2.delivery import NovaEventSender, PortStatusUpdate
 from neutron_ovn_migration.ml2.fallback import FAIL_OPEN_AFTER, Fallback
 from neutron_ovn_migration.ml2.no_tap import NoTapRelease
 from neutron_ovn_migration.ml2.post_migration import PostMigrationSync
-from neutron_ovn_migration.ml2.promoter import Promoter
 from neutron_ovn_migration.ml2.unclaimed import Unclaimed
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.ovn import engine_record
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
-from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.delivery.receiver import Receiver
@@ -46,8 +44,6 @@ class Worker:
         agent_down_time: float,
         fallback: Fallback,
         supervisor: Supervisor,
-        *,
-        promote: bool,
     ) -> None:
         """`others` gives new notifiers each time, since a stop closes them."""
         self._neutron, self._databases, self._settings = neutron, databases, settings
@@ -65,10 +61,6 @@ class Worker:
         self._election = Election(databases, self._is_ready, self._keeper.wake)
         self._fallback = fallback
         self.no_tap = NoTapRelease(neutron, settings, self._receivers, supervisor)
-        self._promoter, self._promote = (
-            Promoter(neutron, databases, self._in_sb),
-            promote,
-        )
 
     def start(self) -> None:
         self._fallback.ready_at = lambda: self._election.ready_at
@@ -78,13 +70,7 @@ class Worker:
             Loop("time out unclaimed ports", self._watch_unclaimed),
             Loop("check finished migrations", self._check_finished),
             Loop("record the engine's host", self._record_host),
-            *([self._promoter.loop] if self._promote else []),
         )
-
-    def _in_sb(self) -> dict[str, Binding]:
-        engine = self._engine
-        current = engine and engine.connected and self._election.leads()
-        return engine.migrating if engine and current else {}
 
     def _receivers(self, with_others: bool = True) -> list[Receiver]:
         others = next(self._others).values() if with_others else ()
@@ -127,7 +113,6 @@ class Worker:
                 late_for=_LATE_FOR,
                 reports=self._neutron.generations,
                 may_act=lambda: self._election.term is term and self._election.leads(),
-                on_change=self._promoter.loop.wake,
             )
         except Exception as error:
             self._resign(
@@ -172,7 +157,7 @@ class Worker:
         if engine is not self._recorded:
             try:
                 if engine:
-                    engine_record.write(self._sb, socket.gethostname(), self._promote)
+                    engine_record.write(self._sb, socket.gethostname())
             finally:
                 self._sb.close_if_idle(0)
             self._recorded = engine

@@ -7,13 +7,12 @@ the election's locks say whether an engine still runs.
 from neutron_ovn_migration.ovsdb.operations import as_map, mutate
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 
-HOST, PROMOTES = "ovn-migration:engine", "ovn-migration:promotes"
+HOST = "ovn-migration:engine"
 
 
-def write(sb: ReconnectingClient, host: str, promotes: bool) -> None:
-    record = as_map({HOST: host, PROMOTES: str(promotes).lower()})
+def write(sb: ReconnectingClient, host: str) -> None:
     changes = [
-        ["external_ids", "delete", ["set", [HOST, PROMOTES]]],
-        ["external_ids", "insert", record],
+        ["external_ids", "delete", ["set", [HOST]]],
+        ["external_ids", "insert", as_map({HOST: host})],
     ]
     sb.transact(mutate("SB_Global", changes))

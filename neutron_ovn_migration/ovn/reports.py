@@ -14,6 +14,8 @@ WAITING = "ovn-migration:waiting"
 PREPARING = "ovn-migration:preparing"
 #: The version of the frames in which the agent carries connections.
 CONNECTIONS = "ovn-migration:connections"
+#: It is there while the agent serves the floating IPs of the ports that arrive.
+FLOATING_IPS = "ovn-migration:floating-ips"
 #: The ports that have arrived and that OVN has not finished, named as in PREPARING.
 UNFINISHED = "ovn-migration:unfinished"
 

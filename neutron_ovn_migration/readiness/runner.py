@@ -58,14 +58,12 @@ class EngineRunner:
         late_for: float = 0,
         reports: Reports | None = None,
         may_act: Callable[[], bool] = lambda: True,
-        on_change: Callable[[], None] = lambda: None,
     ) -> None:
         """Raises UnreachableError if a database is down.
 
-        While `may_act` says no, it frees no port and makes no bump. `on_change` is
-        called when `migrating` may have changed, and must not block.
+        While `may_act` says no, it frees no port and makes no bump.
         """
-        self._may_act, self._on_change = may_act, on_change
+        self._may_act = may_act
         self.supervisor, self._reporter = Supervisor(), reporter or Reporter()
         self._lock = threading.Lock()
         self._barrier = Barrier(settings, repeat_after, late_for)
@@ -282,8 +280,6 @@ class EngineRunner:
         elif self.connected and not connected:
             LOG.warning("Lost the Southbound database; no port is let go meanwhile")
         self.connected = connected
-        if journal or everything:
-            self._on_change()
         return current
 
     @contextlib.contextmanager

@@ -6,6 +6,7 @@ A silence is the sum of the gaps of over three pings, from before Nova's request
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -19,10 +20,10 @@ from neutron_ovn_migration.lab.ovn.load import costly_acls
 from tests.cloud import traffic
 from tests.cloud.cloud import Cloud
 from tests.cloud.servers import Server, pinging
-from tests.cloud.settings import NO_TAP, PROMOTE
-from tests.support.pins import recording_pins, was_undone
+from tests.cloud.settings import NO_TAP
 
 _INTERVAL = 0.02
+_MIGRATIONS = int(os.environ.get("CLOUD_MIGRATIONS", 20))
 _FLOWS = "20000 40000 80000 160000 320000"
 
 
@@ -32,13 +33,12 @@ def _silence(gaps):
     return sum(long)
 
 
-def _migrate(server, addresses, meanwhile=lambda host: None):
+def _migrate(server, addresses, start=None):
     """Each address's silence."""
     server.answers(*addresses)
     host = "hv2" if server.now.compute_host == "hv1" else "hv1"
     with pinging(addresses, _INTERVAL, _silence) as silences:
-        server.migrate(host)
-        meanwhile(host)
+        (start or server.migrate)(host)
         assert server.result() == ("completed", host)
     return [silences[address] for address in addresses]
 
@@ -72,31 +72,43 @@ def _priorities(cloud, guest):
 
 
 def floating(cloud, server):
-    with _priorities(cloud, server.now.instance_name) as favour:
-        floating_without_priorities(cloud, server, favour)
-
-
-def floating_without_priorities(cloud, server, meanwhile=lambda host: None):
     """The ways take turns, in blocks, since a change of way restarts Neutron."""
-    addresses, (port,) = [*server.addresses, server.add_floating_ip()], server.ports
-    runs, undone, dead = collections.defaultdict(list), 0, collections.Counter()
-    turn = ["promoted and announced"] * 10 + ["promoted"] * 5 + ["stock"] * 10
-    for way, block in itertools.groupby(turn + turn[::-1]):
-        promoted = way != "stock"
-        cloud.use_neutron(driver=promoted, more=PROMOTE * promoted)
-        with cloud.chassis_agents(f"announce_addresses = {'announced' in way}"):
-            for _ in block:
-                with recording_pins(cloud.northbound(), port.id) as pins:
-                    runs[way].append(_migrate(server, addresses, meanwhile))
-                print(way, *(",".join(pin.chassis) for pin in pins))
-                undone += promoted and was_undone(pins)
-                dead[way] += not _is_served(cloud, addresses[1])
-    for way, silences in runs.items():
-        fixed, floating_ip = map(_summary, zip(*silences, strict=True))
-        print(f"== {way}, {len(silences)} runs: fixed {fixed}; floating {floating_ip}")
-    print(
-        f"== promotions undone: {undone}; floating IPs that stayed dead: {dict(dead)}"
-    )
+    runs, addresses = collections.defaultdict(list), [server.add_floating_ip()]
+    ways = ("the driver and the agents", "the agents alone", "stock")
+    for way in (*ways, *reversed(ways)):
+        cloud.use_neutron(driver="driver" in way)
+        with cloud.chassis_agents() if "agents" in way else contextlib.nullcontext():
+            for _ in range(_MIGRATIONS // 2):
+                runs[way].append(_float(cloud, server, addresses))
+    _report(runs)
+
+
+def virtual_ip(cloud, server):
+    """With a second floating IP on a virtual port; and then with a late finish too."""
+    cloud.use_neutron(driver=True)
+    addresses, runs = [server.add_floating_ip(), server.add_virtual_ip()], {}
+    late = functools.partial(server.migrate_and_finish_late, cloud, seconds=20)
+    with cloud.chassis_agents():
+        for way, start in (("on time", None), ("20 s late", late)):
+            count = range(_MIGRATIONS // 2)
+            runs[way] = [_float(cloud, server, addresses, start) for _ in count]
+    _report(runs)
+
+
+def _float(cloud, server, addresses, start=None):
+    """The silences, the fixed address's first; and the connections' stalls."""
+    server.answers(*addresses)
+    with traffic.talking(server, traffic.through(*addresses)) as stalls:
+        silences = _migrate(server, [min(server.addresses), *addresses], start)
+    return silences, list(stalls.values()), not _is_served(cloud, addresses[0])
+
+
+def _report(runs):
+    for way, each in runs.items():
+        silences, stalls, dead = zip(*each, strict=True)
+        lost = [column.count(math.inf) for column in zip(*stalls, strict=True)]
+        print(f"== {way}, {len(each)} runs: lost {lost}; stayed dead {sum(dead)}")
+        print("== silences:", "; ".join(map(_summary, zip(*silences, strict=True))))
 
 
 def _is_served(cloud, address):
@@ -111,17 +123,12 @@ def _is_served(cloud, address):
 
 def connections(cloud, server):
     """Stock Neutron, and the driver with the agents' defaults, take turns in blocks."""
-    runs, each = (
-        collections.defaultdict(list),
-        int(os.environ.get("CLOUD_MIGRATIONS", 20)),
-    )
-    server.answers()
-    traffic.install(server)
+    runs = collections.defaultdict(list)
     with _priorities(cloud, server.now.instance_name) as favour:
         for way in ("ours", "stock", "stock", "ours"):
             cloud.use_neutron(driver=way == "ours")
             with cloud.chassis_agents() if way == "ours" else contextlib.nullcontext():
-                for _ in range(each // 2):
+                for _ in range(_MIGRATIONS // 2):
                     host = "hv2" if server.now.compute_host == "hv1" else "hv1"
                     with traffic.talking(server) as stalls:
                         server.migrate(host)
@@ -138,16 +145,16 @@ def threshold(cloud, server):
     """How many flows a destination must have to install before a barrier shows."""
     for way, driver, more in (
         ("the driver", True, ""),
-        ("the driver, promoting", True, PROMOTE),
+        ("the driver and the agents", True, ""),
         ("no barrier", False, NO_TAP),
         ("the hook", False, NO_TAP),
     ):
         cloud.use_neutron(driver=driver, more=more)
-        with (
-            cloud.hooks("hook_timeout = 60")
-            if way == "the hook"
-            else contextlib.nullcontext()
-        ):
+        parts = {
+            "the hook": cloud.hooks("hook_timeout = 60"),
+            "the driver and the agents": cloud.chassis_agents(),
+        }
+        with parts.get(way, contextlib.nullcontext()):
             for flows in map(int, os.environ.get("CLOUD_FLOWS", _FLOWS).split()):
                 with _loaded(cloud, server, flows):
                     runs = []
@@ -175,14 +182,16 @@ def main(*names):
     cloud, api = Cloud(os.environ["CLOUD_DIR"]), openstack.connect("envvars")
     sys.stdout.reconfigure(line_buffering=True)
     print(cloud.ovn("ovn-nbctl", "--version").splitlines()[0])
-    figures = (connections, floating, floating_without_priorities, threshold)
+    figures = (connections, floating, virtual_ip, threshold)
     known = {figure.__name__: figure for figure in figures}
     for figure in [known[name] for name in names]:
         server = Server(
-            api, "hv1", ["net1", "net2"] if figure is connections else ["net1"]
+            api, "hv1", ["net1"] if figure is threshold else ["net1", "net2"]
         )
         try:
             server.at_rest()
+            server.answers()
+            traffic.install(server)
             figure(cloud, server)
         except Exception:
             # A guest can crash under emulation, which looks like a dead network.

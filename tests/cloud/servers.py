@@ -80,14 +80,47 @@ class Server:
             return shell.makefile().read()
 
     def add_floating_ip(self):
-        neutron = self._api.network
-        address = neutron.create_ip(
-            floating_network_id=neutron.find_network("public").id,
-            port_id=min(self.ports, key=lambda p: p.fixed_ips[0]["ip_address"]).id,
-        ).floating_ip_address
+        address = self._float(self._first_port)
         # If Neutron restarts while Nova looks, Nova forgets the network's MTU.
         slowly(lambda: address in str(self.now.addresses), "Nova to show the address")
         return address
+
+    def add_virtual_ip(self):
+        """As for keepalived. Returns its floating IP."""
+        neutron, parent = self._api.network, self._first_port
+        port = neutron.create_port(network_id=parent.network_id)
+        address = port.fixed_ips[0]["ip_address"]
+        neutron.update_port(parent, allowed_address_pairs=[{"ip_address": address}])
+        self.sh(f"ip address add {address}/32 dev eth0")
+        self.answers(address)  # Its answer to the ARP binds the virtual port.
+        return self._float(port)
+
+    def migrate_and_finish_late(self, cloud, host, seconds):
+        """Nova on the source stands still from before the cut-over."""
+        source, name = cloud.nodes[self.now.compute_host], self.now.instance_name
+        source.virsh("migrate-setspeed", name, "1")
+        self.migrate(host)
+        slowly(
+            lambda: "Memory remaining" in source.virsh("domjobinfo", name), "the copy"
+        )
+        with source.frozen("nova-compute"):
+            source.virsh("migrate-setspeed", name, "1000")
+            state = cloud.nodes[host].virsh
+            slowly(lambda: "running" in state("domstate", name), "the cut-over")
+            time.sleep(seconds)
+            pin = cloud.ovn("ovn-nbctl", "lsp-get-options", self._first_port.id)
+            assert f"requested-chassis={source.name},{host}" in pin
+
+    @property
+    def _first_port(self):
+        return min(self.ports, key=lambda port: port.fixed_ips[0]["ip_address"])
+
+    def _float(self, port):
+        neutron = self._api.network
+        public = neutron.find_network("public").id
+        return neutron.create_ip(
+            floating_network_id=public, port_id=port.id
+        ).floating_ip_address
 
     def migrate(self, host):
         self.nova.live_migrate_server(self.id, host=host, block_migration="auto")

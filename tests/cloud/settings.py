@@ -6,7 +6,6 @@ API = "198.51.100.1"
 #: Nothing listens outside the cloud's own namespaces.
 PASSWORD = "lab-only"
 NO_TAP = "ovs_create_tap = false"
-PROMOTE = "[ovn_migration]\npromote_on_activation = true"
 
 
 def _sql(ctl, name):

@@ -18,9 +18,10 @@ from tests.cloud.contents import SHELL
 _NEAR, _SECOND, _OUTSIDE = "10.0.1.250", "10.0.2.250", "192.0.2.1"
 _OFTEN, _SELDOM = 0.02, 2
 INBOUND = "TCP in"
-#: Whom the guest calls, by which protocol, and the seconds between questions.
+#: Whom the guest calls, by which protocol, and the seconds between questions. With "in",
+#: the guest is called, on that address or its first.
 KINDS = {
-    INBOUND: (None, "tcp", _OFTEN),
+    INBOUND: (None, "in", _OFTEN),
     "TCP out": (_NEAR, "tcp", _OFTEN),
     "TCP out, seldom asked": (_NEAR, "tcp", _SELDOM),
     "TCP out, second NIC": (_SECOND, "tcp", _OFTEN),
@@ -31,6 +32,12 @@ KINDS = {
 }
 #: Seconds of silence after which a connection is lost.
 _LOST_AFTER = 15
+
+
+def through(*floating_ips):
+    """The kinds for a guest's own floating IP, and then for any others."""
+    inbound = {f"TCP in, to {each}": (each, "in", _OFTEN) for each in floating_ips}
+    return inbound | {"TCP out": (_OUTSIDE, "tcp", _OFTEN)}
 
 
 def install(server):
@@ -54,14 +61,14 @@ def install(server):
 
 
 @contextlib.contextmanager
-def talking(server):
+def talking(server, kinds=KINDS):
     """Afterwards the dictionary has each kind's longest stall, or infinity if it was lost."""
     stalls, stop = {}, threading.Event()
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(KINDS)) as pool:
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(kinds)) as pool:
         links = {
-            name: stack.enter_context(_open(server, *KINDS[name][:2])) for name in KINDS
+            name: stack.enter_context(_open(server, *kinds[name][:2])) for name in kinds
         }
-        asking = {n: pool.submit(_ask, links[n], KINDS[n][2], stop) for n in KINDS}
+        asking = {n: pool.submit(_ask, links[n], kinds[n][2], stop) for n in kinds}
         try:
             yield stalls
             time.sleep(3)  # Nova's activation reaches OVN after it has finished.
@@ -73,8 +80,8 @@ def talking(server):
 
 
 def _open(server, address, protocol):
-    if not address:
-        link = socket.create_connection((min(server.addresses), SHELL), 60)
+    if protocol == "in":
+        link = socket.create_connection((address or min(server.addresses), SHELL), 60)
         link.sendall(b"echo -n !; exec cat\n")
         link.recv(1)
     else:

@@ -3,8 +3,17 @@
 import time
 
 from neutron_ovn_migration.lab import wait_until
-from tests.diagnosis.cases import add_router, attach, nb, provokes, question, request
+from tests.diagnosis.cases import (
+    add_provider_network,
+    add_router,
+    attach,
+    nb,
+    provokes,
+    question,
+    request,
+)
 from tests.support.diagnosis import ask
+from tests.support.steps import claim
 
 FLOATING, ITS_MAC, OLD_MAC = "203.0.113.50", "02:ff:00:00:00:01", "02:dd:00:00:00:99"
 
@@ -165,13 +174,88 @@ def a_route_through_a_port_that_is_gone(lab, managed):
     yield in_both(lab, "egress-elsewhere")
 
 
-@provokes("floating-ip-silent", "info", FLOATING, "promote_on_activation")
+@provokes("floating-ip-silent", "warning", FLOATING, "'dst' has no chassis agent")
 def a_distributed_floating_ip(lab, managed):
     add_floating_ip(lab)
     lab.settle()
     hinted = "floating-ip-flows" in ask(lab, "explain", "p")["unseen"]
     assert hinted == (lab.version < "23.03.3")
+    assert "mac-tables" in ask(lab, "explain", "p")["unseen"]
+    with lab.chassis["dst"].agent(), lab.chassis["src"].agent():
+        assert not ask(lab, "check", "p", "--to", "dst")["codes"]
+        unseen = ask(lab, "explain", "p")["unseen"]
+        assert not unseen.keys() & {"floating-ip-flows", "mac-tables"}
     yield question("check", "p", "--to", "dst")
+
+
+def add_virtual_port(lab):
+    """As ovn-controller would after an ARP from "p"."""
+    add_router(lab, "src")
+    nb(
+        lab,
+        "lsp-add net vip -- lsp-set-type vip virtual",
+        "lsp-set-options vip virtual-ip=10.0.7.7 virtual-parents=p",
+    )
+    assert ask(lab, "explain", "p")["findings"][0]["severity"] == "info"
+    assert not ask(lab, "audit")["codes"]
+    lab.sbctl("set", "Port_Binding", "vip", "virtual_parent=p")
+    wait_until(lambda: is_quiet(lab))
+    assert ask(lab, "check", "p", "--to", "dst")["findings"][0]["severity"] == "info"
+    nb(lab, f"lr-nat-add lr dnat_and_snat {FLOATING} 10.0.7.7 vip {ITS_MAC}")
+
+
+@provokes("virtual-port-unbound", "warning", "10.0.7.7", "no chassis", FLOATING)
+def a_virtual_port_that_was_left_behind(lab, managed):
+    add_virtual_port(lab)
+    assert is_quiet(lab)
+    lab.sbctl("clear", "Port_Binding", "vip", "virtual_parent", "chassis")
+    yield in_both(lab, "virtual-port-unbound")
+
+
+@provokes("virtual-port-contested", "warning", "10.0.7.7", FLOATING, "event thread")
+def a_virtual_port_whose_parent_will_migrate(lab, managed):
+    add_virtual_port(lab)
+    nb(lab, "pg-add neutron_pg_drop")
+    assert (
+        "virtual-port-contested" not in ask(lab, "check", "p", "--to", "src")["codes"]
+    )
+    yield question("check", "p", "--to", "dst")
+
+
+@provokes("stale-mac-table", "warning", OLD_MAC, "'uplink'")
+def a_mac_address_that_was_learnt_on_the_provider_network(lab, managed):
+    add_provider_network(lab, "src")
+    nb(lab, "lsp-set-addresses p unknown", f"lsp-set-port-security p {OLD_MAC}")
+
+    def key(table, name):
+        return lab.sbctl("get", table, name, "tunnel_key").strip()
+
+    columns = f'mac="{OLD_MAC}"', f"dp_key={key('Datapath_Binding', 'net')}"
+    row = lab.sbctl("create", "FDB", *columns, f"port_key={key('Port_Binding', 'p')}")
+    assert is_quiet(lab)
+    lab.sbctl("set", "FDB", row.strip(), f"port_key={key('Port_Binding', 'uplink')}")
+    yield in_both(lab, "stale-mac-table")
+
+
+@provokes("arrival-unfinished", "error", "'src' says so")
+def an_agent_that_cannot_mend_an_arrival_yet(lab, managed):
+    name = lab.sbctl("get", "Port_Binding", "p", "_uuid")[:8]
+    key = 'external_ids:"ovn-migration:unfinished"'
+    lab.sbctl("set", "Chassis_Private", "src", f'{key}="00000000"')
+    assert is_quiet(lab)
+    lab.sbctl("set", "Chassis_Private", "src", f'{key}="00000000 {name}"')
+    yield in_both(lab, "arrival-unfinished")
+
+
+@provokes("port-down", "error", "missed the finish", "recompute")
+def a_host_that_missed_the_finish(lab, managed):
+    claim(lab, "p")
+    lab.settle()
+    with lab.chassis["dst"].controller.frozen():
+        request(lab, "requested-chassis=dst")
+        lab.chassis["src"].unplug("p")
+        wait_until(lambda: lab.sbctl("get", "Port_Binding", "p", "chassis") == "[]\n")
+        yield question("explain", "p")
 
 
 @provokes("connections-stay", "warning", "'p'", "'dst' has no chassis agent")

@@ -37,11 +37,10 @@ def test_the_chassis_agents_flaps():
 
 def test_the_names_of_keys_and_locks():
     """Processes of two releases run side by side during an upgrade."""
-    names = [engine_record.HOST, engine_record.PROMOTES, reports.AGENT]
+    names = [engine_record.HOST, reports.AGENT]
     names += [reports.RELAYED, reports.VERIFIED]
     assert names == [
-        f"ovn-migration:{key}"
-        for key in ("engine", "promotes", "agent", "relayed", "verified")
+        f"ovn-migration:{key}" for key in ("engine", "agent", "relayed", "verified")
     ]
     assert (election.LEADER, election.HEARTBEAT, election.READY, lease.NAME) == (
         "ovn_migration_leader",

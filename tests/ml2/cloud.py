@@ -72,7 +72,6 @@ dns_servers = 127.0.0.1
 [ovn_migration]
 ready_timeout = {ready_timeout}
 on_timeout = fail
-promote_on_activation = {promote}
 """
 
 
@@ -85,12 +84,11 @@ class Cloud:
         servers=1,
         workers=WORKERS,
         members=1,
-        promote=False,
         chassis=("src", "dst"),
     ):
         self._chassis = chassis
         self._servers, self._workers, self._members = servers, workers, members
-        self.plugin, self.create_tap, self._promote = plugin, create_tap, promote
+        self.plugin, self.create_tap = plugin, create_tap
         self._stack = contextlib.ExitStack()
 
     def __enter__(self):
@@ -242,7 +240,6 @@ class Cloud:
                 sb=self.sb_link.remote,
                 create_tap=self.create_tap,
                 ready_timeout=READY_TIMEOUT,
-                promote=self._promote,
             )
         )
         self._start_sql()

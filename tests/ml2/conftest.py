@@ -13,7 +13,6 @@ CLOUDS = {
     "faults": {"plugin": True},  # The same again, so that the two share the work.
     "pair": {"plugin": True, "servers": 2, "workers": 2, "members": 3},
     "legacy": {"plugin": True, "create_tap": False},
-    "promoting": {"plugin": True, "promote": True},
 }
 
 

@@ -61,7 +61,7 @@ def test_with_no_tap_only_a_nova_that_still_waits_is_told_again(recorder):
     ]
 
 
-def test_a_port_that_was_promoted_does_not_time_out(recorder):
+def test_a_port_that_was_finished_by_hand_does_not_time_out(recorder):
     recorder.show_server("a", "src", "migrating", "MIGRATING", ["running"])
     assert outcomes(recorder, "a", tap=True)
     assert outcomes(recorder, "a", tap=True, requested="dst") == []

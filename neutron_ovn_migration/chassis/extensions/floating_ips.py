@@ -17,6 +17,7 @@ from neutron_ovn_migration.chassis.migration import Direction, Migration
 from neutron_ovn_migration.chassis.switch import pipeline
 from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES, Flow
 from neutron_ovn_migration.chassis.tracker import Tracker
+from neutron_ovn_migration.ovn import reports
 from neutron_ovn_migration.service.logs import get_logger
 
 LOG = get_logger(__name__)
@@ -41,6 +42,10 @@ class ServeFloatingIps(Extension):
         self._installed: frozenset[Flow] = frozenset()
         self._renew_at = self._count_at = 0.0
         self._logged: set[object] = set()
+        host.abilities[reports.FLOATING_IPS] = self._ability
+
+    def _ability(self) -> str | None:
+        return "served" if self.host.can_ask_bridge else None
 
     def is_prepared(self, migration: Migration) -> bool:
         if not self.host.can_ask_bridge:

@@ -33,7 +33,7 @@ _WARN_AFTER = 5
 #: Seconds after which no engine can still wait for a generation.
 _FORGOTTEN_AFTER = 900
 #: These go if their extension is off.
-_OF_EXTENSIONS = (keys.CONNECTIONS, keys.UNFINISHED)
+_OF_EXTENSIONS = (keys.CONNECTIONS, keys.FLOATING_IPS, keys.UNFINISHED)
 
 
 class Report(Extension):

@@ -4,7 +4,12 @@ from collections.abc import Iterator
 
 from neutron_ovn_migration.diagnosis.rules.evidence import Counters, Driver, Encap, Host
 from neutron_ovn_migration.ovn import engine_record
-from neutron_ovn_migration.ovn.reports import AGENT, CONNECTIONS
+from neutron_ovn_migration.ovn.reports import (
+    AGENT,
+    CONNECTIONS,
+    FLOATING_IPS,
+    UNFINISHED,
+)
 from neutron_ovn_migration.ovn.state import split_list
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.locks import Locks
@@ -60,6 +65,8 @@ def hosts(sb: Client) -> Iterator[Host]:
             reported_at=report.get("nb_cfg_timestamp", 0) / 1000,
             agent=said.get(AGENT),
             carries_connections=CONNECTIONS in said,
+            serves_floating_ips=FLOATING_IPS in said,
+            unfinished=tuple(said.get(UNFINISHED, "").split()),
             encaps=tuple(encaps[u] for u in uuids_in(row["encaps"]) if u in encaps),
             transport_zones=tuple(filter(None, atoms(row["transport_zones"]))),
         )
@@ -80,5 +87,4 @@ def driver(nb: Client, sb: Client) -> Driver | None:
         attached=attached,
         engine_works=works,
         server=record.get(engine_record.HOST) if attached else None,
-        promotes=attached and record.get(engine_record.PROMOTES) == "true",
     )

@@ -72,6 +72,7 @@ class OtherRows:
         self._compare_nat(floating_ips)
         self._compare_mac_bindings(floating_ips)
         self._find_detours(routers)
+        self._compare_learnt_macs(ports)
 
     def _neighbours(self, networks: Collection[str]) -> Iterator[Json]:
         uuids = [["uuid", each] for each in networks]
@@ -170,6 +171,31 @@ class OtherRows:
                 if networks.get(owner := row["logical_port"]) in ours.networks:
                     right = " or ".join(ours.macs)
                     self._add(ours.port, table, row["ip"], owner, row["mac"], right)
+
+    def _compare_learnt_macs(self, ports: Collection[Port]) -> None:
+        """OVN goes by what it has learnt only for a MAC address that NB does not give."""
+        ours = {
+            (port.network, mac): port.name
+            for port in ports
+            if "unknown" in port.addresses
+            for mac in dict(addresses.entries(port.port_security))
+            if mac not in dict(addresses.entries(port.addresses))
+        }
+        macs, columns = {mac for _, mac in ours}, ["mac", "dp_key", "port_key"]
+        for row in list(self._sb.having("FDB", columns, "mac", macs)):
+            with_key = ["tunnel_key", "==", row["dp_key"]]
+            for network in self._sb.client.rows(
+                "Datapath_Binding", ["_uuid"], with_key
+            ):
+                if port := ours.get((network["_uuid"][1], row["mac"])):
+                    for other in self._sb.client.rows(
+                        "Port_Binding",
+                        ["logical_port"],
+                        ["datapath", "==", network["_uuid"]],
+                        ["tunnel_key", "==", row["port_key"]],
+                        ["type", "==", "localnet"],
+                    ):
+                        self._add(port, "FDB", row["mac"], other["logical_port"])
 
     def _find_detours(self, routers: list[Router]) -> None:
         found = [

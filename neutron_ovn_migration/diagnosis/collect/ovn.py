@@ -8,7 +8,7 @@ from neutron_ovn_migration.diagnosis.collect import fleet, ports
 from neutron_ovn_migration.diagnosis.collect.other_rows import OtherRows
 from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Gateway, Port
 from neutron_ovn_migration.ovn.kube_ovn import VENDOR
-from neutron_ovn_migration.ovn.reports import acks_enabled
+from neutron_ovn_migration.ovn.reports import acks_enabled, short_name
 from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovsdb.operations import Json, as_dict, as_map, optional
 from neutron_ovn_migration.ovsdb.reader import Reader
@@ -116,6 +116,10 @@ class Ovn:
         hosts = tuple(fleet.hosts(sb.client))  # Before the counters: none seems ahead.
         after, taken_at = fleet.counters(nb.client, sb.client), time.time()
         gateways = self._add_details(found, names is None, other_rows)
+        unfinished = {name: host.name for host in hosts for name in host.unfinished}
+        for name, each in found.items() if unfinished else ():
+            if host := unfinished.get(short_name(each.binding_row or "")):
+                _update(found, name, unfinished_on=host)
         for name in told.keys() & found.keys():
             neutron, nova = told.pop(name)
             _update(found, name, neutron=neutron, nova=nova)
@@ -163,6 +167,7 @@ class Ovn:
         datapaths = {each.port.network for each in found.values() if each.port.network}
         networks = ports.networks(nb, sb, datapaths)
         floating_ips = ports.floating_ips(nb, found)
+        virtual = ports.virtual_ports(nb, sb, found, datapaths)
         by_row = ports.groups(nb, [each.row for each in found.values()], whole)
         groups = {name: by_row.pop(each.row, []) for name, each in found.items()}
         others = None
@@ -178,6 +183,7 @@ class Ovn:
                 physical_networks=network.physical_networks,
                 mtu=network.mtu,
                 floating_ips=tuple(floating_ips.get(name, ())),
+                virtual_ports=tuple(virtual.get(name, ())),
                 in_port_group=bool(groups[name]) if each.port.owner else None,
                 stateful=network.stateful or any(g.stateful for g in groups[name]),
                 load_balanced=network.load_balanced,

@@ -8,7 +8,12 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 
 from neutron_ovn_migration.diagnosis.collect.fleet import chassis_names
-from neutron_ovn_migration.diagnosis.rules.evidence import FloatingIp, Port, PortBinding
+from neutron_ovn_migration.diagnosis.rules.evidence import (
+    FloatingIp,
+    Port,
+    PortBinding,
+    VirtualPort,
+)
 from neutron_ovn_migration.ovn.kube_ovn import owner_of
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import PORTS
@@ -177,8 +182,7 @@ def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Ne
     if not datapaths:
         return {}
     physical = collections.defaultdict(set)
-    where: list[Json] = [["type", "==", "localnet"]]
-    where += [["datapath", "==", ["uuid", min(datapaths)]]] * (len(datapaths) == 1)
+    where = _of_type("localnet", datapaths)
     for row in sb.where("Port_Binding", ["datapath", "options"], *where):
         physical[row["datapath"][1]].add(
             as_dict(row["options"]).get("network_name", "")
@@ -213,3 +217,39 @@ def floating_ips(nb: Reader, names: Collection[str]) -> dict[str, list[FloatingI
             mac = optional(row["external_mac"])
             found[port].append(FloatingIp(address=row["external_ip"], external_mac=mac))
     return found
+
+
+def virtual_ports(
+    nb: Reader, sb: Reader, names: Collection[str], datapaths: Collection[str]
+) -> dict[str, list[VirtualPort]]:
+    """By each of these ports that may hold them."""
+    if not datapaths:
+        return {}
+    columns = ["logical_port", "options", "virtual_parent", "chassis"]
+    ours = []
+    for row in sb.where("Port_Binding", columns, *_of_type("virtual", datapaths)):
+        listed = split_list(as_dict(row["options"]).get("virtual-parents", ""))
+        if parents := [each for each in listed if each in names]:
+            ours.append((row, parents))
+    if not ours:
+        return {}
+    chassis, found = chassis_names(sb.client), collections.defaultdict(list)
+    floating = floating_ips(nb, [row["logical_port"] for row, _ in ours])
+    for row, parents in ours:
+        port = VirtualPort(
+            name=row["logical_port"],
+            address=as_dict(row["options"]).get("virtual-ip", ""),
+            parent=optional(row["virtual_parent"]),
+            chassis=next(map(chassis.get, uuids_in(row["chassis"])), None),
+            floating_ips=tuple(floating.get(row["logical_port"], ())),
+        )
+        for parent in parents:
+            found[parent].append(port)
+    return found
+
+
+def _of_type(kind: str, datapaths: Collection[str]) -> list[Json]:
+    where: list[Json] = [["type", "==", kind]]
+    if len(datapaths) == 1:
+        where.append(["datapath", "==", ["uuid", min(datapaths)]])
+    return where

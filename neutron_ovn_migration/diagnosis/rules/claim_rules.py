@@ -163,7 +163,20 @@ def down(case: Case, port: Port) -> Iterator[Finding]:
     facts = manager_rules.said(case, port) + (
         _plugged(case, port, home) if home else []
     )
-    if not holder:
+    if (
+        not holder
+        and home
+        and home.name in binding.claimed
+        and not case.destinations(port)
+    ):
+        yield finding(
+            "error",
+            "The port is bound to no chassis, since its host has missed the finish",
+            [*facts, f"{home.label!r} still has it only as an additional chassis"],
+            "Run 'ovn-appctl -t ovn-controller recompute' on that host while no other port "
+            "is migrating there. The chassis agent does so by itself.",
+        )
+    elif not holder:
         runs = manager_rules.guest_runs(case, port)
         seen = home and case.seen_host(home)
         yield finding(

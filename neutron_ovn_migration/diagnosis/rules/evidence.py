@@ -34,6 +34,9 @@ class Host:
     agent: str | None = None
     #: Whether its agent says that it does.
     carries_connections: bool = False
+    serves_floating_ips: bool = False
+    #: The arrivals that its agent has yet to mend, as the start of their bindings' UUIDs.
+    unfinished: tuple[str, ...] = ()
     encaps: tuple[Encap, ...] = ()
     transport_zones: tuple[str, ...] = ()
 
@@ -69,6 +72,18 @@ class PortBinding:
 class FloatingIp:
     address: str
     external_mac: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VirtualPort:
+    """An address that a guest may take, as keepalived does."""
+
+    name: str
+    address: str
+    #: The port that has it now, and the chassis that it is bound to.
+    parent: str | None = None
+    chassis: str | None = None
+    floating_ips: tuple[FloatingIp, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +134,6 @@ class Driver:
     engine_works: bool
     #: Where its engine was last started.
     server: str | None = None
-    promotes: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +204,10 @@ class Port:
     load_balanced: bool = False
     conflicts: tuple[Conflict, ...] = ()
     detours: tuple[Detour, ...] = ()
+    #: Those that have it among their parents.
+    virtual_ports: tuple[VirtualPort, ...] = ()
+    #: The chassis whose agent says that OVN has left the port's arrival undone.
+    unfinished_on: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,6 +50,7 @@ CODES = (
     # The chassis.
     "chassis-dead",
     "chassis-behind",
+    "arrival-unfinished",
     "port-down",
     # The event.
     "engine-down",
@@ -65,10 +66,13 @@ CODES = (
     "subports-will-flap",
     "tunnel-mtu",
     "floating-ip-centralized",
+    "virtual-port-unbound",
+    "virtual-port-contested",
     # Other rows.
     "port-security-mismatch",
     "address-conflict",
     "stale-mac-binding",
+    "stale-mac-table",
     "gateway-unhosted",
     "egress-elsewhere",
     "leftover-interface",

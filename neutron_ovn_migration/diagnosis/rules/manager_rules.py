@@ -72,25 +72,13 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
     elif neutron and neutron.host and not neutron.on_dpu:
         wanted = list(dict.fromkeys(filter(None, (neutron.host, neutron.migrating_to))))
         entries = list(dict.fromkeys(requested))
-        if (
-            len(entries) == 1
-            and not no_migration
-            and case.same_host(entries[0], wanted[-1])
-        ):
-            return  # As after `promote_on_activation`, until Nova activates the binding.
         if len(wanted) != len(entries) or not all(map(case.same_host, wanted, entries)):
-            promoted = len(entries) == 1 < len(wanted) and case.same_host(
-                entries[0], wanted[1]
-            )
             yield Finding(
                 "host-mismatch",
                 "error",
                 "Neutron and OVN disagree on where the port belongs",
                 said(case, port),
-                "Its guest had reached the destination when the migration broke off. If "
-                "it is to run on the source, remove migrating_to from its binding:profile."
-                if promoted
-                else "Neutron's write to OVN was lost. Update the port, its description for "
+                "Neutron's write to OVN was lost. Update the port, its description for "
                 "instance, so that Neutron writes it again.",
                 port.name,
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.diagnosis.rules import (
+    address_rules,
     claim_rules,
     controller_states,
     fleet_rules,
@@ -78,7 +79,8 @@ def progress(
             if (vm := case.vm_of(port)) and not to
             else claim_rules.pinned_elsewhere(case, port, case.host(to))
         ),
-        *traffic_rules.floating_ips(case, port),
+        *address_rules.floating_ips(case, port),
+        *address_rules.left_behind(case, port),
         *fleet_rules.northd(case),
         *fleet_rules.holder(case, port),
         *claim_rules.down(case, port),
@@ -98,6 +100,7 @@ def progress(
             *fleet_rules.chassis(case, host),
             *claim_rules.strategy(case, port, port.activation_strategy, host),
             *traffic_rules.connections(case, [port], host),
+            *address_rules.contested(case, port, host),
             *traffic_rules.tunnel_mtu(port, underlay_mtu),
         ]
     codes = {finding.code for finding in findings}
@@ -146,11 +149,16 @@ def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
         layers["host-settings"] = layers["tunnels"] = older
     elif hypervisor and any(each.bfd_up is None for each in hypervisor.tunnels):
         layers["tunnels"] = "OVN runs BFD only to gateways that have a spare"
-    if any(traffic_rules.floating_ip_may_be_dead(case, port) for port in ports):
+    if any(address_rules.floating_ip_may_be_dead(case, port) for port in ports):
         layers["floating-ip-flows"] = (
             "this OVN can lose them in a migration; if only the floating IP is dead, run "
             "'ovn-appctl -t ovn-controller recompute' on its host while no port is "
             "migrating there"
+        )
+    if any(address_rules.may_be_unannounced(case, port) for port in ports):
+        layers["mac-tables"] = (
+            "no chassis agent announces the guest, so after a migration the physical "
+            "switches may send its MAC addresses to the source until it next sends"
         )
     return layers
 
@@ -227,7 +235,7 @@ def check(
         *fleet_rules.northd(case),
         *(fleet_rules.chassis(case, host) if host else ()),
         *claim_rules.strategy(case, None, strategy, None),
-        *traffic_rules.future_floating_ips(case, ports),
+        *address_rules.future_floating_ips(case, ports, host),
         *traffic_rules.connections(case, ports, host),
     ]
     for port in ports:
@@ -235,8 +243,9 @@ def check(
             *_port_itself(case, port),
             *_starting_point(case, port, host),
             *traffic_rules.future_subports(case, port),
+            *address_rules.contested(case, port, host),
             *traffic_rules.tunnel_mtu(port, underlay_mtu),
-            *traffic_rules.floating_ips(case, port),
+            *address_rules.floating_ips(case, port),
         ]
         if host:
             findings += traffic_rules.physical_networks(port, host)
@@ -275,6 +284,9 @@ def audit(case: Case) -> list[Finding]:
                 )
             )
         findings += [*found, *row_rules.of_port(case, port)]
+        findings += [
+            f for f in address_rules.left_behind(case, port) if f.severity != "info"
+        ]
         if holder := case.holder(port):
             findings += _on_host(case, port, holder, not case.destinations(port))
         elif home := case.home(port):

@@ -42,7 +42,16 @@ def _port_security(port: Port) -> Iterator[Finding]:
 def _conflicts(port: Port) -> Iterator[Finding]:
     for row in port.conflicts:
         code, fix = "address-conflict", "Delete or correct the row that is left over."
-        if not row.found:
+        if row.table == "FDB":
+            code, fix = (
+                "stale-mac-table",
+                "Have the guest send a frame from that address.",
+            )
+            summary = (
+                f"OVN sends the port's address {row.address} to the provider network"
+            )
+            fact = f"SB's FDB has learnt it on {row.owner!r}"
+        elif not row.found:
             summary = f"The port {row.owner!r} has the address {row.address} too"
             fact = "both are on one logical switch, so either may get the traffic"
         elif row.table == "NAT":

@@ -1,6 +1,5 @@
-"""Rules about what moves with a port: subports, provider networks, floating IPs."""
+"""Rules about what moves with a port: subports, provider networks, connections."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from neutron_ovn_migration.diagnosis.rules.case import Case
@@ -17,8 +16,6 @@ _TRUNK_ADVICE = (
     "Upgrade OVN to 25.03, 24.09.1, 24.03.4 or 23.09.6. Until then subports lose "
     "traffic for as long as the parent is on both hosts, so keep that short."
 )
-#: Likewise, that in which a late release no longer costs a floating IP its flows.
-_RESIDENCY_FIX: dict[tuple[int, ...], int] = {(23, 3): 3, (23, 6): 3, (23, 9): 1}
 _MOST_NAMED = 10
 
 
@@ -110,49 +107,6 @@ def tunnel_mtu(port: Port, underlay_mtu: int | None) -> Iterator[Finding]:
     )
 
 
-def floating_ips(case: Case, port: Port) -> Iterator[Finding]:
-    distributed = case.evidence.distributed_floating_ips
-    if distributed is False or not (port.binding and port.binding.up):
-        return
-    for ip in port.floating_ips:
-        if not ip.external_mac:
-            yield Finding(
-                "floating-ip-centralized",
-                "warning" if distributed else "info",
-                f"Floating IP {ip.address!r} goes through the gateway, not the port's host",
-                [
-                    "its NAT row has a logical_port but no external_mac",
-                    "floating IPs are distributed here"
-                    if distributed
-                    else "that is right if floating IPs are not meant to be distributed",
-                ],
-                "Neutron sets it when the port comes up: disable and enable the port, or "
-                "associate the floating IP again.",
-                port.name,
-            )
-
-
-def future_floating_ips(case: Case, ports: Sequence[Port]) -> Iterator[Finding]:
-    driver = case.evidence.driver
-    silent = [
-        ip.address for port in ports for ip in port.floating_ips if ip.external_mac
-    ]
-    if silent and not (driver and driver.promotes):
-        yield Finding(
-            "floating-ip-silent",
-            "info",
-            "Each distributed floating IP will be silent for a second or more after its "
-            "guest has moved",
-            [
-                f"that is {_some(silent)}",
-                "they follow the port's main chassis, which changes only when the "
-                "migration is finished",
-            ],
-            "Turn on promote_on_activation in the Neutron driver, and run the "
-            "chassis agent on each host.",
-        )
-
-
 def connections(
     case: Case, ports: Sequence[Port], destination: Host | None
 ) -> Iterator[Finding]:
@@ -170,9 +124,9 @@ def connections(
         return
     evidence = sorted(causes)[:_MOST_NAMED]
     if stateful:
-        evidence.append(f"stateful ACLs apply to {_some(stateful)}")
+        evidence.append(f"stateful ACLs apply to {some(stateful)}")
     if balanced:
-        evidence.append(f"the switch of {_some(balanced)} has a load balancer")
+        evidence.append(f"the switch of {some(balanced)} has a load balancer")
     yield Finding(
         "connections-stay",
         "warning",
@@ -192,17 +146,6 @@ def _why_not_carried(case: Case, host: Host) -> str | None:
     return None
 
 
-def floating_ip_may_be_dead(case: Case, port: Port) -> bool:
-    """Its flows cannot be seen from here. A recompute is safe only after a migration."""
-    binding, version = port.binding, case.version
-    if not (binding and binding.up and version) or binding.claimed:
-        return False
-    has_fault = version < (24, 3) and version[2] < _RESIDENCY_FIX.get(
-        version[:2], math.inf
-    )
-    return has_fault and any(ip.external_mac for ip in port.floating_ips)
-
-
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
     return ", ".join(map(repr, sorted(names)[:_MOST_NAMED])) + more

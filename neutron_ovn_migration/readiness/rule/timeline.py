@@ -17,7 +17,7 @@ class Step(NamedTuple):
     port: str
     chassis: str
     #: requested, claimed, bumped, acknowledged (or another outcome), notified,
-    #: activated, promoted or ended; and the libvirt hook's held.
+    #: activated or ended; the libvirt hook's held; and in older logs, promoted.
     stage: str
     #: Since the stage before; None if we did not see that one begin.
     seconds: float | None = None

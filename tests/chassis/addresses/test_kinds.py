@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from neutron_ovn_migration.lab import Lab, namespace
+from neutron_ovn_migration.lab import Lab, namespace, wait_until
 from tests.chassis.addresses.world import ROUTER, VIP, Chatter, Internet
 from tests.chassis.provider import OUTSIDE, OUTSIDE6, Provider, join
 from tests.chassis.vlan import vlan_device
@@ -138,6 +138,11 @@ def migrate(kinds, with_agents):
         else:
             time.sleep(2)
         world.finish()
+        if with_agents:  # With so many at once, ovn-controller often misses one.
+            names = [guest.port.name for guest in world.guests]
+            wait_until(
+                lambda: set(map(world.host_of, names)) == {"dst"}, "the bindings"
+            )
         seen.after_the_finish = going(kinds)
         seen.reset = {kind for kind in kinds if chatter.reset & set(talks[kind])}
         seen.sources = {each.source for each in heard() if is_tcp(each.frame)}

@@ -24,7 +24,7 @@ from neutron_ovn_migration.service.logs import get_logger
 
 LOG = get_logger(__name__)
 
-#: A promotion can pass through a moment with no chassis at all.
+#: A finish can pass through a moment with no chassis at all.
 _TEAR_DOWN_AFTER = 1
 _CHECK_EVERY = 5
 #: Seconds in which a chassis that has registered anew claims its ports again.

@@ -1,11 +1,12 @@
-"""promote_on_activation under real Nova. Each test ends with all layers in agreement."""
+"""Floating IPs, with the chassis agents under real Nova. All layers must end in agreement."""
 
+import math
 import time
 
 import pytest
 
+from tests.cloud import traffic
 from tests.cloud.servers import pinging, slowly
-from tests.cloud.settings import PROMOTE
 from tests.cloud.test_migrations import (
     OUTAGE,
     await_binding,
@@ -13,14 +14,15 @@ from tests.cloud.test_migrations import (
     guests,
     new_lines,
 )
-from tests.support.pins import recording_pins, was_undone
 
 __all__ = ["guests"]
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _promoting(cloud):
-    cloud.use_neutron(driver=True, more=PROMOTE)
+def _agents(cloud):
+    cloud.use_neutron(driver=True)
+    with cloud.chassis_agents():
+        yield
 
 
 def assert_agreement(cloud, server, host):
@@ -66,15 +68,12 @@ def test_a_migration(cloud, guests, name):
     server.answers(*more)
     with (
         new_lines(cloud.ctl.log("neutron")) as log,
-        recording_pins(cloud.northbound(), server.ports[-1].id) as pins,
         pinging([*server.addresses, *more]) as silences,
     ):
         server.migrate(host := elsewhere(server))
         assert server.result() == ("completed", host)
     assert max(silences.values()) < OUTAGE
-    assert not was_undone(pins)
-    for line in ('"stage": "promoted"', "Nova took network-vif-plugged"):
-        assert len([x for x in log if line in x]) == len(server.ports)
+    assert sum("Nova took network-vif-plugged" in x for x in log) == len(server.ports)
     assert_agreement(cloud, server, host)
 
 
@@ -105,24 +104,21 @@ def test_post_copy(cloud, guests):
     server = guests["two"]
     with cloud.permitting_post_copy():
         source, destination, _ = slow_down(cloud, server)
-        with recording_pins(cloud.northbound(), server.ports[0].id) as pins:
-            path = f"/servers/{server.id}/migrations/{server.migration.id}/action"
-            server.nova.post(path, json={"force_complete": None}, microversion="2.22")
-            assert server.result() == ("completed", destination.name)
+        path = f"/servers/{server.id}/migrations/{server.migration.id}/action"
+        server.nova.post(path, json={"force_complete": None}, microversion="2.22")
+        assert server.result() == ("completed", destination.name)
     assert "Switching to post-copy" in source.log("nova-compute").read_text()
-    assert not was_undone(pins)
     assert server.answers()
     assert_agreement(cloud, server, destination.name)
 
 
-def test_a_guest_outlives_a_nova_that_stops_at_the_cut_over(cloud, guests):
-    """On stock, its floating IP would be silent for as long."""
+def test_connections_outlive_a_nova_that_stops_at_the_cut_over(cloud, guests):
     server = guests["two"]
-    floating_ip = server.add_floating_ip()
-    source, destination, name = slow_down(cloud, server)
-    with source.frozen("nova-compute"), destination.frozen("nova-compute"):
-        source.virsh("migrate-setspeed", name, "1000")
-        slowly(lambda: "running" in destination.virsh("domstate", name), "the cut-over")
-        assert server.answers(floating_ip)
-    assert server.result() == ("completed", destination.name)
-    assert_agreement(cloud, server, destination.name)
+    addresses = server.add_floating_ip(), server.add_virtual_ip()
+    server.answers(*addresses)
+    traffic.install(server)
+    with traffic.talking(server, traffic.through(*addresses)) as stalls:
+        server.migrate_and_finish_late(cloud, host := elsewhere(server), 20)
+        assert server.result() == ("completed", host)
+    assert max(stalls.values()) < math.inf
+    assert_agreement(cloud, server, host)

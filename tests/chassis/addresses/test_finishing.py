@@ -1,0 +1,87 @@
+"""What OVN leaves undone at the finish. Its faults are races, so the tests stage them."""
+
+import time
+
+import pytest
+
+from neutron_ovn_migration import prepare_port, rollback_port
+from neutron_ovn_migration.chassis.switch import openflow
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.ovsdb.operations import update
+from tests.support.diagnosis import ask
+
+NOBODY = ["set", []]
+RECOMPUTING = "Having ovn-controller recompute"
+
+
+def finished(world):
+    world.lab.settle()
+    world.start_agents("dst")
+    world.begin()
+    world.wait()
+    world.cut_over()
+    world.finish()
+    world.await_log("finished")
+
+
+def release(world):
+    """As the source's write does, if it lands last."""
+    where = ["logical_port", "==", "vm"]
+    world.lab.sb.transact(update("Port_Binding", {"chassis": NOBODY}, where))
+
+
+def lose_its_flows(world):
+    """ovn-controller believes that they are in, as it does after OVN's own fault."""
+    destination = world.lab.chassis["dst"]
+    (row,) = [
+        row
+        for row in world.lab.sb.rows("Logical_Flow", ["_uuid", "match", "external_ids"])
+        if '"vm"' in row["match"] and "lr_in_gw_redirect" in str(row["external_ids"])
+    ]
+    cookie = int(row["_uuid"][1][:8], 16)
+    with openflow.connected(str(destination.folder / "br-int.mgmt")) as channel:
+        channel.replace(cookie, [])
+
+
+def test_a_late_release_is_undone_while_the_controller_is_busy(world):
+    finished(world)
+    with world.lab.chassis["dst"].controller.frozen():
+        release(world)
+        wait_until(lambda: world.host_of("vm") == "dst", "the binding", 5)
+    world.lab.settle()
+    assert world.binding("vm")["up"] is True
+    world.await_contact()
+
+
+def test_a_port_that_was_unplugged_is_not_bound_again(world):
+    finished(world)
+    world.vm.unplug("dst")
+    wait_until(lambda: not world.host_of("vm"), "the release")
+    time.sleep(1)
+    assert world.host_of("vm") is None
+
+
+def test_a_healthy_arrival_costs_no_recompute(world):
+    world.add_floating_ip("vm")
+    finished(world)
+    time.sleep(4)
+    assert "has moved here, but its floating" not in world.log()
+
+
+@pytest.mark.slow
+def test_missing_flows_are_served_and_reported_until_no_port_is_on_its_way(world):
+    floating, lab = world.add_floating_ip("vm"), world.lab
+    lab.add_ports("next", on="src")
+    prepare_port(lab.databases, "next", to="dst")
+    finished(world)
+    lose_its_flows(world)
+    world.await_log(
+        f"has moved here, but its floating IP {floating.ip} lacks its flows"
+    )
+    wait_until(lambda: "arrival-unfinished" in ask(lab, "explain", "vm")["codes"])
+    time.sleep(10)  # By now the record of a sound migration has gone.
+    assert world.our_flows()
+    assert world.answers(floating)
+    assert RECOMPUTING not in world.log()
+    rollback_port(lab.databases, "next", to="dst")
+    world.await_log(RECOMPUTING)

@@ -1,0 +1,40 @@
+"""Two hosts take a virtual port from each other while its parent migrates."""
+
+import pytest
+
+from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.ovsdb.operations import update
+from tests.ml2.conftest import on
+from tests.ml2.server import eventually
+
+#: Neutron logs this once it has slept in vain in its event thread.
+IN_VAIN = "No hosting information found for port {}"
+
+
+@pytest.mark.parametrize(
+    ("cloud", "stalls"),
+    [
+        pytest.param("plugin", False, marks=on("plugin").marks, id="plugin"),
+        pytest.param("stock", True, marks=on("stock").marks, id="stock"),
+    ],
+    indirect=["cloud"],
+)
+def test_neutron_does_not_wait_for_its_host(cloud, boot, stalls):
+    server, lab = boot(), cloud.lab
+    vip = cloud.create("port", network_id=cloud.network)
+    pairs = [{"ip_address": vip["fixed_ips"][0]["ip_address"]}]
+    server.update({"allowed_address_pairs": pairs})
+    where = ["logical_port", "==", vip["id"]]
+    wait_until(
+        lambda: lab.sb.rows("Port_Binding", [], where, ["type", "==", "virtual"])
+    )
+    lab.sb.transact(update("Port_Binding", {"virtual_parent": server.ports[0]}, where))
+
+    def reports():
+        return cloud.log.count(f"OVN reports status up for port: {vip['id']}")
+
+    for number, host in enumerate((server.src, server.dst, server.src), 1):
+        lab.simulated.bind(server.chassis(host), vip["id"])
+        assert eventually(lambda n=number: reports() >= n, 30)
+    assert bool(eventually(lambda: IN_VAIN.format(vip["id"]) in cloud.log, 8)) == stalls
+    cloud.api("DELETE", f"ports/{vip['id']}")
