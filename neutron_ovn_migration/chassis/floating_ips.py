@@ -1,7 +1,8 @@
 """Keeps up with the distributed floating IPs of each migrating port.
 
-It asks the switch, which is cheap, and reads a router's logical flows from SB only when
-the switch shows a change in that router's NAT for the port's addresses.
+It asks the switch, which is cheap, and reads a router's logical flows from SB when the
+switch shows a new NAT rule for the port's addresses. The switch does not show which port
+a rule follows, so they are read again now and then, while OVN does not serve an address.
 """
 
 import dataclasses
@@ -16,12 +17,14 @@ from neutron_ovn_migration.chassis.switch import pipeline
 from neutron_ovn_migration.chassis.switch.bridge import Bridge
 from neutron_ovn_migration.chassis.switch.nat import FloatingIp, Translation
 from neutron_ovn_migration.ovn import lookups
-from neutron_ovn_migration.ovn.addresses import single_addresses
+from neutron_ovn_migration.ovn.addresses import Range, given_ranges
 from neutron_ovn_migration.service.supervisor import Loop
 
 _POLL = 0.25
 #: The switch spends at most a tenth of its time on our questions.
 _REST = 10
+#: Seconds after the guest's arrival or the finish until that reading. They then double.
+_REREAD_AFTER = 2
 _WITH_FLOWS = {Stage.FLOWS_INSTALLED, Stage.ACTIVATED, Stage.FINISHED}
 
 
@@ -30,9 +33,13 @@ class _Findings:
     #: The record that they are for, and when to look again if it stays the same.
     basis: object = None
     due_at: float = 0
+    #: So that a look which fails does not keep the other ports from theirs.
+    retry_at: float = 0
     translations: frozenset[Translation] = frozenset()
-    #: By router.
+    #: By the router's key: its Datapath_Binding's UUID, and its flows.
+    datapaths: dict[int, str | None] = field(default_factory=dict)
     logical_flows: dict[int, list[lookups.LogicalFlow]] = field(default_factory=dict)
+    reread_at: float = 0
     addresses: tuple[FloatingIp, ...] = ()
     are_all: bool = False
 
@@ -61,8 +68,10 @@ class FloatingIpFinder:
         self._found = {m.key: self._found.get(m.key) or _Findings() for m in sought}
         for migration in sought:
             before, started = self._found[migration.key], time.monotonic()
-            if before.basis == _basis(migration) and started < before.due_at:
+            is_fresh = before.basis == _basis(migration) and started < before.due_at
+            if is_fresh or started < before.retry_at:
                 continue
+            before.due_at = before.retry_at = started + _POLL
             self.loop.beat()
             with self._host.bridge() as bridge:
                 after = self._look(bridge, migration, before)
@@ -79,20 +88,21 @@ class FloatingIpFinder:
     def _look(
         self, bridge: Bridge, migration: Migration, before: _Findings
     ) -> _Findings:
-        inner = _inner_addresses(migration)
         ofports = [each.ofport for each in migration.interfaces]
-        translations = pipeline.translations(bridge, inner, ofports)
+        translations = pipeline.translations(
+            bridge, _inner_addresses(migration), ofports
+        )
         after = _Findings(_basis(migration), translations=translations)
         after.are_all = migration.has_all_children and _has_flows(migration)
-        is_same = translations == before.translations and all(
-            pipeline.exists(bridge, each) for each in before.addresses
+        now, since = time.monotonic(), _unserved_since(migration)
+        is_stale = now >= since + max(_REREAD_AFTER, 2 * (before.reread_at - since))
+        after.reread_at = now if is_stale else before.reread_at
+        is_stale = is_stale or not all(
+            pipeline.exists(bridge, e) for e in before.addresses
         )
-        for router in {each.router for each in translations}:
-            known = before.logical_flows.get(router) if is_same else None
-            after.logical_flows[router] = known or lookups.logical_flows(
-                self._host.chassis.client, router
-            )
+        self._read(before, after, is_stale)
         addresses = before.addresses
+        is_same = not is_stale and translations == before.translations
         is_whole = before.are_all and not any(each.obstacle for each in addresses)
         if not (is_same and is_whole and after.basis == before.basis):
             ports = {each.name for each in (migration.port, *migration.children)}
@@ -105,6 +115,22 @@ class FloatingIpFinder:
             )
         after.addresses = tuple(pipeline.checked(bridge, each) for each in addresses)
         return after
+
+    def _read(self, before: _Findings, after: _Findings, is_stale: bool) -> None:
+        sb = self._host.chassis.client
+        for router in {each.router for each in after.translations}:
+            uuid = before.datapaths.get(router) or lookups.datapath(sb, router)
+            known = None if is_stale else before.logical_flows.get(router)
+            new = [
+                e
+                for e in after.translations - before.translations
+                if e.router == router
+            ]
+            if known is None or (new and not pipeline.explain(known, new)):
+                known = pipeline.respelt(
+                    lookups.logical_flows(sb, uuid) if uuid else ()
+                )
+            after.datapaths[router], after.logical_flows[router] = uuid, known
 
 
 def _is_sought(migration: Migration) -> bool:
@@ -127,8 +153,25 @@ def _basis(migration: Migration) -> object:
     return whole, names, _inner_addresses(migration)
 
 
-def _inner_addresses(migration: Migration) -> set[bytes]:
-    found = {each.virtual_ip for each in migration.children if each.virtual_ip}
-    for port in (migration.port, *migration.children):
-        found.update(single_addresses(port.addresses + port.port_security))
+def _unserved_since(migration: Migration) -> float:
+    """Since when the guest has been here, or the finish has, without OVN's flows."""
+    if (
+        all(each.has_ovns_flows for each in migration.floating_ips)
+        or not migration.has_guest
+    ):
+        return math.inf
+    return max(migration.reached.values())
+
+
+def _inner_addresses(migration: Migration) -> set[Range] | None:
+    """None if SB does not give them, as for a port whose address is dynamic."""
+    found = {
+        Range(c.virtual_ip, c.virtual_ip, b"")
+        for c in migration.children
+        if c.virtual_ip
+    }
+    for port in migration.with_subports:
+        if not (given := given_ranges(port.addresses + port.port_security)):
+            return None
+        found.update(given)
     return found

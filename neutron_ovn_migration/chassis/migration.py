@@ -75,6 +75,8 @@ class Migration:
     #: Its subports, and the virtual ports that it has held and no other has claimed.
     children: tuple[OwnPort, ...] = ()
     has_all_children: bool = False
+    #: The address of each virtual port that it has held, whoever has it now.
+    virtual_ips: frozenset[bytes] = frozenset()
     #: The distributed ones, its children's too, as far as they have been found.
     floating_ips: tuple[FloatingIp, ...] = ()
     #: Whether those were sought with the port's flows in, so that none is missing.
@@ -114,6 +116,10 @@ class Migration:
         return bool(signs and self.interfaces) and not self.is_over_here
 
     @property
+    def with_subports(self) -> list[OwnPort]:
+        return [self.port, *(each for each in self.children if each.tag)]
+
+    @property
     def unbound_children(self) -> list[OwnPort]:
         """Virtual ports that OVN has let go of, and binds again only at an announcement."""
         return [each for each in self.children if not each.parent]
@@ -127,6 +133,9 @@ class Migration:
             return None
         if not port.resident:
             return "it is not bound to this host"
+        for each in self.with_subports:
+            if not each.resident and each.pin in ((), (HERE,)):
+                return f"its subport {each.name!r} is not bound to this host"
         resident = {each.name for each in (port, *self.children) if each.resident}
         for address in self.floating_ips:
             if address.port in resident and not address.has_ovns_flows:
@@ -154,7 +163,12 @@ def with_children(migration: Migration, ports: Iterable[OwnPort]) -> Migration:
         for each in ports
         if each.parent == migration.port.name or (each.row in held and not each.parent)
     )
-    return dataclasses.replace(migration, children=children, has_all_children=True)
+    ips = migration.virtual_ips | {
+        each.virtual_ip for each in children if each.virtual_ip
+    }
+    return dataclasses.replace(
+        migration, children=children, has_all_children=True, virtual_ips=ips
+    )
 
 
 def _is_activated(migration: Migration) -> bool:

@@ -3,8 +3,9 @@
 import struct
 
 MAC = r"[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}"
-_BROADCAST = b"\xff" * 6
+BROADCAST = b"\xff" * 6
 _ALL_NODES, _ICMPV6 = b"\xff\x02" + bytes(13) + b"\x01", 58
+_SOLICITED = b"\xff\x02" + bytes(9) + b"\x01\xff"
 
 
 def mac_bytes(mac: str) -> bytes:
@@ -13,26 +14,29 @@ def mac_bytes(mac: str) -> bytes:
 
 def rarp(mac: bytes) -> bytes:
     """As QEMU sends for a guest that has moved."""
-    return _arp(0x8035, 3, mac, bytes(4), mac)
+    return _arp(0x8035, 3, mac, bytes(4), mac, bytes(4))
 
 
 def gratuitous_arp(mac: bytes, ip: bytes) -> bytes:
-    return _arp(0x0806, 1, mac, ip, bytes(6))
+    return _arp(0x0806, 1, mac, ip, bytes(6), ip)
 
 
 def neighbour_advertisement(mac: bytes, ip: bytes) -> bytes:
     """Unsolicited, to all nodes, and overriding what they know."""
-    ends = ip + _ALL_NODES
-    kind, rest = bytes([136, 0]), b"\x20" + bytes(3) + ip + bytes([2, 1]) + mac
-    size = len(kind) + 2 + len(rest)
-    total = checksum(ends + struct.pack("!HH", size, _ICMPV6) + kind + rest)
-    header = struct.pack("!HIHBB", 0x86DD, 6 << 28, size, _ICMPV6, 255)
-    return b"\x33\x33" + _ALL_NODES[-4:] + mac + header + ends + kind + total + rest
+    body = b"\x20" + bytes(3) + ip + bytes([2, 1]) + mac
+    return _icmpv6(mac, ip, _ALL_NODES, 136, body)
 
 
 def announcement(mac: bytes, ip: bytes) -> bytes:
     """For an IP address of either family."""
     return gratuitous_arp(mac, ip) if len(ip) == 4 else neighbour_advertisement(mac, ip)
+
+
+def probe(mac: bytes, ip: bytes) -> bytes:
+    """Asks whether anyone has the address, as a host does before it takes one."""
+    if len(ip) == 4:
+        return _arp(0x0806, 1, mac, bytes(4), bytes(6), ip)
+    return _icmpv6(mac, bytes(16), _SOLICITED + ip[-3:], 135, bytes(4) + ip)
 
 
 def tagged(frame: bytes, tag: int) -> bytes:
@@ -45,6 +49,15 @@ def checksum(data: bytes) -> bytes:
     return struct.pack("!H", 0xFFFF - int.from_bytes(data, "big") % 0xFFFF)
 
 
-def _arp(kind: int, operation: int, mac: bytes, ip: bytes, target: bytes) -> bytes:
+def _arp(
+    kind: int, operation: int, mac: bytes, ip: bytes, target: bytes, target_ip: bytes
+) -> bytes:
     header = struct.pack("!HHHBBH", kind, 1, 0x0800, 6, 4, operation)
-    return (_BROADCAST + mac + header + mac + ip + target + ip).ljust(60, b"\0")
+    return (BROADCAST + mac + header + mac + ip + target + target_ip).ljust(60, b"\0")
+
+
+def _icmpv6(mac: bytes, source: bytes, group: bytes, kind: int, body: bytes) -> bytes:
+    ends, start, size = source + group, bytes([kind, 0]), 4 + len(body)
+    total = checksum(ends + struct.pack("!HH", size, _ICMPV6) + start + body)
+    header = struct.pack("!HIHBB", 0x86DD, 6 << 28, size, _ICMPV6, 255)
+    return b"\x33\x33" + group[-4:] + mac + header + ends + start + total + body

@@ -49,10 +49,13 @@ def ranges_in(lines: tuple[str, ...]) -> tuple[Range, ...]:
     return tuple(sorted(dict.fromkeys(found), key=lambda each: each.size))
 
 
+def given_ranges(lines: tuple[str, ...]) -> list[Range]:
+    """The same, without those that are link-local."""
+    return [each for each in ranges_in(lines) if not each.first.startswith(_LINK_LOCAL)]
+
+
 def single_addresses(lines: tuple[str, ...]) -> dict[bytes, bytes]:
-    """The MAC address of each IP address that stands alone, and is not link-local."""
+    """The MAC address of each given IP address that stands alone."""
     return {
-        each.first: each.mac
-        for each in reversed(ranges_in(lines))
-        if each.size == 1 and not each.first.startswith(_LINK_LOCAL)
+        each.first: each.mac for each in reversed(given_ranges(lines)) if each.size == 1
     }

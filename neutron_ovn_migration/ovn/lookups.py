@@ -39,42 +39,23 @@ class Peer:
     """The chassis at the other end of a migration."""
 
     name: str
-    hostname: str
     #: Its Chassis_Private's.
     external_ids: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Subport:
-    name: str
-    tag: int
-    #: The entries of its `mac` and its `port_security`.
-    addresses: tuple[str, ...]
-
-
-def subports(sb: ReconnectingClient, parent: str) -> list[Subport]:
-    columns = ["logical_port", "tag", "mac", "port_security"]
-    (found,) = sb.transact(
-        select("Port_Binding", columns, ["parent_port", "==", parent])
-    )
-    return [
-        Subport(
-            row["logical_port"], tag, (*atoms(row["mac"]), *atoms(row["port_security"]))
-        )
-        for row in found["rows"]
-        for tag in atoms(row["tag"])
-    ]
-
-
-def holder(sb: ReconnectingClient, binding: str) -> Peer | None:
-    """The port's main chassis."""
-    return next(iter(_peers(sb, binding, "chassis")), None)
-
-
-def requested_on(sb: ReconnectingClient, binding: str, entry: str) -> Peer | None:
-    """The requested additional chassis that has this name or host name."""
-    found = _peers(sb, binding, "requested_additional_chassis")
-    return next((each for each in found if entry in (each.name, each.hostname)), None)
+def peer(sb: ReconnectingClient, chassis: Sequence[str], entry: str) -> Peer | None:
+    """Of the chassis with these UUIDs, the only one, or the one that `entry` names."""
+    for uuid in chassis:
+        reference = ["uuid", uuid]
+        if len(chassis) > 1:
+            rows = _rows(sb, "Chassis", ["name", "hostname"], _uuid=reference)
+            if not any(entry in row.values() for row in rows):
+                continue
+        for row in _rows(
+            sb, "Chassis_Private", ["name", "external_ids"], chassis=reference
+        ):
+            return Peer(row["name"], as_dict(row["external_ids"]))
+    return None
 
 
 def with_subports(sb: ReconnectingClient, name: str) -> list[LogicalPort]:
@@ -108,7 +89,13 @@ def pins(sb: ReconnectingClient, names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def logical_flows(sb: ReconnectingClient, datapath_key: int) -> list[LogicalFlow]:
+def datapath(sb: ReconnectingClient, key: int) -> str | None:
+    """The UUID of the Datapath_Binding that has this key."""
+    rows = _rows(sb, "Datapath_Binding", ["_uuid"], tunnel_key=key)
+    return next((row["_uuid"][1] for row in rows), None)
+
+
+def logical_flows(sb: ReconnectingClient, datapath: str) -> list[LogicalFlow]:
     """Those that the datapath shares with no other."""
     columns = ["_uuid", "external_ids", "table_id", "priority", "match", "actions"]
     return [
@@ -117,11 +104,8 @@ def logical_flows(sb: ReconnectingClient, datapath_key: int) -> list[LogicalFlow
             as_dict(row["external_ids"]).get("stage-name", ""),
             *(row[column] for column in columns[2:]),
         )
-        for datapath in _rows(
-            sb, "Datapath_Binding", ["_uuid"], tunnel_key=datapath_key
-        )
         for row in _rows(
-            sb, "Logical_Flow", columns, logical_datapath=datapath["_uuid"]
+            sb, "Logical_Flow", columns, logical_datapath=["uuid", datapath]
         )
     ]
 
@@ -156,18 +140,6 @@ def _rows(
 ) -> list[Json]:
     where = ([column, "==", value] for column, value in equal.items())
     return list(sb.transact(select(table, columns, *where))[0]["rows"])
-
-
-def _peers(sb: ReconnectingClient, binding: str, column: str) -> list[Peer]:
-    return [
-        Peer(chassis["name"], chassis["hostname"], as_dict(private["external_ids"]))
-        for row in _rows(sb, "Port_Binding", [column], _uuid=["uuid", binding])
-        for each in atoms(row[column])
-        for chassis in _rows(sb, "Chassis", ["name", "hostname"], _uuid=each)
-        for private in _rows(
-            sb, "Chassis_Private", ["external_ids"], name=chassis["name"]
-        )
-    ]
 
 
 def _ports(sb: ReconnectingClient, rows: list[Json]) -> list[LogicalPort]:

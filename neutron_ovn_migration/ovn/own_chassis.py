@@ -12,7 +12,14 @@ from neutron_ovn_migration.ovn.reports import acks_enabled, generation_in
 from neutron_ovn_migration.ovn.rows import ACTIVATED, is_vm_port
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovn.state import HERE, OwnPort, split_list
-from neutron_ovn_migration.ovsdb.compat import Row, forget_tls, mapping, members, single
+from neutron_ovn_migration.ovsdb.compat import (
+    Row,
+    forget_tls,
+    mapping,
+    members,
+    references,
+    single,
+)
 from neutron_ovn_migration.ovsdb.operations import (
     Json,
     as_dict,
@@ -244,6 +251,8 @@ class OwnChassis:
             requested=_refers_to_us(row, _REQUESTS),
             claimed=_refers_to_us(row, _CLAIMS),
             resident=_refers_to_us(row, ("chassis",)),
+            holders=references(row, "chassis"),
+            destinations=references(row, "requested_additional_chassis"),
             claimed_at=self._note_claim(replica, row),
             parent=next((name for key in _PARENTS for name in members(row, key)), ""),
             tag=next(iter(members(row, "tag")), 0),

@@ -116,6 +116,9 @@ class OwnPort:
     claimed: bool = False
     #: Whether this is its main chassis.
     resident: bool = False
+    #: The UUIDs of its main chassis, and of those that northd requests beside that.
+    holders: tuple[str, ...] = ()
+    destinations: tuple[str, ...] = ()
     #: SB's generation when the claim was first seen.
     claimed_at: int = 0
     #: A subport's trunk, or the port that holds a virtual port now.

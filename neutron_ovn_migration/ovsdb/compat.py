@@ -230,6 +230,11 @@ def members(row: Row, column: str) -> list[Any]:
     return [each for each in found if each is not None]
 
 
+def references(row: Row, column: str) -> tuple[str, ...]:
+    """The UUIDs in a column, those of rows that the replica lacks included."""
+    return tuple(sorted(str(atom.value) for atom in row._data[column].values))
+
+
 def mapping(row: Row, column: str) -> dict[str, str]:
     if not isinstance(data := getattr(row, "_data", None), dict):
         return dict(getattr(row, column))

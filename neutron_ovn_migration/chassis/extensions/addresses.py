@@ -3,6 +3,9 @@
 QEMU and OVN announce one MAC address, in a frame that port security may drop. OVN binds
 a virtual port only at an ARP from its parent, and announces a floating IP only a second
 after the manager's finish.
+
+A guest may only stand by for an address pair or a virtual port. So the agent prompts it
+for those, and it announces the ones that it has.
 """
 
 import math
@@ -75,7 +78,8 @@ class AnnounceAddresses(Extension):
                 for each in due:
                     self._announce(bridge, each, now)
                 for each in claiming:
-                    self._claim(bridge, each, each.unbound_children, now)
+                    _send(bridge, each, _claims(each))
+                    self._progress[each.key].last_claim = now
                 bridge.channel.flush()  # The rest can wait for SB.
                 for each in due:
                     self._announce_others(bridge, each)
@@ -99,22 +103,12 @@ class AnnounceAddresses(Extension):
             frame = frames.announcement(address.rule.mac, address.ip.packed)
             bridge.send_as_logical_port(address.network, address.network_port, frame)
         _send(bridge, migration, _own(migration))
-        self._claim(bridge, migration, migration.children, now)
+        for tag, ip in _prompted(migration):
+            for interface in migration.interfaces:
+                bridge.prompt(interface.ofport, tag, ip)
         if progress.last_round == -math.inf:
             LOG.info("Announcing the addresses of port %r", migration.port.name)
         progress.last_round = now
-
-    def _claim(
-        self,
-        bridge: Bridge,
-        migration: Migration,
-        children: Iterable[OwnPort],
-        now: float,
-    ) -> None:
-        progress = self._progress[migration.key]
-        if progress.last_claim < now:
-            _send(bridge, migration, _virtual(migration, children))
-            progress.last_claim = now
 
     def _served(self, bridge: Bridge, migration: Migration) -> list[FloatingIp]:
         """Any other would only draw traffic away from a host that may still pass it on."""
@@ -133,18 +127,17 @@ class AnnounceAddresses(Extension):
         if sign > progress.others_for + _ROUNDS[-1]:
             progress.others = tuple(
                 frames.tagged(frame, port.tag)
-                for port in _ports(migration)
-                for frame in (*self._pairs(migration, port), *self._learnt(port))
+                for port in migration.with_subports
+                for frame in (*self._pairs(port), *self._learnt(port))
             )
             progress.others_for = sign
         _send(bridge, migration, progress.others)
 
-    def _pairs(self, migration: Migration, port: OwnPort) -> Iterator[bytes]:
-        """Where another port may have an address too, we cannot tell which one does."""
+    def _pairs(self, port: OwnPort) -> Iterator[bytes]:
+        """Those that have a MAC address of their own, and are no other port's."""
+        own = {each.mac for each in ranges_in(port.addresses)}
         allowed = single_addresses(port.port_security).items()
-        known = {*single_addresses(port.addresses)}
-        known.update(each.virtual_ip for each in migration.children)
-        if not (pairs := {(ip, mac) for ip, mac in allowed if ip not in known}):
+        if not (pairs := {(ip, mac) for ip, mac in allowed if own and mac not in own}):
             return
         others = ranges_in(
             lookups.neighbours_addresses(self.host.chassis.client, port.row)
@@ -172,28 +165,34 @@ def _latest_sign(migration: Migration) -> float:
     return max(migration.reached.get(each, 0) for each in _SIGNS[migration.direction])
 
 
-def _ports(migration: Migration) -> list[OwnPort]:
-    return [migration.port, *(each for each in migration.children if each.tag)]
-
-
 def _own(migration: Migration) -> Iterator[bytes]:
-    for port in _ports(migration):
+    for port in migration.with_subports:
         addresses = single_addresses(port.addresses)
         for ip, mac in addresses.items():
             yield frames.tagged(frames.announcement(mac, ip), port.tag)
-        if port.mac and not addresses:
-            yield frames.tagged(frames.rarp(frames.mac_bytes(port.mac)), port.tag)
+        macs = {each.mac for each in ranges_in(port.addresses)}
+        for mac in sorted(macs - set(addresses.values())):
+            yield frames.tagged(frames.rarp(mac), port.tag)
 
 
-def _virtual(migration: Migration, children: Iterable[OwnPort]) -> Iterator[bytes]:
+def _prompted(migration: Migration) -> Iterator[tuple[int, bytes]]:
+    """Each address with its VLAN tag."""
+    # On another host's virtual port, an announcement would start OVN's back-off.
+    for child in migration.children:
+        if child.virtual_ip and child.resident:
+            yield 0, child.virtual_ip
+    for port in migration.with_subports:
+        known = {*single_addresses(port.addresses), *migration.virtual_ips}
+        for ip in sorted(single_addresses(port.port_security).keys() - known):
+            yield port.tag, ip
+
+
+def _claims(migration: Migration) -> Iterator[bytes]:
+    """These need no answer from the guest, which may be paused."""
     parent = migration.port
-    ranges = ranges_in(parent.port_security)
-    for child in children:
-        ip = child.virtual_ip
-        if (
-            ip
-            and parent.mac
-            and (child.resident or time.time() >= child.backs_off_until)
-        ):
-            allowed = (each.mac for each in ranges if ip in each)
-            yield frames.announcement(next(allowed, frames.mac_bytes(parent.mac)), ip)
+    ranges = ranges_in(parent.port_security + parent.addresses)
+    for child in migration.unbound_children:
+        macs = [each.mac for each in ranges if child.virtual_ip in each]
+        macs += [frames.mac_bytes(parent.mac)] if parent.mac else []
+        if macs and time.time() >= child.backs_off_until:
+            yield frames.announcement(macs[0], child.virtual_ip)

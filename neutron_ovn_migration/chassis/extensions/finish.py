@@ -56,8 +56,14 @@ class FinishArrivals(Extension):
         super().__init__(host, tracker)
         self._faults: dict[tuple[str, float], _Fault] = {}
         self._reclaimed: set[tuple[str, float]] = set()
+        #: What the agent before a restart reported. Those get one recompute.
+        self._inherited: list[str] = []
         self._look_at = 0.0
         host.abilities[reports.UNFINISHED] = self._report
+
+    def start(self) -> None:
+        if state := self.host.chassis.state():
+            self._inherited = state.external_ids.get(reports.UNFINISHED, "").split()
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
         now, before = time.monotonic(), self._faults
@@ -72,9 +78,12 @@ class FinishArrivals(Extension):
         for key in before.keys() - undone.keys():
             if before[key].is_reported:
                 LOG.info("Port %r is no longer left undone", key[0])
-        if not undone:
+        if not (undone or self._inherited):
             return math.inf
-        if now >= max(self._look_at, min(f.since for f in self._faults.values()) + 1):
+        is_late = self._inherited or any(
+            now >= f.since + 1 for f in self._faults.values()
+        )
+        if is_late and now >= self._look_at:
             self._mend(undone)
             self._look_at = time.monotonic() + _LOOK_EVERY
         return _LOOK_EVERY
@@ -105,11 +114,13 @@ class FinishArrivals(Extension):
             waits = _PATIENCE[fault.recomputes :]
             if waits and now >= fault.since + waits[0]:
                 due.append(fault)
-        if due and controller.was_seen and not self._is_expecting():
+        is_owed = due or (self._inherited and not is_busy)
+        if is_owed and controller.was_seen and not self._is_expecting():
             LOG.warning(
                 "Having ovn-controller recompute, since no port is on its way here"
             )
             controller.recompute()
+            self._inherited = []
             for fault in due:
                 fault.recomputes, fault.since = fault.recomputes + 1, now
 
@@ -118,6 +129,6 @@ class FinishArrivals(Extension):
         ports = self.host.chassis.ports()
         return ports is None or Direction.ARRIVING in map(direction_of, ports.values())
 
-    def _report(self) -> str | None:
-        rows = (each.row for each in self._faults.values() if each.is_reported)
-        return " ".join(sorted(map(reports.short_name, rows))) or None
+    def _report(self) -> str:
+        rows = [each.row for each in self._faults.values() if each.is_reported]
+        return " ".join(sorted({*map(reports.short_name, rows), *self._inherited}))

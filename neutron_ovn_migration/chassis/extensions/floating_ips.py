@@ -13,7 +13,7 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.chassis.extension import Extension
 from neutron_ovn_migration.chassis.host import Host
-from neutron_ovn_migration.chassis.migration import Direction, Migration
+from neutron_ovn_migration.chassis.migration import Migration
 from neutron_ovn_migration.chassis.switch import pipeline
 from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES, Flow
 from neutron_ovn_migration.chassis.tracker import Tracker
@@ -73,7 +73,7 @@ class ServeFloatingIps(Extension):
 
     def _install(self, flows: frozenset[Flow]) -> None:
         with self.host.bridge() as bridge:
-            bridge.channel.replace(pipeline.COOKIE, flows)
+            bridge.channel.bundle(self._installed - flows, flows)
         self._installed, self._renew_at = flows, time.monotonic() + _RENEW_EVERY
 
     def _log(self, migrations: Mapping[str, Migration]) -> None:
@@ -96,12 +96,10 @@ class ServeFloatingIps(Extension):
 
 
 def _flows(migration: Migration) -> set[Flow]:
-    """They stay in beside OVN's own, which a late release on the source can take away."""
+    """They stay beside OVN's own, which the other host can take away for a moment."""
     flows: set[Flow] = set()
     for address in migration.floating_ips:
-        is_leaving = migration.direction is Direction.LEAVING
-        if not (is_leaving and address.port == migration.port.name):
-            flows.update(address.flows)
-            if migration.has_guest:
-                flows.update(address.flows_with_guest)
+        flows.update(address.flows)
+        if migration.has_guest:
+            flows.update(address.flows_with_guest)
     return flows

@@ -60,6 +60,7 @@ class Report(Extension):
 
     def stop(self) -> None:
         gone = dict.fromkeys((keys.WAITING, keys.PREPARING, *_OF_EXTENSIONS))
+        del gone[keys.UNFINISHED]  # The next agent takes those over.
         self.host.chassis.set_external_ids(gone | {keys.AGENT: keys.STOPPED})
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:

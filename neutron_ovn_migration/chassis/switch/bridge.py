@@ -8,7 +8,7 @@ from neutron_ovn_migration.chassis.switch.messages import (
     set_field,
 )
 from neutron_ovn_migration.chassis.switch.openflow import Channel
-from neutron_ovn_migration.core.frames import mac_bytes
+from neutron_ovn_migration.core.frames import BROADCAST, mac_bytes, probe, tagged
 
 #: OVN keeps the datapath's key in the metadata, and the logical ports' in these.
 LOGICAL_INPORT, LOGICAL_OUTPORT = Field.REG14, Field.REG15
@@ -21,6 +21,8 @@ OUR_COOKIES, _COOKIE_PREFIX = 0x6F766E6D << 32, 0xFFFFFFFF << 32
 COUNTERS_LAST = 15
 #: OVN's priorities in table 0 are far lower.
 _COUNTER_COOKIE, COUNTER_PRIORITY = OUR_COOKIES | 1, 60_000
+#: The sender of our probes, and the flows that meet the answers.
+_PROBER, _ANSWER_COOKIE = bytes.fromhex("026f766e6d00"), OUR_COOKIES | 7
 #: Unicast, broadcast and neighbour advertisements. An interface that is merely up
 #: sends other multicast: duplicate address detection, MLD, router solicitations, LLDP.
 _GUEST_FRAMES = (
@@ -82,8 +84,27 @@ class Bridge:
         packets, flows = self.channel.count(0, _COUNTER_COOKIE, Field.IN_PORT(ofport))
         return packets if flows else None
 
+    def prompt(self, ofport: int, tag: int, ip: bytes) -> None:
+        """Have the guest announce an address, if it has it.
+
+        It answers a probe for IPv6 to all nodes. A flow makes its ARP reply gratuitous.
+        """
+        if len(ip) == 4:
+            fields = Field.IN_PORT(ofport) + Field.ETH_DST(_PROBER)
+            fields += Field.ETH_TYPE(0x0806) + Field.ARP_SPA(ip)
+            changes = (Field.ETH_DST(BROADCAST), Field.ARP_OP(1), Field.ARP_TPA(ip))
+            actions = b"".join(map(set_field, changes)) + messages.resubmit(0)
+            self.channel.add(
+                Flow(
+                    _ANSWER_COOKIE, COUNTER_PRIORITY + 1, fields, actions, COUNTERS_LAST
+                )
+            )
+        self.channel.packet_out(
+            messages.output(ofport), tagged(probe(_PROBER, ip), tag)
+        )
+
     def send_as_interface(self, ofport: int, frame: bytes) -> None:
-        """Like the next, it waits in the channel until its `barrier`."""
+        """Like any frame, it waits in the channel until its `flush` or `barrier`."""
         self.channel.packet_out(messages.output(messages.TABLE), frame, ofport)
 
     def send_as_logical_port(self, datapath: int, port: int, frame: bytes) -> None:

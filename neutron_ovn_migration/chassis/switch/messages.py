@@ -27,6 +27,7 @@ class Field(enum.Enum):
     TCP_SRC = (0x8000, 13, 2)
     TCP_DST = (0x8000, 14, 2)
     ARP_OP = (0x8000, 21, 2)
+    ARP_SPA = (0x8000, 22, 4)
     ARP_TPA = (0x8000, 23, 4)
     IPV6_SRC = (0x8000, 26, 16)
     IPV6_DST = (0x8000, 27, 16)
@@ -90,6 +91,10 @@ def padded(data: bytes) -> bytes:
 
 def output(port: int) -> bytes:
     return _action(0, struct.pack("!IH", port, 0))
+
+
+def outputs_to(port: int, actions: bytes) -> bool:
+    return output(port)[:8] in actions
 
 
 def set_field(field: bytes) -> bytes:

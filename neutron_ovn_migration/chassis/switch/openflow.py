@@ -6,7 +6,6 @@ import struct
 from collections.abc import Iterable, Iterator
 
 from neutron_ovn_migration.chassis.switch.messages import (
-    ALL_TABLES,
     ANY,
     CONTROLLER,
     CONTROLLER_ID,
@@ -84,10 +83,10 @@ class Channel:
     def delete_all(self, cookie: int, fields: bytes) -> None:
         self._send(_FLOW_MOD, _flow_mod(_DELETE, Flow(cookie, 0, fields, b"", 0)))
 
-    def replace(self, cookie: int, flows: Iterable[Flow]) -> None:
-        """Make these the only flows with that cookie. No packet sees half of the change."""
-        everywhere = Flow(cookie, 0, b"", b"", 0, ALL_TABLES)
-        changes = [_flow_mod(_DELETE, everywhere), *(_flow_mod(_ADD, f) for f in flows)]
+    def bundle(self, deleted: Iterable[Flow], added: Iterable[Flow]) -> None:
+        """No packet sees half of the change."""
+        changes = [_flow_mod(_DELETE_STRICT, flow) for flow in deleted]
+        changes += [_flow_mod(_ADD, flow) for flow in added]
         self._bundle(_BUNDLE_CONTROL, _OPEN)
         for change in changes:
             self._bundle(_BUNDLE_ADD, 0, _message(_FLOW_MOD, change))

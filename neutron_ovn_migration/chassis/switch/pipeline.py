@@ -39,6 +39,7 @@ from neutron_ovn_migration.chassis.switch.messages import (
 )
 from neutron_ovn_migration.chassis.switch.nat import FloatingIp, Translation
 from neutron_ovn_migration.core.frames import MAC, mac_bytes
+from neutron_ovn_migration.ovn.addresses import Range
 from neutron_ovn_migration.ovn.lookups import LogicalFlow
 
 COOKIE = OUR_COOKIES | 6
@@ -51,13 +52,17 @@ _TURNED_BACK, _ASKED = 16, 17
 _IS_TURNED_BACK = LOGICAL_INPORT(1 << _TURNED_BACK, mask=1 << _TURNED_BACK)
 #: Above any of OVN's. It is for packets that OVN has no flow for, such as marked ones.
 _HIGH = 1000
+#: The switch is not asked about more, since its answers would be too long.
+_MOST_ROUTERS, _WIDEST_PAIR = 16, 1 << 12
 _FLOOD = (0x8000).to_bytes(4, "big")
 _TRACKED, _REPLY, _INVALID = 0x20, 0x08, 0x10
 
 _RESIDENT = re.compile(r' && is_chassis_resident\("(.*?)"\)')
 _ADDRESS = re.compile(r"\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f:]+")
-_REDIRECT = re.compile(r'ip[46]\.src == (\S+) && outport == (".*")')
-_REDIRECT_ACTIONS = re.compile(rf"eth\.src = ({MAC}); \w+ = (\S+); next;")
+#: A name in quotes, which stays as it is; or an address, and any prefix length.
+_SPELLING = re.compile(rf'"[^"]*"|(?<![\w:.])(?:{_ADDRESS.pattern})(?:/\d+)?', re.I)
+_REDIRECT = re.compile(r'ip[46]\.src == ([\w.:]+) && outport == (".*")')
+_REDIRECT_ACTIONS = re.compile(rf"eth\.src = ({MAC}); \w+ = ([\w.:]+); next;")
 _ADMISSION = re.compile(
     rf"(?:reg9\[(\d+)\] = check_pkt_larger\((\d+)\); )?xreg0\[0\.\.47\] = ({MAC}); next;"
 )
@@ -96,32 +101,69 @@ class _UnknownPipelineError(Exception):
 
 
 def translations(
-    bridge: Bridge, addresses: Iterable[bytes], ofports: Collection[int]
+    bridge: Bridge, addresses: Iterable[Range] | None, ofports: Collection[int]
 ) -> frozenset[Translation]:
-    """The distributed rules for these addresses, on the routers of these interfaces."""
+    """The distributed rules for these addresses, or for any, on these interfaces' routers."""
+    routers = None
+    if addresses is None:
+        routers = _routers(bridge, ofports)
+        filters = [Field.METADATA(each) for each in sorted(routers)[:_MOST_ROUTERS]]
+    else:
+        filters = [
+            _sent_by(e.first, e.size) for e in addresses if e.size <= _WIDEST_PAIR
+        ]
     found = set()
-    for inner in addresses:
-        for flow in bridge.channel.flows(ALL_TABLES, _sent_by(inner)):
-            keys = flow.matched(Field.METADATA), flow.matched(LOGICAL_OUTPORT)
-            mac = last_set(Field.ETH_SRC, flow.actions)
-            if mac and all(keys) and flow.cookie != COOKIE:
-                router, port = map(_number, keys)
-                found.add(Translation(router, port, inner, mac))
-    # Other tenants have the same addresses.
-    patches = (_patch(bridge, each.router, each.gateway_port) for each in found)
-    if not (patch := next(filter(None, patches), None)):
-        return frozenset()
-    networks = {
-        last_set(Field.METADATA, flow.actions)
-        for ofport in ofports
-        for flow in bridge.channel.flows(0, Field.IN_PORT(ofport))
-    }
-    routers = {
-        _number(last_set(Field.METADATA, flow.actions))
-        for network in filter(None, networks)
-        for flow in bridge.channel.flows(patch.table, Field.METADATA(network))
-    }
-    return frozenset(each for each in found if each.router in routers)
+    for flow in (f for each in filters for f in bridge.channel.flows(ALL_TABLES, each)):
+        router, port = flow.matched(Field.METADATA), flow.matched(LOGICAL_OUTPORT)
+        inner = flow.matched(Field.IPV4_SRC) or flow.matched(Field.IPV6_SRC)
+        mac = last_set(Field.ETH_SRC, flow.actions)
+        if router and port and inner and mac and flow.cookie != COOKIE:
+            found.add(Translation(_number(router), _number(port), inner, mac))
+    if found and routers is None:  # Other tenants have the same addresses.
+        routers = _routers(bridge, ofports)
+    return frozenset(each for each in found if each.router in (routers or ()))
+
+
+def _routers(bridge: Bridge, ofports: Collection[int]) -> set[int]:
+    """The keys of those that have a port on a network of these interfaces."""
+    flows, networks, tables = bridge.channel.flows, set(), set()
+    for ofport in ofports:
+        for entry in flows(0, Field.IN_PORT(ofport)):
+            if network := last_set(Field.METADATA, entry.actions):
+                networks.add(network)
+                # The table that delivers to the interface also leads to the routers.
+                own = flows(ALL_TABLES, Field.METADATA(network), entry.cookie)
+                tables |= {
+                    f.table for f in own if messages.outputs_to(ofport, f.actions)
+                }
+    return {
+        _leads_to(flow)[0]
+        for network in networks
+        for table in tables
+        for flow in flows(table, Field.METADATA(network))
+    } - {0}
+
+
+def respelt(logical_flows: Iterable[LogicalFlow]) -> list[LogicalFlow]:
+    """With one spelling for each address. In places, northd keeps the user's."""
+    return [
+        dataclasses.replace(
+            each,
+            match=_SPELLING.sub(_respell, each.match),
+            actions=_SPELLING.sub(_respell, each.actions),
+        )
+        for each in logical_flows
+    ]
+
+
+def _respell(found: re.Match[str]) -> str:
+    if re.fullmatch(MAC, word := found[0]):
+        return word.lower()
+    try:
+        given = ipaddress.ip_interface(word)
+    except ValueError:
+        return word
+    return str(given.ip) if given.network.num_addresses == 1 else word
 
 
 def floating_ips(
@@ -137,10 +179,15 @@ def floating_ips(
     for key, flows in sorted(logical_flows.items()):
         router = _Router(bridge, flows, ports, uplinks)
         for nat in router.rules:
-            inner = ipaddress.ip_address(nat.inner).packed
-            if rule := by_address.get((key, inner, mac_bytes(nat.mac))):
+            if rule := by_address.get((key, *nat.addresses)):
                 found.append(router.floating_ip(nat, rule))
     return tuple(filter(None, found))
+
+
+def explain(logical_flows: Iterable[LogicalFlow], rules: Iterable[Translation]) -> bool:
+    """Whether one router's logical flows have all of these rules."""
+    known = {nat.addresses for nat in map(_Nat.of, logical_flows) if nat}
+    return all((each.inner, each.mac) in known for each in rules)
 
 
 def exists(bridge: Bridge, address: FloatingIp) -> bool:
@@ -173,6 +220,11 @@ class _Nat:
         if port and where and (what := _REDIRECT_ACTIONS.fullmatch(flow.actions)):
             return cls(port, where[2], where[1], what[2], what[1], flow)
         return None
+
+    @property
+    def addresses(self) -> tuple[bytes, bytes]:
+        """As a Translation has them."""
+        return ipaddress.ip_address(self.inner).packed, mac_bytes(self.mac)
 
     def known_matches(self) -> list[tuple[str, str, str]]:
         """Each with its stage and the port that must be resident."""
@@ -217,7 +269,7 @@ class _Router:
 
     def floating_ip(self, nat: _Nat, rule: Translation) -> FloatingIp | None:
         """None if SB and the switch do not both have it."""
-        named = self._naming[nat.outer] + self._naming[nat.mac.lower()]
+        named = self._naming[nat.outer] + self._naming[nat.mac]
         everywhere = [each for each in named if nat.gateway_port in each.match]
         unsnat = [each for each in everywhere if each.stage == "lr_in_unsnat"]
         patch = _patch(self._bridge, rule.router, rule.gateway_port)
@@ -247,7 +299,7 @@ class _Router:
     def _check(self, nat: _Nat) -> None:
         for flow in self._unknown:
             named = _addresses_in(flow)
-            may_apply = not named or named & {nat.inner, nat.outer, nat.mac.lower()}
+            may_apply = not named or named & {nat.inner, nat.outer, nat.mac}
             if _split(flow)[0] == nat.port and may_apply:
                 raise _unknown(flow)
 
@@ -477,7 +529,7 @@ def _split(flow: LogicalFlow) -> tuple[str, str]:
 
 
 def _addresses_in(flow: LogicalFlow) -> set[str]:
-    return set(_ADDRESS.findall(f"{flow.match} {flow.actions}".lower()))
+    return set(_ADDRESS.findall(f"{flow.match} {flow.actions}"))
 
 
 def _unknown(flow: LogicalFlow) -> _UnknownPipelineError:
@@ -519,9 +571,11 @@ def _source(address: bytes) -> Field:
     return Field.IPV4_SRC if len(address) == 4 else Field.IPV6_SRC
 
 
-def _sent_by(address: bytes) -> bytes:
+def _sent_by(address: bytes, count: int = 1) -> bytes:
+    """With `count`, by any address of the prefix that begins there."""
     kind = 0x0800 if len(address) == 4 else 0x86DD
-    return Field.ETH_TYPE(kind) + _source(address)(address)
+    mask = (1 << 8 * len(address)) - count if count > 1 else None
+    return Field.ETH_TYPE(kind) + _source(address)(address, mask)
 
 
 def _asks_for(address: bytes) -> bytes:

@@ -66,7 +66,7 @@ def hosts(sb: Client) -> Iterator[Host]:
             agent=said.get(AGENT),
             carries_connections=CONNECTIONS in said,
             serves_floating_ips=FLOATING_IPS in said,
-            unfinished=tuple(said.get(UNFINISHED, "").split()),
+            unfinished=tuple(said[UNFINISHED].split()) if UNFINISHED in said else None,
             encaps=tuple(encaps[u] for u in uuids_in(row["encaps"]) if u in encaps),
             transport_zones=tuple(filter(None, atoms(row["transport_zones"]))),
         )

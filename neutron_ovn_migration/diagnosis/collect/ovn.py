@@ -116,7 +116,9 @@ class Ovn:
         hosts = tuple(fleet.hosts(sb.client))  # Before the counters: none seems ahead.
         after, taken_at = fleet.counters(nb.client, sb.client), time.time()
         gateways = self._add_details(found, names is None, other_rows)
-        unfinished = {name: host.name for host in hosts for name in host.unfinished}
+        unfinished = {
+            name: host.name for host in hosts for name in host.unfinished or ()
+        }
         for name, each in found.items() if unfinished else ():
             if host := unfinished.get(short_name(each.binding_row or "")):
                 _update(found, name, unfinished_on=host)

@@ -150,7 +150,8 @@ def floating_ip_may_be_dead(case: Case, port: Port) -> bool:
     binding, version = port.binding, case.version
     if not (binding and binding.up and version) or binding.claimed:
         return False
-    if (holder := case.holder(port)) and holder.serves_floating_ips:
+    holder = case.holder(port)
+    if holder and holder.unfinished is not None and holder.agent != STOPPED:
         return False  # Its agent would say so.
     has_fault = version < (24, 3) and version[2] < _RESIDENCY_FIX.get(
         version[:2], math.inf

@@ -36,7 +36,8 @@ class Host:
     carries_connections: bool = False
     serves_floating_ips: bool = False
     #: The arrivals that its agent has yet to mend, as the start of their bindings' UUIDs.
-    unfinished: tuple[str, ...] = ()
+    #: None if no agent looks for such.
+    unfinished: tuple[str, ...] | None = None
     encaps: tuple[Encap, ...] = ()
     transport_zones: tuple[str, ...] = ()
 

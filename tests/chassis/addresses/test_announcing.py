@@ -39,16 +39,23 @@ def move(world):
     return cut_over(world)
 
 
-def test_its_own_addresses_and_the_pairs_that_only_it_has(flat):
+def test_its_own_addresses_and_the_pairs_that_it_has(flat):
+    """It only stands by for 10.0.8.2 and fd00::82, and 10.0.8.4 may be another port's."""
     port, far = flat.vm.port, flat.far.port
     flat.allow(flat.vm, "fd00::10", own=True)
     own = f"{port.mac} {port.ip} fd00::10"
-    pairs = f"{own} 10.0.8.1 10.0.8.2 10.0.9.0/24", f"{OTHER_MAC} 10.0.8.3"
+    pairs = (
+        f"{own} 10.0.8.1 10.0.8.2 fd00::81 fd00::82 10.0.9.0/24",
+        f"{OTHER_MAC} 10.0.8.3 10.0.8.4",
+    )
     flat.lab.nbctl("lsp-set-port-security", "vm", *pairs)
-    flat.lab.nbctl("lsp-set-port-security", "far", f"{far.mac} {far.ip} 10.0.8.2")
+    flat.lab.nbctl("lsp-set-port-security", "far", f"{far.mac} {far.ip} 10.0.8.4")
+    flat.vm.namespace.ip(
+        "address add 10.0.8.1/32 dev eth0", "address add fd00::81/64 dev eth0 nodad"
+    )
     heard = [(each.announced, each.mac) for each in move(flat) if each.announced]
     assert set(heard) == {
-        *((ip, port.mac) for ip in (port.ip, "fd00::10", "10.0.8.1")),
+        *((ip, port.mac) for ip in (port.ip, "fd00::10", "10.0.8.1", "fd00::81")),
         ("10.0.8.3", OTHER_MAC),
     }
     assert heard.count((port.ip, port.mac)) >= 3
@@ -104,6 +111,21 @@ def test_one_that_another_port_has_claimed_since_is_not_taken_back(world):
     world.await_log("Announcing")
     time.sleep(2.2)
     assert world.binding("vip")["virtual_parent"] == "backup"
+
+
+def test_one_that_the_guest_gives_up_is_announced_no_more(flat):
+    flat.add_vip(flat.vm)
+    prepare(flat)
+    listen = flat.provider.listen()
+    flat.cut_over()
+    wait_until(lambda: VIP in {each.announced for each in listen()}, "its announcement")
+    flat.finish()
+    wait_until(lambda: flat.host_of("vip") == "dst", "the virtual port", 20)
+    flat.vm.namespace.ip(f"address del {VIP}/32 dev eth0")
+    time.sleep(0.3)
+    listen()
+    time.sleep(2)
+    assert VIP not in {each.announced for each in listen()}
 
 
 def test_an_idle_floating_ip_moves_at_the_arrival_and_not_before(world):

@@ -20,9 +20,10 @@ def add_routers(lab, count):
         peer["options"] = as_map({"router-port": f"g{n}"})
         member = ["ports", "insert", ["named-uuid", f"s{n}"]]
         yield insert("Logical_Router_Port", own, f"g{n}")
-        yield insert(
-            "Logical_Router", {"name": f"r{n}", "ports": ["named-uuid", f"g{n}"]}
-        )
+        router = {"name": f"r{n}", "ports": ["named-uuid", f"g{n}"]}
+        # As Neutron has it. Else each router gets a flow for each other.
+        router["options"] = as_map({"dynamic_neigh_routers": "true"})
+        yield insert("Logical_Router", router)
         yield insert("Logical_Switch_Port", peer, f"s{n}")
         yield mutate("Logical_Switch", [member], ["name", "==", "net"])
 

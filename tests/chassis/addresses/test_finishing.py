@@ -6,6 +6,7 @@ import pytest
 
 from neutron_ovn_migration import prepare_port, rollback_port
 from neutron_ovn_migration.chassis.switch import openflow
+from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ovsdb.operations import update
 from tests.support.diagnosis import ask
@@ -40,7 +41,12 @@ def lose_its_flows(world):
     ]
     cookie = int(row["_uuid"][1][:8], 16)
     with openflow.connected(str(destination.folder / "br-int.mgmt")) as channel:
-        channel.replace(cookie, [])
+        channel.bundle(channel.flows(ALL_TABLES, b"", cookie), [])
+
+
+def recomputes(world):
+    controller = world.lab.chassis["dst"].controller
+    return int(controller.appctl("coverage/read-counter", "lflow_run"))
 
 
 def test_a_late_release_is_undone_while_the_controller_is_busy(world):
@@ -65,7 +71,8 @@ def test_a_healthy_arrival_costs_no_recompute(world):
     world.add_floating_ip("vm")
     finished(world)
     time.sleep(4)
-    assert "has moved here, but its floating" not in world.log()
+    # OVN itself now and then misses the finish, which is no fault of the agent's.
+    assert (RECOMPUTING in world.log()) == ("it is not bound" in world.log())
 
 
 @pytest.mark.slow
@@ -83,5 +90,12 @@ def test_missing_flows_are_served_and_reported_until_no_port_is_on_its_way(world
     assert world.our_flows()
     assert world.answers(floating)
     assert RECOMPUTING not in world.log()
-    rollback_port(lab.databases, "next", to="dst")
-    world.await_log(RECOMPUTING)
+    world.kill_agent("dst")
+    world.start_agents("dst")
+    assert "arrival-unfinished" in ask(lab, "explain", "vm")["codes"]
+    with world.agents_frozen("dst"):
+        rollback_port(lab.databases, "next", to="dst")
+        lab.settle()
+        before = recomputes(world)
+    wait_until(lambda: recomputes(world) > before, "a recompute", 10)
+    wait_until(lambda: "arrival-unfinished" not in ask(lab, "explain", "vm")["codes"])

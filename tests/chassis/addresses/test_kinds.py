@@ -66,7 +66,31 @@ class Kinds(Internet):
         guest.namespace.ip(
             "address add fd00::10/64 dev eth0 nodad", "route add default via fd00::1"
         )
-        return guest, self.add_floating_ip("six", "fd00::10", "r-six")
+        floating = self.add_floating_ip("six", "fd00::10", "r-six")
+        self.respell("six", external_ip=floating.ip.upper(), logical_ip="FD00:0::10")
+        return guest, floating
+
+    def odd_spellings(self):
+        guest, floating = self.simple("spelt")
+        self.respell("spelt", external_mac=floating.mac.upper())
+        return guest, floating
+
+    def respell(self, port, **columns):
+        (row,) = self.nb(f"--bare --columns=_uuid find NAT logical_port={port}").split()
+        self.nb(*(f'set NAT {row} {key}="{text}"' for key, text in columns.items()))
+
+    def an_address_that_sb_does_not_give(self):
+        made = self.simple("vague")
+        self.nb("lsp-set-port-security vague", "lsp-set-addresses vague unknown")
+        return made
+
+    def an_address_within_a_pair(self):
+        self.allow(guest := self.guest("paired"), "10.0.9.0/24")
+        guest.namespace.ip(
+            "address add 10.0.9.9/32 dev eth0",
+            f"route replace default via {ROUTER} src 10.0.9.9",
+        )
+        return guest, self.add_floating_ip("paired", "10.0.9.9", "r-paired")
 
     def subport(self):
         self.guests.append(guest := self.lab.add_traveller("trunk", "src", "trunk"))
@@ -96,7 +120,8 @@ class Kinds(Internet):
 SERVED = (
     *("security_group", "stateless", "gateway_mtu", "bridged", "two_gateway_ports"),
     *("gateway_on_the_destination", "gateway_on_the_source"),
-    *("ipv6", "subport", "virtual_port"),
+    *("ipv6", "subport", "virtual_port", "odd_spellings"),
+    *("an_address_that_sb_does_not_give", "an_address_within_a_pair"),
 )
 HELD = "unknown_pipeline"
 

@@ -6,7 +6,9 @@ import time
 import pytest
 
 from neutron_ovn_migration import rollback_port
-from neutron_ovn_migration.chassis.switch.pipeline import FLOWS_LAST
+from neutron_ovn_migration.chassis.switch import openflow
+from neutron_ovn_migration.chassis.switch.messages import Field, Flow
+from neutron_ovn_migration.chassis.switch.pipeline import COOKIE, FLOWS_LAST
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.guests.connection import Connection
 from neutron_ovn_migration.lab.guests.guest import ping
@@ -120,6 +122,33 @@ def test_another_ports_rule_for_the_same_address_is_left_alone(world):
     assert not world.our_flows()
 
 
+def test_a_rule_that_is_given_to_another_port_is_let_go(world):
+    floating = arrived(world)
+    (row,) = world.nb(
+        f"--bare --columns=_uuid find NAT external_ip={floating.ip}"
+    ).split()
+    world.nb(f"set NAT {row} logical_port=far")
+    wait_until(lambda: not world.our_flows(), "our flows to go", 10)
+
+
+def test_a_neighbour_reaches_a_guest_that_has_resumed_on_its_source(world):
+    world.lab.add_ports("near", on="dst")
+    world.route(neighbour := world.lab.chassis["dst"].guest("near"))
+    world.add_floating_ip("near")
+    floating = world.add_floating_ip("vm")
+    world.start_agents()
+    world.begin()
+    world.wait()
+    world.cut_over(unplug=False)
+    world.await_log("guest arrived")
+    time.sleep(1.3)
+    world.vm.resume("src")
+    wait_until(lambda: world.our_flows("src"), "the source's flows", 10)
+    address = floating.ip, next(world.services)
+    call = world.keep(Connection(neighbour.namespace, world.vm.namespace, address))
+    assert call.reaches_client(5)
+
+
 def test_it_outlasts_a_restart_of_the_controller_and_of_the_agent(world):
     floating = arrived(world)
     (controller := world.lab.chassis["dst"].controller).kill()
@@ -127,9 +156,15 @@ def test_it_outlasts_a_restart_of_the_controller_and_of_the_agent(world):
     world.lab.settle()
     assert world.answers(floating)
     world.kill_agent("dst")
+    with openflow.connected(
+        str(world.lab.chassis["dst"].folder / "br-int.mgmt")
+    ) as link:
+        link.bundle([], [Flow(COOKIE, 1, Field.METADATA(0xABC), b"", FLOWS_LAST, 20)])
     world.start_agents("dst")
     world.await_log(f"Serving floating IP {floating.ip}")
     assert world.answers(floating)
+    # It may be in use for a port that the new agent has yet to look at.
+    assert any("metadata=0xabc" in flow for flow in world.our_flows())
 
 
 def test_a_rollback_takes_the_flows_out(world):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 import socket
 import threading
 import time
@@ -125,6 +126,14 @@ class Internet(World):
         inbound = self.outside, guest.namespace, (floating.ip, next(self.services))
         outbound = guest.namespace, self.outside, (far, next(self.ports))
         return [self.keep(Connection(*each)) for each in (inbound, outbound)]
+
+    @contextlib.contextmanager
+    def agents_frozen(self, host):
+        self.agents[host].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.agents[host].send_signal(signal.SIGCONT)
 
     def our_flows(self, host="dst"):
         return [flow for flow in self.lab.chassis[host].flows() if COOKIE in flow]

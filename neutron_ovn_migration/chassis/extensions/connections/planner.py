@@ -4,7 +4,7 @@ import math
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from neutron_ovn_migration.chassis.extensions.connections.arrival import LATE_FOR
 from neutron_ovn_migration.chassis.extensions.connections.carrier import Coming, Plan
@@ -20,7 +20,7 @@ from neutron_ovn_migration.ovn import lookups, reports
 from neutron_ovn_migration.ovn.addresses import ranges_in
 
 _SETTLED = {Stage.GUEST_ARRIVED, Stage.FINISHED}
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30
 _HERE = {Stage.ACTIVATED, *_SETTLED}
 
 
@@ -33,7 +33,6 @@ class _Known:
     peer: lookups.Peer | None = None
     obstacle: str | None = None
     ask_at: float = 0
-    subports: list[lookups.Subport] = field(default_factory=list)
     #: When its guest was last known to be elsewhere.
     absent_at: float = -math.inf
     has_begun: bool = False
@@ -85,20 +84,21 @@ class Planner:
         if is_due and self._host.chassis.connected:
             self._look_for_peer(migration, known)
             pause = min(max(now - migration.began, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            known.ask_at = time.monotonic() + pause
+            is_source = migration.direction is Direction.LEAVING
+            if migration.port.destinations if is_source else migration.port.holders:
+                known.ask_at = time.monotonic() + pause  # Else SB was not asked.
         return known
 
     def _look_for_peer(self, migration: Migration, known: _Known) -> None:
         sb, port = self._host.chassis.client, migration.port
         if migration.direction is Direction.LEAVING:
             # ovn-northd may fill that column a moment after the option.
-            peer = lookups.requested_on(sb, port.row, migration.other)
-        elif not (peer := lookups.holder(sb, port.row)):
+            peer = lookups.peer(sb, port.destinations, migration.other)
+        elif not (peer := lookups.peer(sb, port.holders, migration.other)):
             known.obstacle = "no other chassis holds the port"
         elif peer.external_ids.get(reports.CONNECTIONS) != str(VERSION):
             known.obstacle, peer = "it has no agent that carries them", None
-        if peer:
-            known.subports, known.peer = lookups.subports(sb, port.name), peer
+        known.peer = peer
 
     def _coming(self, migration: Migration, known: _Known) -> Coming | None:
         reached, now = migration.reached.keys(), time.monotonic()
@@ -132,13 +132,14 @@ class Planner:
         switch, port = self._host.switch, migration.port
         if not known.peer or not (tunnels := switch.tunnels(known.peer.name)):
             return None
-        own = lookups.Subport(port.name, 0, port.addresses + port.port_security)
         zones = {
-            each.tag: Zone(each.name, number, ranges_in(each.addresses))
-            for each in (*known.subports, own)
+            each.tag: Zone(
+                each.name, number, ranges_in(each.addresses + each.port_security)
+            )
+            for each in migration.with_subports
             if (number := switch.zone(each.name))
         }
-        if not (migration.interfaces and 0 in zones):
+        if not (migration.has_all_children and migration.interfaces and 0 in zones):
             return None
         ofports = tuple(each.ofport for each in migration.interfaces)
         row = uuid.UUID(port.row).bytes
