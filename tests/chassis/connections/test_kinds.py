@@ -273,6 +273,7 @@ def test_the_log_counts_them(carried):
 
 
 def test_without_the_agent_they_do_not():
-    dead = ["out", "out, UDP", "subport", "VIP", "VIP, with backends added"]
+    # Not one with backends added, which can be given its own again by chance.
+    dead = ["out", "out, UDP", "subport", "VIP"]
     fates, _ = migrate([*dead, "in", "out, guest first"], with_agents=False)
     assert {name for name in fates if fates[name]} == {"in", "out, guest first"}
