@@ -139,7 +139,8 @@ def _is_sought(migration: Migration) -> bool:
     if migration.direction is Direction.ARRIVING:
         return migration.port.claimed or Stage.FINISHED in migration.reached
     # The hosts can take a child from each other while the guest is still here.
-    return bool(migration.children) or migration.has_guest
+    is_announced = Stage.ACTIVATED in migration.reached
+    return bool(migration.children) or is_announced or migration.has_guest
 
 
 def _has_flows(migration: Migration) -> bool:

@@ -13,7 +13,7 @@ from oslo_config import cfg
 
 from neutron_ovn_migration.chassis.extension import Extension
 from neutron_ovn_migration.chassis.host import Host
-from neutron_ovn_migration.chassis.migration import Migration
+from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
 from neutron_ovn_migration.chassis.switch import pipeline
 from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES, Flow
 from neutron_ovn_migration.chassis.tracker import Tracker
@@ -102,4 +102,9 @@ def _flows(migration: Migration) -> set[Flow]:
         flows.update(address.flows)
         if migration.has_guest:
             flows.update(address.flows_with_guest)
+        elif (
+            migration.direction is Direction.ARRIVING
+            or Stage.ACTIVATED in migration.reached
+        ):
+            flows.update(address.flows_without_guest)
     return flows

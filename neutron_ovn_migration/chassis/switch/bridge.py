@@ -109,6 +109,8 @@ class Bridge:
 
     def send_as_logical_port(self, datapath: int, port: int, frame: bytes) -> None:
         actions = set_field(Field.METADATA(datapath)) + set_field(LOGICAL_INPORT(port))
+        # This tells it from ovn-controller's own. The pipeline overwrites it.
+        actions += set_field(LOGICAL_OUTPORT(port))
         self.channel.packet_out(actions + messages.resubmit(INGRESS_TABLE), frame)
 
 

@@ -34,3 +34,5 @@ class FloatingIp:
     flows: tuple[Flow, ...] = ()
     #: These draw traffic to this host, so they wait for the guest.
     flows_with_guest: tuple[Flow, ...] = ()
+    #: These keep OVN from drawing it here while the guest is on the other host.
+    flows_without_guest: tuple[Flow, ...] = ()

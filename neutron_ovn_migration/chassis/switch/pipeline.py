@@ -376,10 +376,28 @@ class _StandIn:
             *self._translating(),
             *self._next_hop(),
         )
-        with_guest = (self._from_neighbours(), *self._answers())
         return dataclasses.replace(
-            self._address, flows=flows, flows_with_guest=with_guest
+            self._address,
+            flows=flows,
+            flows_with_guest=(self._from_neighbours(), *self._answers()),
+            flows_without_guest=tuple(self._hush()),
         )
+
+    def _hush(self) -> Iterable[Flow]:
+        """Drop ovn-controller's gratuitous ARPs.
+
+        The guest's host would learn the address on its uplink, and its provider bridge
+        would then drop what comes in, until it next revises its cached flows.
+        """
+        address = self._address
+        if address.ip.version == 4:
+            fields = Field.METADATA(address.network) + LOGICAL_INPORT(
+                address.network_port
+            )
+            fields += LOGICAL_OUTPORT(0) + _asks_for(address.ip.packed)
+            yield _flow(
+                INGRESS_TABLE, _HIGH, fields + Field.ARP_SPA(address.ip.packed), b""
+            )
 
     def _inbound(self) -> Iterable[Flow]:
         # From the wire alone, since a guest on this host must still reach the source.

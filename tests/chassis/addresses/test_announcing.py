@@ -128,6 +128,18 @@ def test_one_that_the_guest_gives_up_is_announced_no_more(flat):
     assert VIP not in {each.announced for each in listen()}
 
 
+def test_ovn_does_not_draw_a_floating_ip_back_to_the_source(world):
+    """It announces a new one 1, 2, 4 and 8 s apart, for as long as its port is resident."""
+    prepare(world)
+    world.cut_over(unplug=False)
+    floating = world.add_floating_ip("vm")
+    wait_until(lambda: world.our_flows("src"), "the source's flows")
+    time.sleep(0.2)
+    listen = world.provider.listen()
+    time.sleep(3.5)
+    assert "src" not in {each.host for each in listen() if each.mac == floating.mac}
+
+
 def test_an_idle_floating_ip_moves_at_the_arrival_and_not_before(world):
     floating = world.add_floating_ip("vm")
     world.lab.settle()
