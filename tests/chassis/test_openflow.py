@@ -34,3 +34,15 @@ def test_a_reply_of_any_length_is_an_answer_or_an_outage(body):
             thread.join()
     is_whole = len(body) >= 28 and not body[3] & 1
     assert (answer is not None) == is_whole
+
+
+def test_taking_frames_does_not_block_on_what_another_call_has_read():
+    ours, switch = socket.socketpair()
+    with ours, switch:
+        ours.settimeout(2)
+        hello, echo, done = (struct.pack("!BBHI", 4, kind, 8, 0) for kind in (0, 2, 21))
+        switch.sendall(hello)
+        channel = openflow.Channel(ours)
+        switch.sendall(echo + done)
+        channel.barrier()
+        assert channel.take_frames(0.01) == []

@@ -1,6 +1,7 @@
 """An OpenFlow 1.3 connection to a bridge on this host."""
 
 import contextlib
+import selectors
 import socket
 import struct
 from collections.abc import Iterable, Iterator
@@ -121,15 +122,12 @@ class Channel:
         self.nicira(_SET_CONTROLLER_ID, struct.pack("!6xH", CONTROLLER_ID))
         self._send(_SET_CONFIG, struct.pack("!HH", 0, 0xFFFF))
 
-    @property
-    def has_frames(self) -> bool:
-        """Whether `take_frames` has work, though the socket may have nothing to read."""
-        return bool(self._frames) or self._has_message()
-
-    def take_frames(self, readable: bool) -> list[tuple[int, bytes]]:
-        """Each with its input port."""
-        if readable:
-            self._read()
+    def take_frames(self, timeout: float) -> list[tuple[int, bytes]]:
+        """Each with its input port. It waits only if none has come yet."""
+        with selectors.PollSelector() as selector:
+            selector.register(self.link, selectors.EVENT_READ)
+            if selector.select(0 if self._frames or self._has_message() else timeout):
+                self._read()
         while self._has_message():
             self._handle(*self._next()[1:])
         frames, self._frames = self._frames, []

@@ -219,7 +219,7 @@ class Impostor:
 
     def hear(self):
         self.channel.barrier()
-        return [wire.decode(frame) for _, frame in self.channel.take_frames(False)]
+        return [wire.decode(frame) for _, frame in self.channel.take_frames(0)]
 
 
 def pose_as_the_source(world):

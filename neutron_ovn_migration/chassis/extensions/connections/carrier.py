@@ -1,7 +1,6 @@
 """Runs every arrival and departure of this host, over one connection to the switch."""
 
 import math
-import select
 import time
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
@@ -70,13 +69,12 @@ class Carrier:
 
     def step(self, plan: Plan) -> None:
         """Waits a moment at most."""
-        pause = 0 if self._channel.has_frames else _TICK
-        readable = bool(select.select([self._channel.link], [], [], pause)[0])
+        frames = self._channel.take_frames(_TICK)
         now = time.monotonic()
         self._follow_arrivals(plan, now)
         self._follow_departures(plan, now)
         self._listen(plan, now)
-        for ofport, frame in self._channel.take_frames(readable):
+        for ofport, frame in frames:
             self._dispatch(plan, ofport, frame, now)
         for arrival in self._arrivals.values():
             if request := arrival.step(now):

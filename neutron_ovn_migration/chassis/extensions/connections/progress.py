@@ -25,7 +25,6 @@ _ANSWER_WITHIN = 1
 
 @dataclass
 class _Record:
-    source: str = ""
     was_answered: bool = False
     is_complete: bool = False
     #: Why its connections stay behind, as it was last logged.
@@ -57,16 +56,11 @@ class Progress:
 
     def is_prepared(self, migration: Migration) -> bool:
         """Whether the first full copy is in, or waiting for it would not help."""
-        record = self._records.setdefault(migration.key, _Record())
-        record.source = migration.other
+        record = self._records.get(migration.key) or _Record()
         if record.is_complete or record.obstacle or record.is_spent:
             return True
-        # One that answers for another port is only busy.
-        alive = {
-            each.source for each in list(self._records.values()) if each.was_answered
-        }
         since = migration.first_proved_at
-        if record.source in alive or time.monotonic() < since + _ANSWER_WITHIN:
+        if record.was_answered or time.monotonic() < since + _ANSWER_WITHIN:
             return False
         self.hinder(migration.key, migration.other, SILENT)
         return True
