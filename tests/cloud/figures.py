@@ -143,27 +143,33 @@ def connections(cloud, server):
 
 def threshold(cloud, server):
     """How many flows a destination must have to install before a barrier shows."""
-    for way, driver, more in (
-        ("the driver", True, ""),
-        ("the driver and the agents", True, ""),
-        ("no barrier", False, NO_TAP),
-        ("the hook", False, NO_TAP),
-    ):
-        cloud.use_neutron(driver=driver, more=more)
-        parts = {
-            "the hook": cloud.hooks("hook_timeout = 60"),
-            "the driver and the agents": cloud.chassis_agents(),
-        }
-        with parts.get(way, contextlib.nullcontext()):
-            for flows in map(int, os.environ.get("CLOUD_FLOWS", _FLOWS).split()):
-                with _loaded(cloud, server, flows):
-                    runs = []
-                    for _ in range(3):
-                        # A host may keep the flows of a port that has left it.
-                        cloud.recompute("hv2" if server.at_rest() == "hv1" else "hv1")
-                        cloud.ovn("ovn-nbctl", "--wait=hv", "--timeout=300", "sync")
-                        runs += _migrate(server, server.addresses)
-                print(f"== {flows} flows, {way}: {_summary(runs)}")
+    sizes = list(map(int, os.environ.get("CLOUD_FLOWS", _FLOWS).split()))
+    cloud.use_neutron(driver=True)
+    _under_load(cloud, server, "the driver", sizes)
+    cloud.use_neutron(driver=False, more=NO_TAP)
+    _under_load(cloud, server, "no barrier", sizes)
+    with cloud.hooks("hook_timeout = 60"):
+        _under_load(cloud, server, "the hook", sizes)
+
+
+def late_release(cloud, server):
+    """The second outage, at Nova's activation, with the agents and without."""
+    cloud.use_neutron(driver=True)
+    _under_load(cloud, server, "the driver", [160_000], count=4)
+    with cloud.chassis_agents():
+        _under_load(cloud, server, "the driver and the agents", [160_000], count=4)
+
+
+def _under_load(cloud, server, way, sizes, count=3):
+    for flows in sizes:
+        with _loaded(cloud, server, flows):
+            runs = []
+            for _ in range(count):
+                # A host may keep the flows of a port that has left it.
+                cloud.recompute("hv2" if server.at_rest() == "hv1" else "hv1")
+                cloud.ovn("ovn-nbctl", "--wait=hv", "--timeout=300", "sync")
+                runs += _migrate(server, server.addresses)
+        print(f"== {flows} flows, {way}: {_summary(runs)}")
 
 
 @contextlib.contextmanager
@@ -182,11 +188,11 @@ def main(*names):
     cloud, api = Cloud(os.environ["CLOUD_DIR"]), openstack.connect("envvars")
     sys.stdout.reconfigure(line_buffering=True)
     print(cloud.ovn("ovn-nbctl", "--version").splitlines()[0])
-    figures = (connections, floating, virtual_ip, threshold)
+    figures = (connections, floating, virtual_ip, threshold, late_release)
     known = {figure.__name__: figure for figure in figures}
     for figure in [known[name] for name in names]:
         server = Server(
-            api, "hv1", ["net1"] if figure is threshold else ["net1", "net2"]
+            api, "hv1", ["net1"] if figure in (threshold, late_release) else ["net1", "net2"]
         )
         try:
             server.at_rest()
