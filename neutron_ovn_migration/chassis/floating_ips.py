@@ -1,6 +1,6 @@
 """Keeps up with the distributed floating IPs of each migrating port.
 
-It asks the switch, which is cheap, and reads a router's logical flows from SB when the
+It asks the switch, and reads a router's logical flows from SB when the
 switch shows a new NAT rule for the port's addresses. The switch does not show which port
 a rule follows, so they are read again now and then, while OVN does not serve an address.
 """
@@ -15,6 +15,7 @@ from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
 from neutron_ovn_migration.chassis.switch import pipeline
 from neutron_ovn_migration.chassis.switch.bridge import Bridge
+from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES
 from neutron_ovn_migration.chassis.switch.nat import FloatingIp, Translation
 from neutron_ovn_migration.ovn import lookups
 from neutron_ovn_migration.ovn.addresses import Range, given_ranges
@@ -25,6 +26,9 @@ _POLL = 0.25
 _REST = 10
 #: Seconds after the guest's arrival or the finish until that reading. They then double.
 _REREAD_AFTER = 2
+#: Seconds between looks at all tables. One takes a switch with many ACLs a tenth of a
+#: second, so the others are only at tables that have rules, or whose size has changed.
+_SCAN_EVERY = 30
 _WITH_FLOWS = {Stage.FLOWS_INSTALLED, Stage.ACTIVATED, Stage.FINISHED}
 
 
@@ -35,6 +39,10 @@ class _Findings:
     due_at: float = 0
     #: So that a look which fails does not keep the other ports from theirs.
     retry_at: float = 0
+    inner: set[Range] | None = None
+    scan_at: float = 0
+    table_sizes: dict[int, int] = field(default_factory=dict)
+    tables_with_rules: set[int] = field(default_factory=set)
     translations: frozenset[Translation] = frozenset()
     #: By the router's key: its Datapath_Binding's UUID, and its flows.
     datapaths: dict[int, str | None] = field(default_factory=dict)
@@ -88,21 +96,16 @@ class FloatingIpFinder:
     def _look(
         self, bridge: Bridge, migration: Migration, before: _Findings
     ) -> _Findings:
-        ofports = [each.ofport for each in migration.interfaces]
-        translations = pipeline.translations(
-            bridge, _inner_addresses(migration), ofports
-        )
-        after = _Findings(_basis(migration), translations=translations)
+        after = _scan(bridge, migration, before)
         after.are_all = migration.has_all_children and _has_flows(migration)
         now, since = time.monotonic(), _unserved_since(migration)
         is_stale = now >= since + max(_REREAD_AFTER, 2 * (before.reread_at - since))
         after.reread_at = now if is_stale else before.reread_at
-        is_stale = is_stale or not all(
-            pipeline.exists(bridge, e) for e in before.addresses
-        )
-        self._read(before, after, is_stale)
-        addresses = before.addresses
-        is_same = not is_stale and translations == before.translations
+        all_exist = all(pipeline.exists(bridge, each) for each in before.addresses)
+        self._read(before, after, is_stale or not all_exist)
+        addresses, translations = before.addresses, after.translations
+        is_same = all_exist and translations == before.translations
+        is_same = is_same and after.logical_flows == before.logical_flows
         is_whole = before.are_all and not any(each.obstacle for each in addresses)
         if not (is_same and is_whole and after.basis == before.basis):
             ports = {each.name for each in (migration.port, *migration.children)}
@@ -131,6 +134,22 @@ class FloatingIpFinder:
                     lookups.logical_flows(sb, uuid) if uuid else ()
                 )
             after.datapaths[router], after.logical_flows[router] = uuid, known
+
+
+def _scan(bridge: Bridge, migration: Migration, before: _Findings) -> _Findings:
+    """New findings, with what the switch shows of NAT rules."""
+    after = _Findings(_basis(migration), inner=_inner_addresses(migration))
+    after.table_sizes, now = bridge.channel.table_sizes(), time.monotonic()
+    if now >= before.scan_at or after.inner != before.inner:
+        tables, after.scan_at = {ALL_TABLES}, now + _SCAN_EVERY
+    else:
+        changed = dict(after.table_sizes.items() - before.table_sizes.items())
+        tables, after.scan_at = {*changed, *before.tables_with_rules}, before.scan_at
+    ofports = [each.ofport for each in migration.interfaces]
+    after.translations, after.tables_with_rules = pipeline.translations(
+        bridge, after.inner, ofports, tables
+    )
+    return after
 
 
 def _is_sought(migration: Migration) -> bool:

@@ -192,7 +192,9 @@ def main(*names):
     known = {figure.__name__: figure for figure in figures}
     for figure in [known[name] for name in names]:
         server = Server(
-            api, "hv1", ["net1"] if figure in (threshold, late_release) else ["net1", "net2"]
+            api,
+            "hv1",
+            ["net1"] if figure in (threshold, late_release) else ["net1", "net2"],
         )
         try:
             server.at_rest()

@@ -22,7 +22,7 @@ _HELLO, _ERROR, _ECHO, _ECHO_REPLY, _EXPERIMENTER = range(5)
 _SET_CONFIG, _PACKET_IN, _PACKET_OUT, _FLOW_MOD = 9, 10, 13, 14
 _REQUEST, _REPLY = 18, 19
 _BARRIER, _DONE = 20, 21
-_FLOWS, _AGGREGATE = 1, 2
+_FLOWS, _AGGREGATE, _TABLES = 1, 2, 3
 _ADD, _DELETE, _DELETE_STRICT = 0, 3, 4
 _APPLY_ACTIONS = _RESET_COUNTS = 4
 _SET_CONTROLLER_ID = 20
@@ -117,6 +117,10 @@ class Channel:
         mask = 0 if cookie is None else _WHOLE
         return list(_read_flows(self._ask(_FLOWS, table, cookie or 0, mask, fields)))
 
+    def table_sizes(self) -> dict[int, int]:
+        """The number of flows in each table. The switch need not count them."""
+        return dict(struct.iter_unpack("!B3xI16x", self._request(_TABLES)))
+
     def listen(self) -> None:
         """From now on, take the frames that `to_agent` sends."""
         self.nicira(_SET_CONTROLLER_ID, struct.pack("!6xH", CONTROLLER_ID))
@@ -151,8 +155,11 @@ class Channel:
     def _ask(
         self, kind: int, table: int, cookie: int, mask: int, fields: bytes
     ) -> bytes:
-        header = struct.pack("!HH4xB3xII4xQQ", kind, 0, table, ANY, ANY, cookie, mask)
-        self._send(_REQUEST, header + match(fields))
+        header = struct.pack("!B3xII4xQQ", table, ANY, ANY, cookie, mask)
+        return self._request(kind, header + match(fields))
+
+    def _request(self, kind: int, body: bytes = b"") -> bytes:
+        self._send(_REQUEST, struct.pack("!HH4x", kind, 0) + body)
         parts = [self._receive(_REPLY)]
         while struct.unpack_from("!2xH4x", parts[-1])[0] & 1:  # More is to follow.
             parts.append(self._receive(_REPLY))

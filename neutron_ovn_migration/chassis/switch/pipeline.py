@@ -14,6 +14,7 @@ with the router's address, which the far end would answer with a reset.
 
 import dataclasses
 import ipaddress
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -101,9 +102,15 @@ class _UnknownPipelineError(Exception):
 
 
 def translations(
-    bridge: Bridge, addresses: Iterable[Range] | None, ofports: Collection[int]
-) -> frozenset[Translation]:
-    """The distributed rules for these addresses, or for any, on these interfaces' routers."""
+    bridge: Bridge,
+    addresses: Iterable[Range] | None,
+    ofports: Collection[int],
+    tables: Collection[int],
+) -> tuple[frozenset[Translation], set[int]]:
+    """The distributed rules for these addresses, or for any, on these interfaces' routers.
+
+    With them come those of the tables that have such rules, on any router.
+    """
     routers = None
     if addresses is None:
         routers = _routers(bridge, ofports)
@@ -112,16 +119,18 @@ def translations(
         filters = [
             _sent_by(e.first, e.size) for e in addresses if e.size <= _WIDEST_PAIR
         ]
-    found = set()
-    for flow in (f for each in filters for f in bridge.channel.flows(ALL_TABLES, each)):
+    found, found_in = set(), set()
+    questions = itertools.product(tables, filters)
+    for flow in (f for each in questions for f in bridge.channel.flows(*each)):
         router, port = flow.matched(Field.METADATA), flow.matched(LOGICAL_OUTPORT)
         inner = flow.matched(Field.IPV4_SRC) or flow.matched(Field.IPV6_SRC)
         mac = last_set(Field.ETH_SRC, flow.actions)
         if router and port and inner and mac and flow.cookie != COOKIE:
             found.add(Translation(_number(router), _number(port), inner, mac))
+            found_in.add(flow.table)
     if found and routers is None:  # Other tenants have the same addresses.
         routers = _routers(bridge, ofports)
-    return frozenset(each for each in found if each.router in (routers or ()))
+    return frozenset(each for each in found if each.router in (routers or ())), found_in
 
 
 def _routers(bridge: Bridge, ofports: Collection[int]) -> set[int]:
@@ -250,7 +259,9 @@ class _Router:
         uplinks: Collection[int],
     ) -> None:
         self._bridge, self._uplinks = bridge, uplinks
+        #: By the gateway port's key.
         self._exits: dict[int, _Exit] = {}
+        self._patches: dict[int, Flow | None] = {}
         self.rules = [n for n in filter(None, map(_Nat.of, flows)) if n.port in ports]
         by_match: dict[tuple[str, str, str], list[LogicalFlow]] = defaultdict(list)
         #: Those that need no residence, by each address that they name.
@@ -272,7 +283,10 @@ class _Router:
         named = self._naming[nat.outer] + self._naming[nat.mac]
         everywhere = [each for each in named if nat.gateway_port in each.match]
         unsnat = [each for each in everywhere if each.stage == "lr_in_unsnat"]
-        patch = _patch(self._bridge, rule.router, rule.gateway_port)
+        if rule.gateway_port not in self._patches:
+            made = _patch(self._bridge, rule.router, rule.gateway_port)
+            self._patches[rule.gateway_port] = made
+        patch = self._patches[rule.gateway_port]
         if not (unsnat and patch):
             return None
         outer, uuids = (
@@ -285,8 +299,8 @@ class _Router:
         try:
             self._check(nat)
             if rule.gateway_port not in self._exits:
-                made = _exit(self._bridge, address, nat.redirect, self._uplinks)
-                self._exits[rule.gateway_port] = made
+                found = _exit(self._bridge, address, nat.redirect, self._uplinks)
+                self._exits[rule.gateway_port] = found
             way_out, logical = (
                 self._exits[rule.gateway_port],
                 self._known[nat] + everywhere,
