@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -164,7 +165,8 @@ class Cloud:
             yield
         finally:
             for node in self.computes:
-                node.stop("agent")
+                node.signal("agent", signal.SIGTERM)  # Else its keys would stay in SB.
+                wait_until(lambda node=node: not node.signal("agent", 0), "its end")
 
     @contextlib.contextmanager
     def hooks(self, options=""):

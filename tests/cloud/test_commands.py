@@ -44,6 +44,7 @@ def test_a_healthy_cloud_at_rest_raises_nothing(cloud, api, cli, servers):
         "find",
         "Logical_Switch_Port",
         'type=""',
+        "parent_name=[]",
     )
     assert len(ports.split()) >= 10  # The guests', and those that ping them.
     for port in ports.split():
