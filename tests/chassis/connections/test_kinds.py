@@ -96,7 +96,7 @@ class Cloud(World):
             guest.namespace.ip(f"address add {address}/64 dev eth0 nodad")
         self._add_trunk()
         self._add_router()
-        self.balancers = iter(range(1, 250))
+        self.balancers, self.growth = iter(range(1, 250)), None
 
     def nb(self, *commands):
         nb(self.lab, *commands)
@@ -234,7 +234,8 @@ def migrate(kinds, with_agents):
         # The slow ones first, since an idle UDP entry lasts only 30 s.
         kinds = sorted(kinds, key=lambda name: KINDS[name].protocol == UDP)
         open_those("before")
-        cloud.nb(cloud.growth)
+        if cloud.growth:
+            cloud.nb(cloud.growth)
         cloud.begin()
         cloud.wait()
         open_those("copy")
