@@ -29,6 +29,8 @@ _REREAD_AFTER = 2
 #: Seconds between looks at all tables. One takes a switch with many ACLs a tenth of a
 #: second, so the others are only at tables that have rules, or whose size has changed.
 _SCAN_EVERY = 30
+#: Seconds for which an obstacle may only be a flow or an uplink that has yet to come.
+_SETTLES_WITHIN = 1
 _WITH_FLOWS = {Stage.FLOWS_INSTALLED, Stage.ACTIVATED, Stage.FINISHED}
 
 
@@ -49,6 +51,7 @@ class _Findings:
     logical_flows: dict[int, list[lookups.LogicalFlow]] = field(default_factory=dict)
     reread_at: float = 0
     addresses: tuple[FloatingIp, ...] = ()
+    hindered_since: float = math.inf
     are_all: bool = False
 
 
@@ -117,6 +120,11 @@ class FloatingIpFinder:
                 self._host.switch.uplinks,
             )
         after.addresses = tuple(pipeline.checked(bridge, each) for each in addresses)
+        if any(each.obstacle for each in addresses):
+            after.hindered_since = min(before.hindered_since, now)
+            after.are_all = (
+                after.are_all and now >= after.hindered_since + _SETTLES_WITHIN
+            )
         return after
 
     def _read(self, before: _Findings, after: _Findings, is_stale: bool) -> None:

@@ -154,14 +154,14 @@ def _routers(bridge: Bridge, ofports: Collection[int]) -> set[int]:
 
 
 def respelt(logical_flows: Iterable[LogicalFlow]) -> list[LogicalFlow]:
-    """With one spelling for each address. In places, northd keeps the user's."""
+    """In one order, and with one spelling for each address, where northd keeps the user's."""
     return [
         dataclasses.replace(
             each,
             match=_SPELLING.sub(_respell, each.match),
             actions=_SPELLING.sub(_respell, each.actions),
         )
-        for each in logical_flows
+        for each in sorted(logical_flows, key=lambda each: each.uuid)
     ]
 
 

@@ -223,7 +223,7 @@ def test_an_unknown_pipeline_is_held_back_and_the_log_says_so(served):
     assert HELD in served.after_the_finish
     ip = served.made[HELD][1].ip
     assert f"Floating IP {ip} of port 'odd' will be silent" in served.log
-    assert served.log.count("will be silent") == 1
+    assert served.log.count("will be silent") == 1, served.log
 
 
 def test_nothing_is_reset_and_nothing_leaves_with_another_address(served):
