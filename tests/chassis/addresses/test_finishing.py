@@ -8,7 +8,8 @@ from neutron_ovn_migration import prepare_port, rollback_port
 from neutron_ovn_migration.chassis.switch import openflow
 from neutron_ovn_migration.chassis.switch.messages import ALL_TABLES
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ovsdb.operations import update
+from neutron_ovn_migration.ovn import reports
+from neutron_ovn_migration.ovsdb.operations import as_dict, update
 from tests.support.diagnosis import ask
 
 NOBODY = ["set", []]
@@ -42,6 +43,11 @@ def lose_its_flows(world):
     cookie = int(row["_uuid"][1][:8], 16)
     with openflow.connected(str(destination.folder / "br-int.mgmt")) as channel:
         channel.bundle(channel.flows(ALL_TABLES, b"", cookie), [])
+
+
+def reported(lab):
+    (row,) = lab.sb.rows("Chassis_Private", ["external_ids"], ["name", "==", "dst"])
+    return as_dict(row["external_ids"]).get(reports.UNFINISHED)
 
 
 def recomputes(world):
@@ -85,7 +91,7 @@ def test_missing_flows_are_served_and_reported_until_no_port_is_on_its_way(world
     world.await_log(
         f"has moved here, but its floating IP {floating.ip} lacks its flows"
     )
-    wait_until(lambda: "arrival-unfinished" in ask(lab, "explain", "vm")["codes"])
+    wait_until(lambda: reported(lab), "the report")
     time.sleep(10)  # By now the record of a sound migration has gone.
     assert world.our_flows()
     assert world.answers(floating)
@@ -98,4 +104,4 @@ def test_missing_flows_are_served_and_reported_until_no_port_is_on_its_way(world
         lab.settle()
         before = recomputes(world)
     wait_until(lambda: recomputes(world) > before, "a recompute", 10)
-    wait_until(lambda: "arrival-unfinished" not in ask(lab, "explain", "vm")["codes"])
+    wait_until(lambda: not reported(lab), "the end of the report")
