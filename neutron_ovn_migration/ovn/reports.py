@@ -16,6 +16,8 @@ PREPARING = "ovn-migration:preparing"
 CONNECTIONS = "ovn-migration:connections"
 #: It is there while the agent serves the floating IPs of the ports that arrive.
 FLOATING_IPS = "ovn-migration:floating-ips"
+#: The release of this host's ovn-controller, which OVN itself does not publish.
+OVN_VERSION = "ovn-migration:ovn-version"
 #: The ports that have arrived and that OVN has not finished, named as in PREPARING.
 #: It is there, though empty, while the agent looks for such ports.
 UNFINISHED = "ovn-migration:unfinished"

@@ -9,11 +9,18 @@ from tests.support.command import remotes, run
 UUID = "0b9d6c7e-5a41-4f0e-8c3d-2e7f1a6b4c58"
 
 
+OF_A_RELEASE = ("request-may-be-overlooked", "bump-may-recompute")
+
+
 def answer(done):
     assert done.returncode in (0, 1), done.stderr
     report = json.loads(done.stdout)
     errors = [f for f in report["findings"] if f["severity"] == "error"]
     assert done.returncode == bool(errors)
+    # So that no other test depends on which OVN the lab has.
+    found = report["findings"]
+    report["of_release"] = [each for each in found if each["code"] in OF_A_RELEASE]
+    report["findings"] = [each for each in found if each["code"] not in OF_A_RELEASE]
     report["codes"] = [finding["code"] for finding in report["findings"]]
     report["errors"] = [finding["code"] for finding in errors]
     report["first"] = json.dumps(report["findings"][:1])

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import re
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,13 +51,20 @@ class Controller:
 
     def recompute(self) -> None:
         """Have it work all of its flows out anew."""
+        self._call("recompute")
+
+    def version(self) -> str | None:
+        """Its release, such as "24.03.6"."""
+        found = re.search(r"\d+\.\d+\.\d+", self._call("version"))
+        return found[0] if found else None
+
+    def _call(self, command: str) -> str:
         for path in self._sockets():
             with (
                 contextlib.suppress(UnreachableError),
                 Client(Remote("unix", str(path)), "", _TIMEOUT) as control,
             ):
-                control.call("recompute")
-                return
+                return str(control.call(command))
         raise UnreachableError("ovn-controller does not answer")
 
     def _sockets(self) -> list[Path]:

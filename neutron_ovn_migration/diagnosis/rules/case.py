@@ -173,8 +173,11 @@ class Case:
         return "activated" if claimed & set(binding.activated) else "claimed"
 
     @property
-    def version(self) -> tuple[int, ...] | None:
-        match = re.match(
-            r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", self.evidence.ovn_version or ""
-        )
-        return tuple(map(int, match.groups())) if match else None
+    def version(self) -> tuple[int, ...]:
+        return release_numbers(self.evidence.ovn_version)
+
+
+def release_numbers(release: str | None) -> tuple[int, ...]:
+    """Empty for text that names no release of OVN."""
+    match = re.match(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", release or "")
+    return tuple(map(int, match.groups())) if match else ()

@@ -3,19 +3,18 @@
 import functools
 from collections.abc import Iterator
 
-from neutron_ovn_migration.diagnosis.rules import fleet_rules, manager_rules, nova_rules
+from neutron_ovn_migration.diagnosis.rules import (
+    fleet_rules,
+    manager_rules,
+    nova_rules,
+    release_rules,
+)
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
 from neutron_ovn_migration.diagnosis.rules.findings import Finding
 from neutron_ovn_migration.ovn.placement import STRATEGIES
 
 _LISTS_SINCE = (25, 9)
-#: From OVN's commit 3d0f68ffb until each branch got 04f89faba.
-_OVERLOOKS_REQUESTS = (
-    ((23, 9, 0), (24, 3, 7)),
-    ((24, 9, 0), (25, 3, 2)),
-    ((25, 9, 0), (25, 9, 1)),
-)
 
 
 def names(case: Case, port: Port) -> Iterator[Finding]:
@@ -119,19 +118,18 @@ def claim(case: Case, port: Port, host: Host) -> Iterator[Finding]:
 
 
 def _how_to_get_a_claim(case: Case, port: Port, host: Host) -> str:
-    plugged, version = case.interface(port, host), case.version or ()
+    plugged = case.interface(port, host)
     fix = (
         "Look at that host's ovn-controller."
         if plugged
         else "It claims once an interface with this iface-id is on br-int there. If the "
         "TAP appears only with the guest, nothing should wait for the claim."
     )
-    affected = any(first <= version < mended for first, mended in _OVERLOOKS_REQUESTS)
+    affected = release_rules.may_overlook_requests(case, host)
     if affected and (plugged or not case.seen_host(host)):
         fix += (
-            f" OVN {case.evidence.ovn_version} can overlook the request for an interface "
-            "that was plugged first. To prevent that, upgrade it, or set "
-            "ovn-monitor-all=true on that host while nothing migrates to it."
+            f" OVN {release_rules.release_on(case, host)} can overlook the request for an "
+            f"interface that was plugged first. {release_rules.MONITOR_ADVICE}"
         )
     return fix
 

@@ -40,6 +40,10 @@ class Host:
     unfinished: tuple[str, ...] | None = None
     encaps: tuple[Encap, ...] = ()
     transport_zones: tuple[str, ...] = ()
+    #: Its ovn-controller's, if its agent says.
+    ovn_version: str | None = None
+    #: Its ovn-monitor-all.
+    monitors_all: bool = False
 
     @property
     def label(self) -> str:

@@ -44,6 +44,7 @@ CODES = (
     "interface-broken",
     "interface-mismatch",
     "not-claimed",
+    "request-may-be-overlooked",
     # northd.
     "northd-behind",
     "request-not-in-sb",
@@ -86,6 +87,7 @@ CODES = (
     "migration-held",
     "floating-ip-silent",
     "connections-stay",
+    "bump-may-recompute",
     "no-ovn-port",
     "no-port-group",
     "multichassis",

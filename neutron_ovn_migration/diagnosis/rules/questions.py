@@ -12,6 +12,7 @@ from neutron_ovn_migration.diagnosis.rules import (
     host_rules,
     manager_rules,
     nova_rules,
+    release_rules,
     row_rules,
     traffic_rules,
     tunnel_rules,
@@ -235,6 +236,8 @@ def check(
         *fleet_rules.northd(case),
         *(fleet_rules.chassis(case, host) if host else ()),
         *claim_rules.strategy(case, None, strategy, None),
+        *release_rules.future_requests(case, host),
+        *release_rules.future_bumps(case),
         *address_rules.future_floating_ips(case, ports, host),
         *traffic_rules.connections(case, ports, host),
     ]
@@ -242,7 +245,7 @@ def check(
         findings += [
             *_port_itself(case, port),
             *_starting_point(case, port, host),
-            *traffic_rules.future_subports(case, port),
+            *release_rules.future_subports(case, port, host),
             *address_rules.contested(case, port, host),
             *traffic_rules.tunnel_mtu(port, underlay_mtu),
             *address_rules.floating_ips(case, port),

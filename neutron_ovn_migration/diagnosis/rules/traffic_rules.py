@@ -6,16 +6,11 @@ from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.claim_rules import is_flapping
 from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
 from neutron_ovn_migration.diagnosis.rules.findings import Finding
+from neutron_ovn_migration.diagnosis.rules.release_rules import TRUNK_ADVICE
 
 #: Ethernet, IPv4, UDP and Geneve with OVN's option. IPv6 takes 20 more.
 TUNNEL_OVERHEAD = 58
 _DEFAULT_MTU = 1500
-#: The first release of each older branch in which subports follow their parent.
-_TRUNK_FIX = {(23, 9): 6, (24, 3): 4, (24, 9): 1}
-_TRUNK_ADVICE = (
-    "Upgrade OVN to 25.03, 24.09.1, 24.03.4 or 23.09.6. Until then subports lose "
-    "traffic for as long as the parent is on both hosts, so keep that short."
-)
 _MOST_NAMED = 10
 
 
@@ -30,7 +25,7 @@ def subports(case: Case, parent: Port) -> Iterator[Finding]:
                 f"{child.name!r} changed hands {len(child.takeovers)} times"
                 for child in flapping[:_MOST_NAMED]
             ],
-            _TRUNK_ADVICE,
+            TRUNK_ADVICE,
             parent.name,
         )
     home = parent.binding.chassis if parent.binding and parent.steady else None
@@ -51,21 +46,6 @@ def subports(case: Case, parent: Port) -> Iterator[Finding]:
                 for child in lagging[:_MOST_NAMED]
             ],
             "Look at ovn-controller on both hosts. A trunk's status does not show this.",
-            parent.name,
-        )
-
-
-def future_subports(case: Case, parent: Port) -> Iterator[Finding]:
-    version, count = case.version, len(case.subports(parent))
-    if not count or not version or version >= (25, 3):
-        return
-    if version[2] < _TRUNK_FIX.get((version[0], version[1]), version[2] + 1):
-        yield Finding(
-            "subports-will-flap",
-            "warning",
-            f"Both hosts will fight over this trunk's {count} subports",
-            [f"ovn-northd is version {case.evidence.ovn_version}"],
-            _TRUNK_ADVICE,
             parent.name,
         )
 
