@@ -96,9 +96,9 @@ class Configuration:
                 if field.name in ours
             },
         )
-        self.activation_strategy = activation_strategy(
-            self.conf.ovn.live_migration_activation_strategy
-        )
+        # Before Neutron 26 there is no such option.
+        strategy = getattr(conf.ovn, "live_migration_activation_strategy", "rarp")
+        self.activation_strategy = activation_strategy(strategy)
 
     @property
     def agent_down_time(self) -> float:

@@ -30,7 +30,14 @@ class _BumpCommand(command.BaseCommand):
         self.baseline = baseline
 
     def run_idl(self, txn: Any) -> None:
-        txn.add_op(bump_operation(self.baseline))
+        if hasattr(txn, "add_op"):
+            txn.add_op(bump_operation(self.baseline))
+            return
+        # The python-ovs of Neutron 25 and older sends only changes to its own rows.
+        for row in self.api.idl.tables["NB_Global"].rows.values():
+            if row.nb_cfg <= self.baseline:
+                row.verify("nb_cfg")
+                row.nb_cfg = 0 if row.nb_cfg == MAX_GENERATION else row.nb_cfg + 1
 
 
 def bump_above(connection: Any, baseline: int) -> None:
