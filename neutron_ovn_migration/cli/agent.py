@@ -24,12 +24,12 @@ def register(commands: Commands) -> None:
 def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Service":
     from neutron_ovn_migration.readiness.agent import Agent
 
+    # An agent that tells Nova runs beside Neutron.
+    tells_nova = "nova" in configuration.conf.ovn_migration.notifiers
     return Agent(
         configuration.databases(arguments.nb, arguments.sb),
         lambda: configuration.notifiers().values(),
         configuration.settings,
-        # An agent that tells Nova runs beside Neutron.
-        configuration.agent_down_time
-        if "nova" in configuration.conf.ovn_migration.notifiers
-        else None,
+        repeat_after=configuration.agent_down_time if tells_nova else None,
+        neutron=configuration.clients()[0] if tells_nova else None,
     )

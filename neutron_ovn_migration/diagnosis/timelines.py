@@ -27,6 +27,10 @@ class Line:
     at: Annotated[float, msgspec.Meta(ge=0, le=_LATEST)]
     detail: str = ""
     host: str = ""
+    server: str = ""
+    source: str = ""
+    source_host: str = ""
+    agent: str = ""
 
 
 @dataclass
@@ -42,6 +46,11 @@ class Migration:
     ending: str = ""
     #: The destination's host name. Older logs have none.
     host: str = ""
+    #: These come with the ending. `agent` is what the destination's agent reported.
+    server: str = ""
+    source: str = ""
+    source_host: str = ""
+    agent: str = ""
 
 
 def read_log(path: str) -> Iterator[Line]:
@@ -94,7 +103,9 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
                 migration.outcome = "ready" if ready else line.stage
                 migration.reason = line.detail
             elif line.stage == "ended":
-                migration.ending = line.detail
+                migration.ending, migration.agent = line.detail, line.agent
+                migration.server, migration.source = line.server, line.source
+                migration.source_host = line.source_host
     return _without(evacuations, found)
 
 

@@ -10,8 +10,7 @@ import importlib
 import inspect
 import json
 import threading
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
 from importlib import metadata
 from types import SimpleNamespace
 from typing import Any
@@ -23,9 +22,11 @@ from neutron_lib.plugins import directory
 from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
-from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+from neutron_ovn_migration.ml2.policy import PLUGGED, HostBinding, NeutronPort
+from neutron_ovn_migration.ml2.record import OvnPort, Trunk
+from neutron_ovn_migration.ovn.events import RequestedChassisEvent
 from neutron_ovn_migration.ovn.placement import REQUESTED
-from neutron_ovn_migration.ovn.rows import ACTIVATED
+from neutron_ovn_migration.ovn.rows import ACTIVATED, binding_of
 from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovsdb.compat import single
 from neutron_ovn_migration.ovsdb.idl import between_batches
@@ -33,9 +34,10 @@ from neutron_ovn_migration.service.logs import get_logger
 
 LOG = get_logger(__name__)
 
-#: The releases whose behaviour we have tested. Names alone cannot show that.
-RELEASES = (28, 29)
-PLUGGED = "network-vif-plugged"
+#: The oldest release that it attaches to, and the newest whose behaviour is tested.
+OLDEST, NEWEST = 22, 29
+#: The first release that can have Nova make a port's TAP before its guest comes.
+FIRST_WITH_TAP = 28
 
 NovaEvent = dict[str, str]
 
@@ -51,44 +53,60 @@ _METHODS = {
     ],
 }
 
+#: The columns that we read of Neutron's replicas.
+_NB_COLUMNS = {PORTS: {"name", "type", "options", "up", "enabled"}}
+_SB_COLUMNS = {
+    "Chassis": {"name", "hostname"},
+    "Chassis_Private": {"name", "nb_cfg"},
+    "Port_Binding": {
+        "logical_port",
+        "options",
+        "chassis",
+        "additional_chassis",
+        "requested_additional_chassis",
+    },
+}
+
 
 class IncompatibleNeutronError(MigrationError):
     """This Neutron is not one that the driver can attach to."""
 
 
-@dataclass(frozen=True)
-class OvnPort:
-    """What Neutron's own replicas of NB and SB say of a port."""
-
-    requested_chassis: str
-    up: bool
-    #: The name and the host name of the chassis that holds it.
-    held_by: tuple[str, ...]
+class _ReleasedEvent(NovaEvent):
+    """An event that was held, and passes the filter this time."""
 
 
-def is_api_worker(trigger: object) -> bool:
-    """Whether this is what an API worker publishes AFTER_INIT with."""
-    owner = getattr(trigger, "__self__", trigger)
-    kind = owner if isinstance(owner, type) else type(owner)
-    return kind.__name__ == "WorkerService"
+def release() -> int:
+    return int(metadata.version("neutron").partition(".")[0])
 
 
 def check_release() -> None:
     version = metadata.version("neutron")
-    release = int(version.partition(".")[0])
-    if release < min(RELEASES):
+    if release() < OLDEST:
         raise IncompatibleNeutronError(
-            f"this is Neutron {version}; the driver needs {min(RELEASES)} or later"
+            f"this is Neutron {version}; the driver needs {OLDEST} or later"
         )
-    if release > max(RELEASES):
+    if release() > NEWEST:
         LOG.warning(
             "ovn-migration was tested up to Neutron %d, and this is %s. It attaches if "
             "Neutron's internals are as it expects",
-            *(max(RELEASES), version),
+            NEWEST,
+            version,
         )
 
 
+def is_api_worker(trigger: object) -> bool:
+    """Whether this is what an API worker publishes AFTER_INIT with."""
+    with _compatible():
+        module = "neutron.api.wsgi" if release() >= 25 else "neutron.wsgi"
+        service = importlib.import_module(module).WorkerService
+    owner = getattr(trigger, "__self__", trigger)
+    return owner is service or isinstance(owner, service)
+
+
 class NeutronAdapter:
+    """One API worker's Neutron."""
+
     def __init__(self) -> None:
         """Find and check all that we need, and change nothing."""
         self._undo = contextlib.ExitStack()
@@ -109,6 +127,11 @@ class NeutronAdapter:
                     raise IncompatibleNeutronError(
                         f"the OVN driver's {name} takes {found}"
                     )
+            _require_call(self._plugin.get_port, "context", "port")
+            _require_call(self._plugin.get_network, "context", "network")
+            if trunks := directory.get_plugin("trunk"):
+                _require_call(trunks.get_trunks, "context", "filters")
+                _require_call(trunks.update_trunk, "context", "trunk", "changes")
             notifier = self._plugin.nova_notifier
             self._batcher = notifier.batch_notifier
             self._send, self._queue = self._batcher.callback, self._batcher.queue_event
@@ -145,8 +168,10 @@ class NeutronAdapter:
         """
 
         def send(batch: list[NovaEvent]) -> None:
+            released = [e for e in batch if isinstance(e, _ReleasedEvent)]
+            new = [e for e in batch if not isinstance(e, _ReleasedEvent)]
             try:
-                batch = keep(batch)
+                batch = [*released, *keep(new)]
             except Exception:
                 LOG.exception("Cannot tell which ports migrate, so none is held back")
             if batch:
@@ -161,11 +186,26 @@ class NeutronAdapter:
         self._undo.callback(setattr, self._batcher, "callback", self._send)
         self._undo.callback(setattr, self._batcher, "queue_event", self._queue)
 
-    def filter_claims(self, take: Callable[[str, list[str]], bool]) -> None:
-        """Neutron handles a destination's claim of a port only if `take` says no.
+    # These need the OVN driver to have connected.
 
-        Call it in an API worker, once the OVN driver has connected.
-        """
+    def watch_requests(self, record: Callable[[str], None]) -> None:
+        """Check Neutron's replicas, and have `record` told of NB's migrating ports."""
+        with _compatible():
+            nb, sb = self._ovn.nb_ovn, self._ovn.sb_ovn
+            for database, tables in ((nb, _NB_COLUMNS), (sb, _SB_COLUMNS)):
+                for table, columns in tables.items():
+                    if missing := columns - database.tables[table].columns.keys():
+                        raise IncompatibleNeutronError(
+                            f"Neutron does not monitor {sorted(missing)} of {table}"
+                        )
+            self.ovn_port("any")
+            handler, event = nb.idl.notify_handler, RequestedChassisEvent(record)
+            _require_call(handler.notify, "event", "row", "old", global_=True)
+            handler.watch_event(event)
+            self._undo.callback(handler.unwatch_event, event)
+
+    def filter_claims(self, take: Callable[[str, list[str]], bool]) -> None:
+        """Neutron handles a destination's claim of a port only if `take` says no."""
         with _compatible():
             handler = self._ovn.sb_ovn.idl.notify_handler
             with handler._lock:
@@ -174,9 +214,8 @@ class NeutronAdapter:
                 raise IncompatibleNeutronError(
                     f"{len(stock)} {self._stock.__name__}s are watched"
                 )
-            self.ovn_port("any")
-            self.is_requested("any")
-        event, self._handle_claim = stock[0], stock[0].run
+            event, self._handle_claim = stock[0], stock[0].run
+            _require_call(self._handle_claim, "event", "row", "old")
 
         def run(kind: str, row: Any, old: Any = None) -> None:
             is_claim = row.additional_chassis and hasattr(old, "additional_chassis")
@@ -202,7 +241,9 @@ class NeutronAdapter:
         """
         with _compatible():
             client = self._ovn._ovn_client
-            stock = client.update_lsp_host_info
+            if not (stock := getattr(client, "update_lsp_host_info", None)):
+                return  # This release does not look for a port's host.
+            _require_call(stock, "context", "port", up=True)
 
         def update(admin: Any, port: Any, up: bool = True) -> None:
             has_host = any(binding.host for binding in port.port_bindings)
@@ -217,7 +258,7 @@ class NeutronAdapter:
         """Have Neutron handle a claim that stands, as if it had just come."""
         sb = self._ovn.sb_ovn
         with sb.ovsdb_connection.lock:
-            row = sb.lookup("Port_Binding", port, default=None)
+            row = binding_of(sb.idl, port)
             if not (row and row.additional_chassis) or ACTIVATED in row.options:
                 return
             row = SimpleNamespace(
@@ -237,46 +278,39 @@ class NeutronAdapter:
     def ports_of(self, server: str) -> dict[str, NeutronPort]:
         return self._query(self._port_model.device_id == server)
 
-    def migrating_ports(self) -> dict[str, NeutronPort]:
-        """Whether or not OVN has heard of it. This scans the bindings."""
+    def migrating_ports(self) -> set[str]:
+        """Those with an inactive binding. This scans all bindings."""
         binding, admin = self._binding_model, context.get_admin_context()
         with db_api.CONTEXT_READER.using(admin):
-            query = admin.session.query(binding.port_id).filter(
-                binding.status != "ACTIVE"
-            )
-            ids = {port for (port,) in query}
-        return self.ports(ids) if ids else {}
+            query = admin.session.query(binding.port_id)
+            return {port for (port,) in query.filter(binding.status != "ACTIVE")}
 
-    def subports(self, port: str) -> list[str]:
-        trunk = self._get_port(port).get("trunk_details") or {}
-        return [subport["port_id"] for subport in trunk.get("sub_ports", ())]
-
-    def trunk_that_is_down(self, parent: str) -> str | None:
+    def trunk(self, parent: str) -> Trunk | None:
         if not (trunks := directory.get_plugin("trunk")):
             return None
-        wanted = {"port_id": [parent], "status": ["DOWN"]}
-        found = trunks.get_trunks(context.get_admin_context(), wanted)
-        return str(found[0]["id"]) if found else None
+        found = trunks.get_trunks(context.get_admin_context(), {"port_id": [parent]})
+        if not found:
+            return None
+        subports = [subport["port_id"] for subport in found[0]["sub_ports"]]
+        in_ovn = {name: self.ovn_port(name) for name in subports}
+        return Trunk(found[0]["id"], found[0]["status"], in_ovn)
 
     def ovn_port(self, port: str) -> OvnPort | None:
         nb, sb = self._ovn.nb_ovn, self._ovn.sb_ovn
+        with sb.ovsdb_connection.lock:
+            binding = binding_of(sb.idl, port)
+            holders = binding.chassis if binding else ()
+            held_by = tuple(n for c in holders for n in (c.name, c.hostname))
+            is_requested = bool(binding and binding.requested_additional_chassis)
         with nb.ovsdb_connection.lock:
-            row = nb.lookup(PORTS, port, default=None)
-            if row is None:
+            if (row := nb.lookup(PORTS, port, default=None)) is None:
                 return None
-            requested = row.options.get(REQUESTED, "")
-            up = row.up == [True] and row.enabled != [False]
-        with sb.ovsdb_connection.lock:
-            row = sb.lookup("Port_Binding", port, default=None)
-            held_by = [(c.name, c.hostname) for c in (row.chassis if row else ())]
-        return OvnPort(requested, up, held_by[0] if held_by else ())
-
-    def is_requested(self, port: str) -> bool:
-        """Whether SB asks for a second chassis."""
-        sb = self._ovn.sb_ovn
-        with sb.ovsdb_connection.lock:
-            row = sb.lookup("Port_Binding", port, default=None)
-            return bool(row and row.requested_additional_chassis)
+            return OvnPort(
+                requested_chassis=row.options.get(REQUESTED, ""),
+                up=row.up == [True] and row.enabled != [False],
+                held_by=held_by,
+                is_requested=is_requested,
+            )
 
     def generations(self) -> dict[str, int]:
         """What each chassis has acknowledged."""
@@ -295,8 +329,9 @@ class NeutronAdapter:
 
     # Writing, as Neutron would.
 
-    def send(self, events: list[NovaEvent]) -> None:
-        self._send(events)
+    def release_event(self, event: Mapping[str, str]) -> None:
+        """Put a held event back into Neutron's own queue for Nova."""
+        self._queue(_ReleasedEvent(event))
 
     def bring_up(self, port: str) -> None:
         """Set the port ACTIVE if OVN has it up, with no event for Nova."""
@@ -325,16 +360,14 @@ class NeutronAdapter:
 
     def rewrite(self, port: str) -> None:
         """Write the port to OVN as Neutron has it now, unless OVN's is newer."""
-        admin, current = context.get_admin_context(), self._get_port(port)
+        admin = context.get_admin_context()
+        current = dict(self._plugin.get_port(admin, port))
         current["network"] = self._plugin.get_network(admin, current["network_id"])
         self._ovn._ovn_update_port(admin, current, current, False)
 
     def _is_up(self, port: str) -> bool:
         found = self.ovn_port(port)
         return bool(found and found.up)
-
-    def _get_port(self, port: str) -> dict[str, Any]:
-        return dict(self._plugin.get_port(context.get_admin_context(), port))
 
     def _query(self, condition: Any) -> dict[str, NeutronPort]:
         # Neutron's own get_port loads a dozen tables, and this is on the fast path.
@@ -388,6 +421,14 @@ def _binding(
         migrating_to=json.loads(profile or "{}").get("migrating_to"),
         drivers=tuple(drivers),
     )
+
+
+def _require_call(function: Callable[..., Any], *arguments: str, **named: Any) -> None:
+    """Raises TypeError unless it can be called with such arguments."""
+    try:
+        inspect.signature(function).bind(*arguments, **named)
+    except TypeError as error:
+        raise TypeError(f"{function.__qualname__}: {error}") from None
 
 
 @contextlib.contextmanager

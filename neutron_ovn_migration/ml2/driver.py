@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,15 +12,13 @@ from oslo_config import cfg
 from neutron_ovn_migration.conf import files
 from neutron_ovn_migration.conf.configuration import NOTIFIER_GROUPS, Configuration
 from neutron_ovn_migration.core.errors import ConfigError, MigrationError
+from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2 import adapter
-from neutron_ovn_migration.ml2.fallback import Fallback
-from neutron_ovn_migration.ml2.gate import Gate
 from neutron_ovn_migration.ml2.worker import Worker
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.timeline import EVACUATION, Step
 from neutron_ovn_migration.service.logs import get_logger, log_under
-from neutron_ovn_migration.service.supervisor import Supervisor
 
 LOG = get_logger(__name__)
 
@@ -30,7 +26,7 @@ LOG = get_logger(__name__)
 class MigrationMechanismDriver(api.MechanismDriver):
     _neutron: adapter.NeutronAdapter | None = None
     _worker: Worker | None = None
-    _detached = False
+    _started = _detached = False
 
     def initialize(self) -> None:
         """Runs before the fork, so it starts nothing."""
@@ -48,10 +44,16 @@ class MigrationMechanismDriver(api.MechanismDriver):
                     priority=priority_group.PRIORITY_DEFAULT + offset,
                 )
 
-    def _attach(self, *_: object, payload: object = None) -> None:
+    def _attach(
+        self, resource: str, event: str, trigger: object, payload: object = None
+    ) -> None:
+        """Only API workers hear of claims, so no other process gets a gate."""
         if self._neutron or self._detached:
             return
         with self._guarded():
+            if not adapter.is_api_worker(trigger):
+                LOG.info("ovn-migration leaves this process alone: it is no API worker")
+                return
             self._neutron = adapter.NeutronAdapter()
             configuration = Configuration(
                 cfg.CONF, _entries(), [NOTIFIER_GROUPS], without=["nova"]
@@ -59,53 +61,36 @@ class MigrationMechanismDriver(api.MechanismDriver):
             for warning in configuration.warnings:
                 LOG.warning("%s", warning)
             self._settings = configuration.settings
-            self._agent_down_time = configuration.agent_down_time
+            if adapter.release() < adapter.FIRST_WITH_TAP:
+                self._settings = dataclasses.replace(
+                    self._settings, ovs_create_tap=False
+                )
             # Neutron's times are minutes, for connections that download everything.
-            self._databases = dataclasses.replace(
+            databases = dataclasses.replace(
                 configuration.databases(),
                 timeout=Databases.timeout,
                 probe_interval=Databases.probe_interval,
             )
-            # The first set is made now, so that a bad one detaches every process.
-            self._notifiers = itertools.chain(
-                [configuration.notifiers()], iter(configuration.notifiers, None)
+            configuration.notifiers()  # So that a bad one detaches every worker.
+            self._worker = Worker(
+                self._neutron,
+                databases,
+                self._settings,
+                configuration.notifiers,
+                configuration.agent_down_time,
             )
-            self._supervisor = Supervisor()
-            self._fallback = Fallback(self._neutron)
-            self._gate = Gate(self._neutron, self._fallback, self._supervisor)
-            self._neutron.filter_events(self._gate.keep)
+            self._neutron.filter_events(self._worker.gate.keep)
 
-    def _start(
-        self, resource: str, event: str, trigger: object, payload: object = None
-    ) -> None:
-        if self._worker or not self._neutron or not adapter.is_api_worker(trigger):
+    def _start(self, *_: object, payload: object = None) -> None:
+        if self._started or not (self._neutron and self._worker):
             return
         with self._guarded():
-            worker = Worker(
-                self._neutron,
-                self._databases,
-                self._settings,
-                self._notifiers,
-                self._agent_down_time,
-                self._fallback,
-                self._supervisor,
-            )
-            self._neutron.filter_claims(self._fallback.take_claim)
+            self._neutron.watch_requests(self._worker.tracker.note_request)
+            self._neutron.filter_claims(self._worker.gate.take_claim)
             self._neutron.spare_virtual_ports()
-            self._gate.no_tap = worker.no_tap
-            worker.start()
-            self._worker = worker
-            if self._settings.ovs_create_tap:
-                LOG.info(
-                    "ovn-migration is attached: live migrations wait for its barrier "
-                    "(ready_timeout=%g, on_timeout=%s)",
-                    *(self._settings.ready_timeout, self._settings.on_timeout),
-                )
-            else:
-                LOG.warning(
-                    "ovn-migration is attached, but there is no barrier: ovs_create_tap "
-                    "is off, so Nova is told before any claim"
-                )
+            self._worker.start()
+            self._started = True
+            _say_what_it_does(self._settings)
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -125,24 +110,16 @@ class MigrationMechanismDriver(api.MechanismDriver):
             exc_info=None if isinstance(error, MigrationError) else error,
         )
 
-    def update_port_precommit(self, context: Any) -> None:
-        now, before = context.current, context.original
-        if not (self._neutron and self._worker and before):
-            return
-        if _destination(now) not in (None, _destination(before)):
-            self._worker.no_tap.request_began(now["id"])
-
     def update_port_postcommit(self, context: Any) -> None:
         now, before = context.current, context.original
         if not (self._neutron and self._worker and before):
             return
         if not (_destination(now) or _destination(before)):
             return
-        self._worker.sync.changed_here(now["id"], time.monotonic())
+        self._worker.tracker.note_change(now["id"])
         if not _destination(now):
             return
         if _destination(now) != _destination(before):
-            self._worker.no_tap.request_committed(now["id"])
             _report_evacuation(self._neutron, now["id"])
         elif self._settings.ovs_create_tap and _skipped_by_ovn(context):
             self._neutron.write_update(context)
@@ -157,6 +134,26 @@ class MigrationMechanismDriver(api.MechanismDriver):
 
     def filter_hosts_with_segment_access(self, *_: Any, **__: Any) -> set[str]:
         return set()
+
+
+def _say_what_it_does(settings: Settings) -> None:
+    if settings.ovs_create_tap:
+        LOG.info(
+            "ovn-migration is attached: live migrations wait for its barrier "
+            "(ready_timeout=%g, on_timeout=%s)",
+            settings.ready_timeout,
+            settings.on_timeout,
+        )
+        return
+    cause = "ovs_create_tap is off"
+    if adapter.release() < adapter.FIRST_WITH_TAP:
+        cause = f"Neutron {adapter.release()} has no TAP made beforehand"
+    LOG.warning(
+        "ovn-migration is attached, but there is no barrier in it: %s. It gives the "
+        "checks after a migration, the timeline and diagnosis. The chassis agent's "
+        "libvirt hook gives the barrier, so install that on each compute",
+        cause,
+    )
 
 
 def _destination(port: dict[str, Any]) -> object:

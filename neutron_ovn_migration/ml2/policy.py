@@ -7,6 +7,8 @@ migration, so only one row of the table holds.
 import enum
 from dataclasses import dataclass
 
+PLUGGED = "network-vif-plugged"
+
 
 @dataclass(frozen=True, kw_only=True)
 class HostBinding:
@@ -57,8 +59,8 @@ class Verdict(enum.Enum):
     CONTINUE = "continue"
     #: Nova is told after the claim and the barrier, and not before.
     HOLD = "hold"
-    #: No claim can come until the guest does, so Nova is told at once, unverified.
-    LEGACY = "legacy"
+    #: No claim can come until the guest does, so Neutron tells Nova at once.
+    NO_TAP = "no TAP"
     #: It would be held if `migrating_to` were set. Only Nova knows whether it will be.
     ASK_NOVA = "ask Nova"
 
@@ -66,9 +68,9 @@ class Verdict(enum.Enum):
 #: By the destination's VIF type, and whether its TAP is made beforehand.
 _TABLE = {
     ("ovs", True): Verdict.HOLD,
-    ("ovs", False): Verdict.LEGACY,
-    ("vhostuser", True): Verdict.LEGACY,
-    ("vhostuser", False): Verdict.LEGACY,
+    ("ovs", False): Verdict.NO_TAP,
+    ("vhostuser", True): Verdict.NO_TAP,
+    ("vhostuser", False): Verdict.NO_TAP,
 }
 
 
@@ -86,6 +88,11 @@ def verdict(port: NeutronPort) -> Verdict:
     if Verdict.HOLD in map(_moving_to, port.inactive):
         return Verdict.ASK_NOVA
     return Verdict.CONTINUE
+
+
+def is_stopped(port: NeutronPort | None) -> bool:
+    """Whether Neutron's event for it must wait for Nova's word."""
+    return port is not None and verdict(port) in (Verdict.HOLD, Verdict.ASK_NOVA)
 
 
 def _moving_to(destination: HostBinding) -> Verdict:

@@ -60,9 +60,12 @@ class Notifier(abc.ABC):
 class PreparingNotifier(Notifier):
     """One of ours with slow work that must come before the engine's last check."""
 
+    #: If an engine has such a notifier, only its deliveries count as `notified`.
+    tells_nova = False
+
     @abc.abstractmethod
     def prepare(self, events: Sequence[MigrationEvent]) -> Sequence[MigrationEvent]:
-        """Returns those that `notify` should get. The others count as delivered."""
+        """Returns those that `notify` should get. The others are done with."""
 
 
 def refuse_awaitable(result: object) -> None:

@@ -14,7 +14,8 @@ class LogNotifier(Notifier):
     def notify(self, events: Sequence[MigrationEvent]) -> None:
         for event in events:
             doubtful = event.outcome in (Outcome.UNVERIFIED, Outcome.TIMED_OUT)
-            doubtful &= event.reason != NO_TAP  # The start has said so, once.
+            if event.reason.startswith(NO_TAP):
+                doubtful = False  # That is how this cloud is set up.
             LOG.log(
                 logging.WARNING if doubtful else logging.INFO,
                 "%sport=%r chassis=%r outcome=%s waited=%.3fs: %s%s",

@@ -28,6 +28,7 @@ _MAY_PASS = (401, 408, 409, 422, 429)  # 422: the server has no host just now.
 
 class NovaNotifier(PreparingNotifier):
     batch_size = 50
+    tells_nova = True
 
     def __init__(self, compute: adapter.Adapter) -> None:
         self._compute = compute
@@ -37,10 +38,11 @@ class NovaNotifier(PreparingNotifier):
         return cls(keystone.load_adapter(conf, GROUP, "compute"))
 
     def prepare(self, events: Sequence[MigrationEvent]) -> Sequence[MigrationEvent]:
-        if any(event.status for event in events):
+        wanted = [event for event in events if event.status and _server(event)]
+        if wanted:
             with _as_delivery_error():
                 keystone.log_in(self._compute, "Nova")
-        return events
+        return wanted
 
     def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered]:
         wanted = [(e, server) for e in events if e.status and (server := _server(e))]

@@ -12,7 +12,9 @@ from collections.abc import Callable, Hashable
 from ovsdbapp.backend.ovs_idl import event as ovsdbapp_event
 
 from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.ovn.placement import REQUESTED
 from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
+from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.ovsdb.compat import Row, members, single, table_of
 
@@ -148,3 +150,22 @@ class TableEvent(_WakingEvent):
 
     def match_fn(self, event: str, row: Row, old: Row) -> bool:
         return self._record(event, row, old)
+
+
+class RequestedChassisEvent(_WakingEvent):
+    """Names each NB port that is requested on two chassis, or was until this change."""
+
+    #: Neutron gives such an event to every worker, not only to the row's own.
+    GLOBAL = True
+
+    def __init__(self, record: Callable[[str], object]) -> None:
+        super().__init__((_CREATE, _UPDATE), PORTS, lambda: None)
+        self._record = record
+
+    def match_fn(self, event: str, row: Row, old: Row) -> bool:
+        if event == _UPDATE and not hasattr(old, "options"):
+            return False
+        rows = [row, old] if event == _UPDATE else [row]
+        if any("," in each.options.get(REQUESTED, "") for each in rows):
+            self._record(row.name)
+        return False  # Nothing is left for the host's event thread.

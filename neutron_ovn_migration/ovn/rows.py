@@ -1,5 +1,9 @@
 """Copy Southbound rows into plain values. Call with the connection's lock held."""
 
+from typing import Any
+
+from ovsdbapp.backend.ovs_idl import idlutils
+
 from neutron_ovn_migration.ovn.state import Binding, Chassis, split_list
 from neutron_ovn_migration.ovsdb.compat import Row, mapping, members, single
 
@@ -11,6 +15,11 @@ def is_vm_port(row: Row) -> bool:
     return not single(row, "type") and not any(members(row, "parent_port"))
 
 
+def binding_of(idl: Any, port: str) -> Row | None:
+    """Find a port's Port_Binding, which `lookup` cannot in ovsdbapp 2.2."""
+    return idlutils.row_by_value(idl, "Port_Binding", "logical_port", port, None)
+
+
 def copy_binding(row: Row) -> Binding:
     ids = mapping(row, "external_ids")
     requested = map(_copy_chassis, members(row, "requested_additional_chassis"))
@@ -18,6 +27,7 @@ def copy_binding(row: Row) -> Binding:
         row=str(row.uuid),
         port=single(row, "logical_port"),
         chassis=next(iter(_names(row, "chassis")), None),
+        host=next((single(each, "hostname") for each in members(row, "chassis")), ""),
         requested_chassis=next(iter(_names(row, "requested_chassis")), None),
         requested={chassis.name: chassis for chassis in requested},
         claimed=frozenset(_names(row, "additional_chassis")),

@@ -34,6 +34,8 @@ class Binding:
     row: str
     port: str
     chassis: str | None = None
+    #: That chassis's host name.
+    host: str = ""
     requested_chassis: str | None = None
     #: `requested_additional_chassis`, by name.
     requested: Mapping[str, Chassis] = field(default_factory=dict)

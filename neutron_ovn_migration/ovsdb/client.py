@@ -59,7 +59,9 @@ class Client:
         self, remote: Remote, database: str, timeout: float, tls: Tls | None = None
     ) -> None:
         self.remote, self.database, self.timeout = remote, database, timeout
-        self._framer, self._lock_news = Framer(), list[Json]()
+        self._framer = Framer()
+        #: The server's notifications, each "locked" or "stolen" with a lock's name.
+        self.lock_news: set[tuple[str, str]] = set()
         if remote.scheme == "ssl" and not tls:
             raise ConfigError(f"{remote} needs a private key and two certificates")
         try:
@@ -91,10 +93,11 @@ class Client:
             self._send(*({"id": 0, "method": m, "params": p} for m, *p in requests))
             while len(replies) < len(requests):
                 message = self._receive(deadline)
-                if message.get("method") in ("locked", "stolen"):
-                    self._lock_news.append(message)
-                elif not message.get("method"):
+                if message.get("method"):
+                    self._note(message)
+                else:
                     replies.append(message)
+                    deadline = time.monotonic() + self.timeout  # Each takes a turn.
         except OSError as error:
             self.close()  # A late reply must not be taken for the next one.
             raise self._unreachable(error) from None
@@ -103,22 +106,19 @@ class Client:
                 raise TransactionError(reply["error"])
         return [reply.get("result") for reply in replies]
 
-    def await_lock_news(self, lock: str, seconds: float) -> bool | None:
-        """Whether the lock was just granted, or else stolen; None if neither in time."""
-        deadline = time.monotonic() + seconds
+    def await_lock_news(self, deadline: float) -> bool:
+        """Read one notification. Returns False if none came in time."""
         try:
-            while True:
-                news = (
-                    self._lock_news.pop(0)
-                    if self._lock_news
-                    else self._receive(deadline)
-                )
-                if news.get("params") == [lock]:
-                    return bool(news["method"] == "locked")
+            self._note(self._receive(deadline))
         except TimeoutError:
-            return None
+            return False
         except OSError as error:
             raise self._unreachable(error) from None
+        return True
+
+    def _note(self, message: Json) -> None:
+        if message.get("method") in ("locked", "stolen"):
+            self.lock_news.add((message["method"], message["params"][0]))
 
     def monitor(self, requests: Json, seconds: float) -> Iterator[Json]:
         """Subscribe at once; the iterator gives the changes of the next `seconds`."""

@@ -1,12 +1,18 @@
-"""OVSDB's named locks. They live in one server's memory, and write nothing."""
+"""OVSDB's named locks. They live in one server's memory, and write nothing.
 
-import random
+The server takes one request from each client in each turn of its loop. It finishes
+the requests of one write even if their sender freezes, so those leave no lock behind.
+"""
+
 import time
+from collections.abc import Iterable
 
 from neutron_ovn_migration.ovsdb.client import Client
 
 
 class Locks:
+    """The locks of one connection."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         # The server wants an `unlock` before the next request, even after a theft.
@@ -14,15 +20,24 @@ class Locks:
 
     def queue(self, name: str) -> bool:
         """Returns whether it was free. Else the server says when it is ours."""
-        return self._request("lock", name)
+        self.release(name)
+        self._requested.add(name)
+        return bool(self.client.call("lock", name)["locked"])
 
-    def steal(self, name: str) -> None:
-        self._request("steal", name)
+    def steal(self, *names: str) -> None:
+        self.release(*names)
+        self._requested.update(names)
+        self.client.call_all(*(("steal", name) for name in names))
 
-    def release(self, name: str) -> None:
-        if name in self._requested:
-            self._requested.remove(name)
-            self.client.call("unlock", name)
+    def release(self, *names: str) -> None:
+        if requested := self._requested.intersection(names):
+            self._requested -= requested
+            self.client.call_all(*(("unlock", name) for name in requested))
+
+    def borrow(self, names: Iterable[str]) -> None:
+        """Steal each and give it back, which its holder is told of."""
+        methods = ("steal", "unlock")
+        self.client.call_all(*((method, name) for name in names for method in methods))
 
     def holds(self, name: str) -> bool:
         """A notification can be old, but this answer is not."""
@@ -31,19 +46,24 @@ class Locks:
         )
         return "error" not in result
 
-    def is_taken(self, name: str) -> bool:
-        """By somebody else, and for longer than another client's test of it takes."""
-        if self._is_free(name):
-            return False
-        time.sleep(random.uniform(0.005, 0.05))
-        return not self._is_free(name)
-
-    def _is_free(self, name: str) -> bool:
-        # In one write: a process that froze between the two would keep it.
+    def is_free(self, name: str) -> bool:
+        """Only a yes is evidence: another client's test holds it for a whole turn."""
         answer, _ = self.client.call_all(("lock", name), ("unlock", name))
         return bool(answer["locked"])
 
-    def _request(self, method: str, name: str) -> bool:
-        self.release(name)
-        self._requested.add(name)
-        return bool(self.client.call(method, name)["locked"])
+    def was_stolen(self, *names: str) -> bool:
+        """Whether any of them was, since this was last asked."""
+        return self._take_news({("stolen", name) for name in names})
+
+    def await_change(self, name: str, seconds: float) -> bool:
+        """Returns whether the lock was granted or stolen in that time."""
+        deadline = time.monotonic() + seconds
+        while not self._take_news({("locked", name), ("stolen", name)}):
+            if not self.client.await_lock_news(deadline):
+                return False
+        return True
+
+    def _take_news(self, wanted: set[tuple[str, str]]) -> bool:
+        found = self.client.lock_news & wanted
+        self.client.lock_news -= found
+        return bool(found)

@@ -5,10 +5,14 @@ from collections.abc import Callable, Container, Iterable
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.core.settings import Settings
+from neutron_ovn_migration.openstack.apis import NeutronApi
+from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.delivery.receiver import AnyNotifier, Receiver
 from neutron_ovn_migration.readiness.metrics import Metrics
+from neutron_ovn_migration.readiness.rule.hints import Hints
 from neutron_ovn_migration.readiness.runner import EngineRunner
+from neutron_ovn_migration.readiness.taps import TapFinder
 
 
 class Agent:
@@ -21,14 +25,20 @@ class Agent:
         settings: Settings,
         repeat_after: float | None = None,
         ignored: Container[str] = (),
+        neutron: NeutronApi | None = None,
     ) -> None:
+        """With `neutron`, it finds out which ports have no TAP to wait for."""
         self.registry = prometheus.CollectorRegistry()
         self._databases, self._notifiers, self._settings = (
             databases,
             notifiers,
             settings,
         )
-        self._repeat_after, self._ignored = repeat_after, ignored
+        self._repeat_after, self._ignored, self._neutron = (
+            repeat_after,
+            ignored,
+            neutron,
+        )
         self.runner: EngineRunner | None = None
         self._metrics = Metrics(
             self.registry, lambda: r.waiting if (r := self.runner) else 0
@@ -52,15 +62,21 @@ class Agent:
 
     def start(self) -> None:
         self._receivers = self._receivers or list(map(Receiver.of, self._notifiers()))
+        taps = self._neutron and TapFinder(self._neutron, self._migrating)
         self.runner = EngineRunner(
             self._databases,
             self._receivers,
             self._settings,
             reporter=self._metrics,
             repeat_after=self._repeat_after,
-            ignored=self._ignored,
+            hints=Hints(self._ignored, without_tap=taps.without_tap if taps else {}),
         )
         self._receivers = []
+        if taps:
+            self.runner.supervisor.start(taps.loop)
+
+    def _migrating(self) -> dict[str, Binding]:
+        return runner.migrating if (runner := self.runner) else {}
 
     def stop(self) -> None:
         runner, self.runner = self.runner, None

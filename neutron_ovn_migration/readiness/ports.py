@@ -10,7 +10,7 @@ from typing import Any
 import tenacity
 
 from neutron_ovn_migration.core.errors import RefusedError, UnreachableError
-from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import NO_TAP, MigrationEvent, Outcome
 from neutron_ovn_migration.core.settings import (
     Settings,
     check_seconds,
@@ -148,7 +148,7 @@ def wait_for_port(
         return dataclasses.replace(
             cancelled,
             outcome=Outcome.UNVERIFIED,
-            reason="ovs_create_tap is off, so the claim comes only with the guest",
+            reason=NO_TAP,
             status="completed",
         )
 

@@ -23,7 +23,10 @@ class Reporter:
             detail = {"detail": step.detail} if step.detail else {}
             at = {"at": round(time.time(), 4)}
             host = {"host": step.host} if step.host else {}
-            TIMELINE.info("timeline %s", json.dumps(line | at | detail | host))
+            summary = dict(step.summary or {})
+            TIMELINE.info(
+                "timeline %s", json.dumps(line | at | detail | host | summary)
+            )
 
     def transitions(self, made: Iterable[tuple[Attempt, State, State]]) -> None:
         for attempt, before, after in made if LOG.isEnabledFor(logging.DEBUG) else ():

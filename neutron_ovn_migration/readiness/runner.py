@@ -5,7 +5,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.outcomes import Outcome
@@ -23,6 +23,7 @@ from neutron_ovn_migration.readiness.delivery.dispatcher import Dispatcher
 from neutron_ovn_migration.readiness.delivery.receiver import Receiver
 from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
+from neutron_ovn_migration.readiness.rule.hints import Hints
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 from neutron_ovn_migration.readiness.rule.timeline import Step, Timeline
 from neutron_ovn_migration.service.logs import get_logger
@@ -53,7 +54,7 @@ class EngineRunner:
         *,
         reporter: Reporter | None = None,
         only_port: str | None = None,
-        ignored: Container[str] = (),
+        hints: Hints | None = None,
         repeat_after: float | None = None,
         late_for: float = 0,
         reports: Reports | None = None,
@@ -66,8 +67,7 @@ class EngineRunner:
         self._may_act = may_act
         self.supervisor, self._reporter = Supervisor(), reporter or Reporter()
         self._lock = threading.Lock()
-        self._barrier = Barrier(settings, repeat_after, late_for)
-        self._barrier.ignored = ignored
+        self._barrier = Barrier(settings, repeat_after, late_for, hints)
         self._timeline = Timeline()
         self._outcomes: list[PendingEvent] = []
         self._steps: list[Step] = []
@@ -82,9 +82,12 @@ class EngineRunner:
         self._bumper = Loop("bump nb_cfg", self._bump, _STUCK_AFTER)
         self._asker = Loop("ask SB about peers", self._ask_peers, _STUCK_AFTER + slow)
         self._deadlines = Loop("keep the deadlines", self._keep_deadlines, _STUCK_AFTER)
+        in_timeline = [each for each in receivers if each.tells_nova] or receivers
         self._dispatchers = [
-            Dispatcher(receiver, settings, self._refresh, self._reporter)
-            for receiver in receivers
+            Dispatcher(
+                each, settings, self._refresh, self._reporter, each in in_timeline
+            )
+            for each in receivers
         ]
         with contextlib.ExitStack() as stack, self.supervisor.logs.active():
             stack.callback(self.supervisor.stop)
@@ -134,10 +137,6 @@ class EngineRunner:
         if not (self.connected and self.northbound_connected):
             return f"it has lost {'NB' if self.connected else 'SB'}"
         return self.why_not_delivering()
-
-    def set_apart(self, ignored: Container[str], timed_out: Container[str]) -> None:
-        """Ports whose claim gets no wait, and those that have had their timeout."""
-        self._barrier.ignored, self._barrier.timed_out = ignored, timed_out
 
     def announce(self, outcome: PendingEvent) -> None:
         """Deliver an outcome that needed no wait."""

@@ -56,6 +56,16 @@ class Loop:
         return time.monotonic() - self._busy_since
 
     @property
+    def is_stalled(self) -> bool:
+        """Whether it was started, and its thread has ended or is stuck."""
+        return self._is_dead or self.busy_for > self.patience
+
+    @property
+    def _is_dead(self) -> bool:
+        thread = self._thread
+        return bool(thread and thread.ident and not thread.is_alive())
+
+    @property
     def is_current(self) -> bool:
         """Whether the caller is this loop's thread, and has not been replaced."""
         return self._thread is threading.current_thread()
@@ -74,7 +84,7 @@ class Loop:
         self._busy_since = time.monotonic()
 
     def problem(self) -> str | None:
-        if self._thread and self._thread.ident and not self._thread.is_alive():
+        if self._is_dead:
             return f"no thread is left to {self.job}"
         if self.busy_for > self.patience:
             if self._reported_stall != self._busy_since:

@@ -22,7 +22,7 @@ from tests.diagnosis.cases import (
     request,
 )
 from tests.kubevirt.test_findings import CASES as VM_CASES
-from tests.support.diagnosis import UUID, ask
+from tests.support.diagnosis import OF_A_RELEASE, UUID, ask
 from tests.support.http import OF_A_SERVER, SERVER
 from tests.support.manual import DOCS
 from tests.support.steps import claim, claimed_but_stalled
@@ -337,9 +337,9 @@ def a_driver_whose_engine_does_not_work(lab, managed):
     assert (driver()["attached"], driver()["server"]) == (False, None)
     with lab.nb._connect() as worker:
         (locks := Locks(worker)).queue(election.LEADER)
-        locks.queue(election.READY)
+        locks.steal(*election.READY)
         assert (driver()["engine_works"], driver()["server"]) == (True, "ctl2")
-        locks.release(election.READY)
+        locks.release(*election.READY)
         yield question("check", "--to", "dst")
 
 
@@ -455,7 +455,7 @@ def test_it_comes_first(lab, managed, name):
 
 def test_every_code_is_provoked_and_documented():
     cases = [*CASES.values(), *VM_CASES.values()]
-    assert {case[1] for case in cases} == set(CODES)
+    assert {*(case[1] for case in cases), *OF_A_RELEASE} == set(CODES)
     page = (DOCS / "troubleshooting.md").read_text().partition("## Findings")[2]
     rows = [line.split("`")[1] for line in page.splitlines() if line.startswith("| `")]
     assert tuple(rows) == CODES

@@ -42,10 +42,11 @@ def test_the_names_of_keys_and_locks():
     assert names == [
         f"ovn-migration:{key}" for key in ("engine", "agent", "relayed", "verified")
     ]
-    assert (election.LEADER, election.HEARTBEAT, election.READY, lease.NAME) == (
-        "ovn_migration_leader",
-        "ovn_migration_heartbeat",
-        "ovn_migration_ready",
+    locks = (election.LEADER, election.SEATS[-1], election.READY[-1], lease.NAME)
+    assert locks == (
+        "ovn_migration_engine",
+        "ovn_migration_seat_3",
+        "ovn_migration_ready_7",
         "ovn-migration",
     )
 

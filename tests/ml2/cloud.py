@@ -17,14 +17,27 @@ import pymysql
 import requests
 
 from neutron_ovn_migration.lab import Lab, programs, wait_until
+from tests.support.busy import add_ballast
 from tests.support.http import Recorder
 
 RELEASE = int(metadata.version("neutron").partition(".")[0])
+#: Whether this Neutron can have Nova make a TAP beforehand, which the barrier needs.
+HAS_TAP = RELEASE >= 28
+#: Neutron 26 can run either way.
+EVENTLET = RELEASE < 26 or bool(os.environ.get("NEUTRON_EVENTLET"))
 WORKERS = 3
 #: Longer than Neutron's send_events_interval of 2 s.
 BATCH = 2.6
 READY_TIMEOUT = 30
 _BIN = Path(sys.executable).parent
+
+_STARTED = r" (\d+) INFO .*WorkerService process has finished the post init"
+_UWSGI_APP = "{}\nfrom neutron.wsgi.api import application\n"
+_EVENTLET_APP = """import neutron.cmd.eventlet
+{}
+from neutron.cmd.eventlet.server import main
+main()
+"""
 
 _CONFIG = """\
 [DEFAULT]
@@ -85,10 +98,12 @@ class Cloud:
         workers=WORKERS,
         members=1,
         chassis=("src", "dst"),
+        ballast=False,
     ):
-        self._chassis = chassis
+        """With `ballast`, its databases can be made busy."""
+        self._chassis, self._ballast = chassis, ballast
         self._servers, self._workers, self._members = servers, workers, members
-        self.plugin, self.create_tap = plugin, create_tap
+        self.plugin, self.create_tap = plugin, create_tap and HAS_TAP
         self._stack = contextlib.ExitStack()
 
     def __enter__(self):
@@ -125,9 +140,13 @@ class Cloud:
 
     @property
     def workers(self):
-        """Their PIDs, by server."""
-        children = [Path(f"/proc/{p.pid}/task/{p.pid}/children") for p in self._uwsgis]
-        return [list(map(int, path.read_text().split())) for path in children]
+        """The PIDs of the API workers that have started, by server."""
+        started = re.findall(_STARTED, self.log)
+        children = [Path(f"/proc/{p.pid}/task/{p.pid}/children") for p in self._masters]
+        return [
+            [int(pid) for pid in path.read_text().split() if pid in started]
+            for path in children
+        ]
 
     @property
     def leader(self):
@@ -144,18 +163,17 @@ class Cloud:
             workers or self._workers,
         )
         (self.folder / "extra.conf").write_text(extra)
-        (self.folder / "app.py").write_text(
-            f"{prelude}\nfrom neutron.wsgi.api import application\n"
-        )
+        app = _EVENTLET_APP if EVENTLET else _UWSGI_APP
+        (self.folder / "app.py").write_text(app.format(prelude))
         (self.folder / "neutron.log").touch()
         known = len(self.log)
-        self._uwsgis = [self._serve(n, workers) for n in range(self._servers)]
+        self._masters = [self._serve(n, workers) for n in range(self._servers)]
 
         def all_up():
-            output = (self.folder / "uwsgi.log").read_text()
-            for uwsgi in self._uwsgis:
-                assert uwsgi.poll() is None, output[-2000:] + self.log[-6000:]
-            started = self.log[known:].count("finished the post initialization")
+            output = (self.folder / "server.log").read_text()
+            for master in self._masters:
+                assert master.poll() is None, output[-2000:] + self.log[-6000:]
+            started = len(re.findall(_STARTED, self.log[known:]))
             return started >= workers * self._servers
 
         wait_until(all_up, "Neutron's workers", 240)
@@ -167,33 +185,35 @@ class Cloud:
 
     def _serve(self, number, workers):
         own = f"server{number}.conf"
+        address = self.urls[number].removeprefix("http://")
+        host, port = address.split(":")
         (self.folder / own).write_text(
             f"[DEFAULT]\nhost = lab{number}\napi_workers = {workers}\n"
-            + self._own_options(number)
+            f"bind_host = {host}\nbind_port = {port}\n" + self._own_options(number)
         )
         # Neutron keeps marker files, named after its parent's PID, in TMPDIR.
         (scratch := self.folder / f"tmp{time.monotonic_ns()}").mkdir()
         ovs_programs = Path(programs.require("ovsdb-client")).parent
-        return self.lab._sandbox.spawn(
-            [
-                *("env", f"TMPDIR={scratch}", f"OS_NEUTRON_CONFIG_DIR={self.folder}"),
-                f"OS_NEUTRON_CONFIG_FILES=neutron.conf;{own};extra.conf",
-                f"PATH={ovs_programs}:{os.environ['PATH']}",
-                *(
-                    _BIN / "uwsgi",
-                    "--http-socket",
-                    self.urls[number].removeprefix("http://"),
-                ),
+        files = ("neutron.conf", own, "extra.conf")
+        argv = [
+            *("env", f"TMPDIR={scratch}", f"OS_NEUTRON_CONFIG_DIR={self.folder}"),
+            f"OS_NEUTRON_CONFIG_FILES={';'.join(files)}",
+            f"PATH={ovs_programs}:{os.environ['PATH']}",
+        ]
+        if EVENTLET:
+            argv += [sys.executable, "app.py"]
+            argv += [f"--config-file={self.folder / name}" for name in files]
+        else:
+            argv += [
+                *(_BIN / "uwsgi", "--http-socket", address),
                 *("--wsgi-file", "app.py", "--virtualenv", sys.prefix),
                 *("--master", "--lazy-apps", "--need-app", "--die-on-term"),
                 *("--enable-threads", "--processes", str(workers)),
                 *("--buffer-size", "65535", "--worker-reload-mercy", "1"),
                 *("--add-header", "Connection: close"),
                 *("--set", f"start-time={int(time.time())}"),
-            ],
-            self.folder,
-            self.folder / "uwsgi.log",
-        )
+            ]
+        return self.lab._sandbox.spawn(argv, self.folder, self.folder / "server.log")
 
     def _own_options(self, number):
         return ""
@@ -209,16 +229,18 @@ class Cloud:
                 pool.submit(self._answers)
 
     def _stop_api(self):
-        for uwsgi in self._uwsgis:
-            uwsgi.send_signal(signal.SIGTERM)
-        for uwsgi in self._uwsgis:
-            uwsgi.wait(60)
+        for master in self._masters:
+            master.send_signal(signal.SIGTERM)
+        for master in self._masters:
+            master.wait(60)
 
     def _start(self):
-        self._uwsgis = []
+        self._masters = []
         self.lab = self._stack.enter_context(
             Lab(self._chassis, datapath="dummy", members=self._members)
         )
+        if self._ballast:
+            add_ballast(self.lab)
         self.nova = self._stack.enter_context(contextlib.closing(Recorder()))
         self.folder = self.lab.folder / "neutron"
         (self.folder / "lock").mkdir(parents=True)

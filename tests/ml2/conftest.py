@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.ml2.cloud import Cloud
+from tests.ml2.cloud import HAS_TAP, Cloud
 from tests.ml2.server import Server
 
 _TELLING = re.compile(r"neutron_ovn_migration|notifiers\.nova| ERROR | CRITICAL |vlog")
@@ -12,8 +12,10 @@ CLOUDS = {
     "plugin": {"plugin": True},
     "faults": {"plugin": True},  # The same again, so that the two share the work.
     "pair": {"plugin": True, "servers": 2, "workers": 2, "members": 3},
+    "busy": {"plugin": True, "servers": 2, "workers": 8, "ballast": True},
     "legacy": {"plugin": True, "create_tap": False},
 }
+needs_tap = pytest.mark.skipif(not HAS_TAP, reason="this Neutron can have no barrier")
 
 
 def on(name):

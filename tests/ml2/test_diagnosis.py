@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.ml2.cloud import HAS_TAP
 from tests.ml2.conftest import on
 from tests.ml2.server import eventually
 from tests.support import command
@@ -38,12 +39,18 @@ def test_neutrons_own_answers_are_understood(cloud, boot):
 def test_the_workers_log_lines_make_one_timeline(cloud, boot):
     server = boot(real=True).begin()
     assert server.hears_all()
-    server.activate()
 
-    def stages():
+    def migrations():
         done = command.run("timeline", cloud.folder / "neutron.log", "--json")
         found = json.loads(done.stdout)["migrations"]
-        return [set(m["stages"]) for m in found if m["port"] in server.ports]
+        return [each for each in found if each["port"] in server.ports]
 
-    expected = {"requested", "claimed", "bumped", "acknowledged", "notified", "ended"}
-    assert eventually(lambda: stages() == [expected]), stages()
+    assert eventually(lambda: migrations()[0]["outcome"])
+    server.activate()
+    assert eventually(lambda: migrations()[0]["ending"])
+    (found,) = migrations()
+    waited = {"bumped", "acknowledged", "notified"} if HAS_TAP else {"unverified"}
+    assert found["stages"].keys() == {"requested", "claimed", *waited, "ended"}
+    assert [found[key] for key in ("server", "source", "host", "ending", "agent")] == [
+        *(server.id, "src", "dst", "the migration finished", "no report")
+    ]

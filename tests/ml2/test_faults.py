@@ -10,7 +10,7 @@ import pytest
 
 from neutron_ovn_migration.lab import wait_until
 from tests.ml2.cloud import BATCH, RELEASE
-from tests.ml2.conftest import on
+from tests.ml2.conftest import needs_tap, on
 from tests.ml2.server import eventually
 from tests.support import command
 
@@ -170,7 +170,7 @@ def cleaning_bindings_spares_a_live_migration(cloud, boot):
     return server.dst in server.bindings()
 
 
-SCENARIOS = [
+WAITS = [
     ports_to_one_host_all_get_their_event,
     a_restart_does_not_skip_the_barrier,
     an_nb_reconnect_does_not_skip_the_barrier,
@@ -185,10 +185,13 @@ SCENARIOS = [
     a_503_from_nova_loses_nothing,
     nova_hears_each_port_once,
     an_update_reaches_ovn_while_the_port_waits,
+]
+SCENARIOS = [
+    *(pytest.param(scenario, marks=needs_tap) for scenario in WAITS),
     the_port_is_active_again_after_a_rollback,
     cleaning_bindings_spares_a_live_migration,
 ]
-# Neutron 28 has no barrier, so most of these faults have no meaning there.
+# Before 29 Neutron has no barrier, so most of these faults have no meaning there.
 SIDES = [on("faults"), on("stock")] if RELEASE >= 29 else [on("faults")]
 
 

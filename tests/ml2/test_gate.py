@@ -1,50 +1,51 @@
-"""What the gate makes of Nova's answers. Neutron's side is a stand-in."""
+"""The gate and the tracker on their threads. Neutron's side is a stand-in."""
 
 import threading
+import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from keystoneauth1 import adapter, noauth, session
 
+from neutron_ovn_migration import Settings
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ml2 import gate as gate_module
-from neutron_ovn_migration.ml2 import held_events
-from neutron_ovn_migration.ml2.fallback import Fallback
-from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
+from neutron_ovn_migration.ml2 import plan
+from neutron_ovn_migration.ml2.gate import Gate
+from neutron_ovn_migration.ml2.tracker import Tracker
 from neutron_ovn_migration.service.supervisor import Supervisor
-from tests.support.http import SERVER
+from tests.driver.test_plan import MARKED, UNMARKED
 
 EVENTS = [{"name": "network-vif-plugged", "tag": tag} for tag in ("a", "b", "idle")]
 STOPPED, PASSING = EVENTS[:2], EVENTS[2:]
 
 
-def port(name, migrating_to, server=SERVER):
-    return NeutronPort(
-        id=name,
-        device_id=server,
-        active=HostBinding(host="src", vif_type="ovs", migrating_to=migrating_to),
-        inactive=(HostBinding(host="dst", vif_type="ovs", create_tap=True),),
-    )
-
-
-MARKED = {name: port(name, "dst") for name in "ab"}
-UNMARKED = {name: port(name, None) for name in "ab"}
-
-
 class World:
-    """`says` is the server's task, or the status of Nova's error."""
+    """`says` gives a server's task."""
 
     def __init__(self, recorder):
-        self.ports, self.says, self.sent = MARKED, None, []
-        self.reads = self.questions = 0
-        recorder.pages[f"/v2.1/servers/{SERVER}"] = self.answer
+        self.recorder, self.says, self.is_open = recorder, lambda: None, False
+        self.ports, self.sent, self.replayed = {}, [], []
+        self.reads = self.questions = self.scans = 0
+        self.engine = None
         nova = session.Session(noauth.NoAuth(f"{recorder.url}/v2.1"))
-        compute = adapter.Adapter(nova, service_type="compute")
-        self.gate = gate_module.Gate(
-            SimpleNamespace(compute=compute, ports=self.read, send=self.sent.extend),
-            Fallback(None),
-            Supervisor(),
+        self.neutron = SimpleNamespace(
+            compute=adapter.Adapter(nova, service_type="compute"),
+            ports=self.read,
+            migrating_ports=self.scan,
+            ovn_port=lambda name: None,
+            release_event=self.sent.append,
+            replay_claim=self.replayed.append,
         )
+        self.tracker = Tracker(
+            self.neutron, Settings(), lambda: self.engine, lambda: self.is_open
+        )
+        self.gate = Gate(self.neutron, self.tracker, lambda: self.is_open)
+
+    def add(self, port, names, server=None):
+        for name in names:
+            self.ports[name] = replace(port, id=name, device_id=server or name)
+            self.recorder.pages[f"/v2.1/servers/{server or name}"] = self.answer
 
     def read(self, ids):
         self.reads += 1
@@ -52,122 +53,83 @@ class World:
             raise OSError("the database is away")
         return self.ports
 
+    def scan(self):
+        self.scans += 1
+        return set()
+
     def answer(self):
-        says = self.says() if callable(self.says) else self.says
         self.questions += 1
-        if isinstance(says, int):
-            return says, {}
-        return {"server": {"status": "ACTIVE", "OS-EXT-STS:task_state": says}}
+        return {"server": {"status": "ACTIVE", "OS-EXT-STS:task_state": self.says()}}
 
-    def begin(self, ports, says):
-        self.ports, self.says = ports, says
-        assert self.gate.keep(EVENTS) == PASSING
-
-    def sent_in_the_end(self):
-        wait_until(lambda: not self.gate._held)
-        self.gate._supervisor.stop()
-        return self.sent
-
-    def stays_held(self):
+    def await_reads(self):
         reads = self.reads
-        wait_until(lambda: self.reads > reads + 3 or not self.gate._held)
-        return len(self.gate._held) == 2 and not self.sent
+        wait_until(lambda: self.reads > reads + 2)
 
 
 @pytest.fixture
 def world(recorder, monkeypatch):
-    monkeypatch.setattr(gate_module, "PAUSE", 0.02)
-    yield (world := World(recorder))
-    world.gate._loop.stop()
+    monkeypatch.setattr(plan, "LOOK_EVERY", 0.02)
+    world, supervisor = World(recorder), Supervisor()
+    supervisor.start(*world.tracker.loops)
+    yield world
+    supervisor.stop()
 
 
-@pytest.mark.parametrize(
-    ("says", "if_marked", "if_unmarked"),
-    [
-        (None, [], STOPPED),
-        ("rebooting", STOPPED, STOPPED),
-        ("resize_prep", STOPPED, STOPPED),
-        (403, [], STOPPED),
-        (404, [], STOPPED),
-    ],
-)
-@pytest.mark.parametrize("marked", [True, False])
-def test_one_question_settles_it(world, says, marked, if_marked, if_unmarked):
-    world.begin(MARKED if marked else UNMARKED, says)
-    assert world.sent_in_the_end() == (if_marked if marked else if_unmarked)
-    assert world.questions == 1
-
-
-def test_a_live_migrations_events_are_dropped(world):
-    world.begin(MARKED, "migrating")
-    assert world.sent_in_the_end() == []
-
-
-def test_a_slow_nova_holds_up_no_other_event(world):
+def test_a_slow_nova_holds_up_no_other_event_and_no_claim(world):
     answered = threading.Event()
-    world.begin(MARKED, lambda: "rebooting" if answered.wait(30) else None)
+    world.add(MARKED, "ab", "server")
+    world.says = lambda: "rebooting" if answered.wait(30) else None
+    assert world.gate.keep(EVENTS) == PASSING
     assert world.gate.keep(PASSING) == PASSING
+    world.await_reads()
+    world.is_open = True
+    wait_until(lambda: sorted(world.replayed) == ["a", "b"])
+    assert world.gate.keep(EVENTS) == EVENTS
     answered.set()
-    assert world.sent_in_the_end() == STOPPED
-
-
-@pytest.mark.parametrize(("ports", "sent"), [(MARKED, []), ({}, STOPPED)])
-def test_events_are_put_off_until_the_mark_comes_or_the_binding_goes(
-    world, ports, sent
-):
-    world.begin(UNMARKED, "migrating")
-    assert world.stays_held()
-    world.ports = ports
-    assert world.sent_in_the_end() == sent
-    assert world.questions == 1
-
-
-def test_a_long_queue_does_not_carry_an_event_into_novas_wait(world, monkeypatch):
-    monkeypatch.setattr(held_events, "ASK_AGAIN", 0.02)
-    world.begin(UNMARKED, "migrating")
-    wait_until(lambda: world.questions > 3)
-    assert world.stays_held()
-    world.says = None
-    assert world.sent_in_the_end() == STOPPED
-
-
-@pytest.mark.parametrize("ports", [MARKED, UNMARKED])
-def test_a_failing_nova_is_asked_again(world, ports):
-    world.begin(ports, 503)
-    assert world.stays_held()
-    world.says = "rebooting"
-    assert world.sent_in_the_end() == STOPPED
-
-
-@pytest.mark.parametrize(("ports", "sent"), [(MARKED, []), (UNMARKED, STOPPED)])
-def test_without_nova_the_marks_decide(world, monkeypatch, caplog, ports, sent):
-    monkeypatch.setattr(held_events, "PATIENCE", 0.1)
-    world.begin(ports, 503)
-    assert world.sent_in_the_end() == sent
-    assert "Nova answered 503" in caplog.text
-
-
-@pytest.mark.parametrize(("says", "sent"), [(None, []), ("rebuilding", STOPPED)])
-def test_marks_that_go_before_nova_answers_change_nothing(world, says, sent):
-    world.begin(MARKED, 503)
-    world.ports = {}
-    assert world.stays_held()
-    world.says = says
-    assert world.sent_in_the_end() == sent
+    wait_until(lambda: len(world.sent) == 2)
+    assert sorted(world.sent, key=lambda event: event["tag"]) == STOPPED
 
 
 def test_a_database_that_fails_meanwhile_frees_nothing(world):
-    world.begin(UNMARKED, "migrating")
+    world.add(UNMARKED, "ab", "server")
+    world.says = lambda: "migrating"
+    world.gate.keep(EVENTS)
     world.ports = None
-    assert world.stays_held()
+    world.await_reads()
+    assert not world.sent
+    world.ports = {}
+    wait_until(lambda: len(world.sent) == 2)
 
 
-def test_a_drain_costs_one_question_a_server_and_few_threads(world, recorder):
+def test_one_port_that_fails_holds_up_no_other(world):
+    def replay(name):
+        if name == "a":
+            raise RuntimeError("broken on purpose")
+        world.replayed.append(name)
+
+    world.neutron.replay_claim = replay
+    world.add(MARKED, "ab")
+    assert all(world.gate.take_claim(name, ["dst"]) for name in "ab")
+    world.is_open = True
+    wait_until(lambda: world.replayed == ["b"])
+    world.neutron.replay_claim = world.replayed.append
+    wait_until(lambda: world.replayed == ["b", "a"])
+
+
+def test_a_drain_costs_one_question_a_server_and_no_thread(world):
     names, threads = [f"s{n}" for n in range(100)], set(threading.enumerate())
-    world.ports, world.says = {n: port(n, None, server=n) for n in names}, "migrating"
-    recorder.pages |= {f"/v2.1/servers/{name}": world.answer for name in names}
+    world.add(UNMARKED, names)
+    world.says = lambda: "migrating"
     assert not world.gate.keep([EVENTS[0] | {"tag": name} for name in names * 2])
-    wait_until(lambda: all(each.live for each in world.gate._held))
+    wait_until(lambda: world.questions >= 100)
+    world.await_reads()
     assert (world.questions, world.sent) == (100, [])
-    ours = [t for t in set(threading.enumerate()) - threads if "ovn-migr" in t.name]
-    assert len(ours) <= 5
+    new = {t.name for t in set(threading.enumerate()) - threads if "ovn-migr" in t.name}
+    assert new <= {"ovn-migration: write logs"}
+
+
+def test_an_idle_leader_scans_neutrons_bindings_once_and_reads_nothing(world):
+    world.engine = SimpleNamespace(migrating={}, connected=True)
+    wait_until(lambda: world.scans)
+    time.sleep(1.5)
+    assert (world.scans, world.reads) == (1, 0)

@@ -9,7 +9,7 @@ import pytest
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ovsdb.operations import update
 from tests.ml2.cloud import BATCH, READY_TIMEOUT
-from tests.ml2.conftest import on
+from tests.ml2.conftest import needs_tap, on
 from tests.ml2.server import eventually
 
 
@@ -19,6 +19,7 @@ def complaints(log):
     ]
 
 
+@needs_tap
 def test_a_migration_with_real_controllers(cloud, boot):
     server, known = boot(2, real=True), len(cloud.log)
     server.bind()
@@ -39,6 +40,7 @@ def test_a_migration_with_real_controllers(cloud, boot):
     assert complaints(cloud.log[known:]) == []
 
 
+@needs_tap
 def test_a_timeout_fails_every_port_of_the_server(cloud, boot):
     server, bystander = boot(3).begin(), boot()
     *ready, stuck = server.ports
@@ -52,6 +54,7 @@ def test_a_timeout_fails_every_port_of_the_server(cloud, boot):
     assert not bystander.heard("failed")
 
 
+@needs_tap
 def test_a_port_that_is_never_claimed_times_out_but_a_leftover_does_not(cloud, boot):
     leftover, unheard, stuck = boot(), boot(), boot(2)
     leftover.begin().tell_nova()
@@ -69,6 +72,7 @@ def test_a_port_that_is_never_claimed_times_out_but_a_leftover_does_not(cloud, b
     assert not leftover.heard("failed")
 
 
+@needs_tap
 def test_a_claim_by_the_ports_own_host_is_left_to_neutron(cloud, boot):
     """In an evacuation, Nova may have moved the binding before northd follows."""
     server = boot()
@@ -111,6 +115,8 @@ def test_the_port_comes_up_though_ovn_shows_no_edge_at_the_finish(cloud, boot):
     """LP 1988199."""
     server = boot().begin()
     server.claim()
+    if not cloud.create_tap:
+        server.forget()  # Neutron has told Nova at the request.
     server.activate()
     assert server.hears_nothing()
     assert server.statuses() == {"DOWN"}  # It is not on its destination yet.
@@ -162,14 +168,15 @@ def assert_released_unverified(cloud, server):
     before, known = cloud.lab.generation, len(cloud.log)
     server.begin()
     assert eventually(server.heard)
-    line = f"port='{server.ports[0]}' chassis='{server.chassis(server.dst)}' outcome="
-    assert eventually(lambda: f"{line}unverified" in cloud.log)
     assert eventually(server.is_active)
     server.claim(bump_within=0)
+    line = f"port='{server.ports[0]}' chassis='{server.chassis(server.dst)}' outcome="
+    assert eventually(lambda: f"{line}unverified" in cloud.log)
     time.sleep(2 * BATCH)
-    assert (server.heard(), cloud.log.count(line)) == (server.ports, 1)
+    assert cloud.log.count(line) == 1
     assert complaints(cloud.log[known:]) == []
     assert cloud.lab.generation == before
+    return cloud.log[known:].count("Nova took network-vif-plugged")
 
 
 def test_vhost_user_is_released_before_any_claim(cloud, boot):
@@ -182,13 +189,14 @@ def test_vhost_user_is_released_before_any_claim(cloud, boot):
     }
     cloud.lab.sb.transact(update("Chassis", row, ["hostname", "==", server.dst]))
     time.sleep(0.5)
-    assert_released_unverified(cloud, server)
+    # Neutron takes the port for one with a TAP, as on its source, if it can have one.
+    assert assert_released_unverified(cloud, server) == int(cloud.create_tap)
 
 
 @pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
-def test_without_a_premade_tap_the_legacy_event_goes_out(cloud, boot):
+def test_without_a_premade_tap_only_neutron_tells_nova(cloud, boot):
     server = boot()
-    assert_released_unverified(cloud, server)
+    assert assert_released_unverified(cloud, server) == 0
     server.activate()
     server.run_on(server.dst)
     assert eventually(lambda: server.requested() == server.dst and server.is_active())

@@ -8,8 +8,9 @@ import pytest
 import requests
 
 from neutron_ovn_migration.ovsdb.operations import update
-from tests.ml2.cloud import BATCH, WORKERS
-from tests.ml2.conftest import on
+from tests.ml2.cloud import BATCH, EVENTLET, HAS_TAP, WORKERS
+from tests.ml2.cloud import RELEASE as RELEASE_NUMBER
+from tests.ml2.conftest import needs_tap, on
 from tests.ml2.server import eventually
 from tests.support.manual import install
 
@@ -94,7 +95,8 @@ def test_neutron_offers_the_same_with_and_without_the_driver(cloud, boot):
     assert "ovn-migration" not in restart(cloud, "[ml2]\nmechanism_drivers = ovn\n")
     assert offerings(cloud, boot) == with_driver
     networks = with_driver["networks"]
-    assert networks["geneve", "vlan_transparent"] is networks["vlan", "qinq"] is True
+    assert networks["geneve", "vlan_transparent"] is True
+    assert (networks["vlan", "qinq"] is True) == (RELEASE_NUMBER >= 26)
     assert networks["geneve", "qinq"] is not True
     assert (with_driver["qos"], with_driver["router"]) == (1, 1)
 
@@ -109,6 +111,20 @@ def post_connect(self):
             event.__class__ = type("Renamed", (type(event),), {})
 monitor.OvnSbIdl.post_connect = post_connect
 """
+# Only the driver's own look-up misses the class, so that Neutron itself still starts.
+NO_WORKER_CLASS = """
+import importlib, types
+from neutron_ovn_migration.ml2 import adapter
+adapter.importlib = types.SimpleNamespace(
+    import_module=lambda name: importlib.import_module("os" if "wsgi" in name else name)
+)
+"""
+OTHER_ARGUMENTS = """
+import inspect
+from neutron.plugins.ml2 import plugin
+get_network = plugin.Ml2Plugin.get_network
+get_network.__signature__ = inspect.signature(lambda self, context, id, more: None)
+"""
 RELEASE = """
 from importlib import metadata
 version = metadata.version
@@ -120,10 +136,12 @@ metadata.version = lambda name: "{}" if name == "neutron" else version(name)
     ("extra", "prelude", "cause"),
     [
         ("", RENAME, "0 PortBindingChassisUpdateEvents are watched"),
-        ("", RELEASE.format("27.0.4"), "this is Neutron 27.0.4"),
+        ("", RELEASE.format("21.2.1"), "this is Neutron 21.2.1"),
+        ("", NO_WORKER_CLASS, "has no attribute 'WorkerService'"),
+        ("", OTHER_ARGUMENTS, "get_network: missing a required argument"),
         ("[ovn_migration]\non_timeout = panic\n", "", "[ovn_migration] on_timeout"),
     ],
-    ids=["internals", "release", "option"],
+    ids=["internals", "release", "worker", "arguments", "option"],
 )
 def test_an_incompatibility_is_loud_and_leaves_neutron_as_it_was(
     cloud, boot, extra, prelude, cause
@@ -133,7 +151,9 @@ def test_an_incompatibility_is_loud_and_leaves_neutron_as_it_was(
     def complaints():
         return [line for line in cloud.log[known:].splitlines() if DETACHED in line]
 
-    assert eventually(lambda: len(complaints()) == WORKERS, 40)
+    # A server that forks checks the release only once, and has other workers too.
+    assert eventually(lambda: len(complaints()) >= (1 if EVENTLET else WORKERS), 40)
+    assert "ovn-migration is attached" not in cloud.log[known:]
     assert all(" CRITICAL " in line and cause in line for line in complaints())
     server = boot().begin()
     server.claim()
@@ -187,6 +207,7 @@ format = - %(process)d %(levelname)s %(name)s %(message)s
 """
 
 
+@needs_tap
 def test_a_newer_neutron_with_no_option_for_the_tap_and_helms_logging(
     cloud, boot, config
 ):
@@ -212,8 +233,13 @@ def test_with_no_tap_the_start_says_that_there_is_no_barrier(cloud):
     said = "ovn-migration is attached, but there is no barrier"
     assert eventually(lambda: cloud.log[known:].count(said) == WORKERS)
     assert "wait for its barrier" not in cloud.log[known:]
+    cause = "ovs_create_tap is off" if HAS_TAP else "has no TAP made beforehand"
+    assert re.search(
+        f"{said}.*{cause}.*libvirt hook gives the barrier", cloud.log[known:]
+    )
 
 
+@needs_tap
 def test_ml2_ovs_ports_pass_untouched(cloud, boot):
     cloud.restart(f"{TAP}[ml2]\nmechanism_drivers = openvswitch,ovn,ovn-migration\n")
     details = json.dumps({"tunnel_types": ["geneve"], "bridge_mappings": {}})
@@ -257,6 +283,7 @@ NeutronAdapter.bring_up = slowly
 """
 
 
+@needs_tap
 def test_a_late_acknowledgement_reaches_only_nova_and_a_slow_neutron_is_asked_once(
     cloud, boot, recorder
 ):
@@ -273,6 +300,7 @@ def test_a_late_acknowledgement_reaches_only_nova_and_a_slow_neutron_is_asked_on
     assert server.hears_all()
     assert eventually(server.is_active, 20)
     assert [event["outcome"] for event in recorder.accepted] == ["timed_out"] * 3
+    assert cloud.log[known:].count('"stage": "notified"') == 3  # None for a timeout.
     assert cloud.lab.generation == before + 1
     assert cloud.log[known:].count("Slowly bringing") == 3
 
@@ -289,9 +317,9 @@ def test_other_notifiers_and_near_misses(cloud, boot, recorder):
     server = boot(real=True).begin()
     assert server.hears_all()
     time.sleep(BATCH)
-    assert server.heard() == server.ports
+    assert server.heard() == server.ports or not HAS_TAP  # Else it is Neutron's own.
     assert [(e["port"], e["outcome"]) for e in recorder.accepted] == [
-        (server.ports[0], "ready")
+        (server.ports[0], "ready" if HAS_TAP else "unverified")
     ]
 
 
@@ -303,3 +331,27 @@ def test_the_manuals_own_driver(cloud, boot, tmp_path):
     )
     (port,) = boot(real=True).begin().ports
     assert eventually(lambda: f"My driver: port {port} is ready" in cloud.log)
+
+
+THREADS = """
+import logging, threading
+from neutron_ovn_migration.ml2.tracker import Tracker
+step, most = Tracker._step, 0
+def counting(tracker):
+    global most
+    ours = [each for each in threading.enumerate() if "ovn-migration" in each.name]
+    if len(ours) > most:
+        most = len(ours)
+        logging.getLogger("neutron.test").warning("The driver has %d threads", most)
+    return step(tracker)
+Tracker._step = counting
+"""
+
+
+def test_the_leader_has_a_dozen_threads_at_most(cloud, boot):
+    known = cloud.restart(TAP, THREADS)
+    server = boot(2, real=True).begin()
+    assert server.hears_all()
+    server.activate()
+    counts = re.findall(r"The driver has (\d+) threads", cloud.log[known:])
+    assert max(map(int, counts)) == 12

@@ -10,13 +10,14 @@ import pytest
 
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.ovn.link import Link
-from neutron_ovn_migration.ml2.fallback import FAIL_OPEN_AFTER
 from neutron_ovn_migration.ovsdb.framing import Framer
+from neutron_ovn_migration.readiness.absence import FAIL_OPEN_AFTER
 from tests.ml2.cloud import BATCH, RELEASE
-from tests.ml2.conftest import on
+from tests.ml2.conftest import needs_tap, on
 from tests.ml2.server import eventually
 
 pytestmark = [
+    needs_tap,
     pytest.mark.slow,
     pytest.mark.parametrize("cloud", [on("pair")], indirect=True),
 ]
@@ -168,7 +169,9 @@ def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads
     (pids,) = [each for each in cloud.workers if (cloud.leader in each) == leads]
     pids.sort(key=lambda pid: pid != cloud.leader)
     try:
-        with frozen(*(each.pid for each in cloud._uwsgis)):  # So a survivor must do it.
+        with frozen(
+            *(each.pid for each in cloud._masters)
+        ):  # So a survivor must do it.
             for pid, server in zip(pids, servers, strict=True):
                 server.claim()
                 os.kill(pid, signal.SIGKILL)

@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from tests.ml2.conftest import needs_tap
 from tests.ml2.server import eventually
 
 
@@ -48,6 +49,7 @@ def test_a_trunk_follows_its_parent_and_late_subports_are_named(cloud, boot):
     assert subport_hosts(cloud, server) == {""}
 
 
+@needs_tap
 @pytest.mark.slow
 def test_a_trunk_costs_one_bump_and_one_event_with_real_controllers(cloud, boot):
     """FDP-772. Before OVN 25.03 both hosts fight over the subports meanwhile."""

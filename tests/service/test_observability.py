@@ -11,10 +11,11 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from neutron_ovn_migration import finish_port, prepare_port
+from neutron_ovn_migration import finish_port, prepare_port, rollback_port
 from neutron_ovn_migration.lab import wait_until
 from tests.diagnosis.test_commands import ODD
 from tests.support.command import remotes, run, the_one_error
+from tests.support.http import SERVER
 from tests.support.steps import await_generation, claim
 
 ALERTS = Path(__file__).parents[2] / "etc/prometheus-alerts.yaml"
@@ -206,3 +207,45 @@ def test_timeline_skips_lines_that_are_too_deep_or_too_long(config):
     deep = b'x timeline {"x": ' + b"[" * 5000 + b"]" * 5000 + b"}\n"
     done = run("timeline", "--json", config(deep + bytes(5 << 20) + good))
     assert [each["port"] for each in json.loads(done.stdout)["migrations"]] == ["vm1"]
+
+
+def last_migration(running):
+    done = run("timeline", running._log, "--json")
+    return json.loads(done.stdout)["migrations"][-1]
+
+
+def test_a_timeout_that_nova_is_not_told_of_is_not_notified(sim, agent, recorder):
+    options = "[ovn_migration]\nnotifiers = log,nova\nready_timeout = 1\n"
+    running = agent(sim, options + recorder.nova_config())
+    claim(sim, "p")
+    running.wait_for_log("outcome=timed_out")
+    rollback_port(sim.databases, "p")
+    running.wait_for_log('"stage": "ended"')
+    assert not recorder.requests
+    assert "notified" not in last_migration(running)["stages"]
+
+
+@pytest.mark.parametrize(
+    ("report", "said"),
+    [
+        ({}, "no report"),
+        ({"verified": "11"}, "generation 11 is installed, newer than the claim"),
+        ({"verified": "10"}, "generation 10 is installed, no newer than the claim"),
+        ({"waiting": "1 no flows"}, "it holds its report back: no flows"),
+    ],
+)
+def test_the_last_line_sums_a_migration_up(sim, agent, report, said):
+    sim.sbctl("set", "Chassis", "src", "hostname=hv1")
+    running = agent(sim)
+    claim(sim, "p")
+    await_generation(sim, 11)
+    for key, value in (report | {"agent": "relay,verify"} if report else {}).items():
+        pair = f'external_ids:"ovn-migration:{key}"="{value}"'
+        sim.sbctl("set", "Chassis_Private", "dst", pair)
+    finish_port(sim.databases, "p")
+    running.wait_for_log('"stage": "ended"')
+    found = last_migration(running)
+    keys = ("server", "source", "source_host", "chassis", "ending", "agent")
+    assert [found[key] for key in keys] == [
+        *(SERVER, "src", "hv1", "dst", "the migration finished", said)
+    ]

@@ -8,6 +8,7 @@ from neutron_ovn_migration.ovn.reports import (
     AGENT,
     CONNECTIONS,
     FLOATING_IPS,
+    OVN_VERSION,
     UNFINISHED,
 )
 from neutron_ovn_migration.ovn.state import split_list
@@ -64,6 +65,8 @@ def hosts(sb: Client) -> Iterator[Host]:
             generation=report.get("nb_cfg"),
             reported_at=report.get("nb_cfg_timestamp", 0) / 1000,
             agent=said.get(AGENT),
+            ovn_version=said.get(OVN_VERSION),
+            monitors_all=config.get("ovn-monitor-all", "").lower() == "true",
             carries_connections=CONNECTIONS in said,
             serves_floating_ips=FLOATING_IPS in said,
             unfinished=tuple(said[UNFINISHED].split()) if UNFINISHED in said else None,
@@ -81,8 +84,8 @@ def driver(nb: Client, sb: Client) -> Driver | None:
     if not nb.served()[nb.database]["leader"]:
         return None
     locks, record = Locks(nb), as_dict(root(sb, "SB_Global")["external_ids"])
-    works = locks.is_taken(election.READY)
-    attached = works or locks.is_taken(election.LEADER)
+    works = not any(map(locks.is_free, election.READY))
+    attached = works or not locks.is_free(election.LEADER)
     return Driver(
         attached=attached,
         engine_works=works,

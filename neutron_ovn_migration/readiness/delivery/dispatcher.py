@@ -42,8 +42,10 @@ class Dispatcher:
         settings: Settings,
         refresh: Callable[[], bool],
         reporter: Reporter,
+        in_timeline: bool = True,
     ) -> None:
         """`refresh` brings pending events up to date, or returns False."""
+        self._in_timeline = in_timeline
         self._receiver, self._notifier = receiver, receiver.notifier
         self._timeout, self._refresh = settings.notifier_timeout, refresh
         self._name, self._reporter = str(receiver.notifier), reporter
@@ -178,7 +180,18 @@ class Dispatcher:
         wanted = [event for event in wanted if event in true]
         if self.loop.is_current:
             self.loop.beat()
-        return _checked(self._notifier.notify(wanted)) if wanted else []
+        failed = _checked(self._notifier.notify(wanted)) if wanted else []
+        if self._in_timeline:
+            self._report_taken(batch, set(wanted) - {each.event for each in failed})
+        return failed
+
+    def _report_taken(self, batch: _Batch, taken: set[MigrationEvent]) -> None:
+        now = time.monotonic()
+        self._reporter.steps(
+            Step(e.port, e.chassis, "notified", now - d.posted, self._name, e.hostname)
+            for d, e in batch.items()
+            if e in taken
+        )
 
     def _unchanged(
         self, deliveries: list[Delivery], before: _Batch, current: bool = True
@@ -212,10 +225,6 @@ class Dispatcher:
                 continue
             for older in self._queue.delivered(delivery):
                 self._log_loss(older, " before a newer event, so it is dropped")
-            details = (now - delivery.posted, self._name, event.hostname)
-            self._reporter.steps(
-                [Step(event.port, event.chassis, "notified", *details)]
-            )
         if batch is self._in_flight:
             self._in_flight = {}
 

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
-from neutron_ovn_migration.notifiers.base import CallableNotifier, Notifier
+from neutron_ovn_migration.notifiers.base import (
+    CallableNotifier,
+    Notifier,
+    PreparingNotifier,
+)
 
 AnyNotifier = Notifier | Callable[[MigrationEvent], object]
 
@@ -20,6 +24,10 @@ class Receiver:
     late: bool = False
     #: Whether the engine is not ready while it cannot be reached, or raises.
     vital: bool = False
+
+    @property
+    def tells_nova(self) -> bool:
+        return isinstance(self.notifier, PreparingNotifier) and self.notifier.tells_nova
 
     @classmethod
     def of(cls, given: AnyNotifier) -> "Receiver":

@@ -34,9 +34,14 @@ answers each `take_peer_query` through `peers_answered`.
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 
-from neutron_ovn_migration.core.outcomes import SILENT_AGENT, MigrationEvent, Outcome
+from neutron_ovn_migration.core.outcomes import (
+    NO_TAP,
+    SILENT_AGENT,
+    MigrationEvent,
+    Outcome,
+)
 from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
 from neutron_ovn_migration.ovn.state import (
     Binding,
@@ -50,6 +55,7 @@ from neutron_ovn_migration.readiness.rule.attempts import (
     Destination,
     State,
 )
+from neutron_ovn_migration.readiness.rule.hints import Hints
 from neutron_ovn_migration.readiness.rule.pacing import RateLimiter
 from neutron_ovn_migration.readiness.rule.peers import Peers
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
@@ -61,15 +67,16 @@ _OUT_OF_REACH = "the Southbound database is out of reach"
 
 class Barrier:
     def __init__(
-        self, settings: Settings, repeat_after: float | None = None, late_for: float = 0
+        self,
+        settings: Settings,
+        repeat_after: float | None = None,
+        late_for: float = 0,
+        hints: Hints | None = None,
     ) -> None:
         """After a timeout that says nothing to the guest, wait on for `late_for` s."""
         self._settings, self._late_for = settings, late_for
         self._limiter = RateLimiter(settings.bump_interval, repeat_after)
-        #: The ports for which no new wait begins.
-        self.ignored: Container[str] = ()
-        #: Those that timed out before their claim, so that what comes of it is late.
-        self.timed_out: Container[str] = ()
+        self._hints = hints or Hints()
         self._connected, self._why_suspended = False, _OUT_OF_REACH
         self._generation = 0
         self._acks_enabled = True
@@ -291,10 +298,10 @@ class Barrier:
         for name in binding.standing:
             attempt = before.pop(name, None)
             if attempt is None:
-                if binding.port in self.ignored:
+                if binding.port in self._hints.ignored:
                     continue
                 attempt = Attempt(binding, binding.requested[name])
-                attempt.overdue = binding.port in self.timed_out
+                attempt.overdue = binding.port in self._hints.timed_out
                 self._set_state(attempt, State.WAITING, now)
             attempt.binding = binding
             self._attempts.setdefault(binding.row, {})[name] = attempt
@@ -320,6 +327,12 @@ class Barrier:
     def _judge(
         self, destination: Destination, now: float, patient: bool = True
     ) -> None:
+        if without_tap := self._hints.without_tap:
+            for attempt in destination.below():
+                if without_tap.get(attempt.binding.port) == attempt.chassis.hostname:
+                    self._end_wait(attempt, Outcome.UNVERIFIED, NO_TAP, now)
+            if not destination.by_baseline:
+                return
         ack, remark = destination.ack, ""
         if self._goes_by_agent(destination, now):
             ack, remark = destination.reported, ", through its chassis agent"
@@ -402,7 +415,7 @@ class Barrier:
     def _why_unverifiable(self, destination: Destination, now: float) -> str | None:
         chassis = destination.chassis
         if not self._settings.ovs_create_tap:
-            return "ovs_create_tap is off, so the claim comes only with the guest"
+            return NO_TAP
         if chassis.datapath_type in self._settings.skip_datapath_types:
             return f"datapath type {chassis.datapath_type!r} is in skip_datapath_types"
         if self._acks_enabled or self._goes_by_agent(destination, now):

@@ -3,10 +3,12 @@
 It only reports. Nothing that decides depends on it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
+from neutron_ovn_migration.ovn.reports import Report
 from neutron_ovn_migration.ovn.state import Binding, Observation
 
 #: No stage: it says that the port's request is no live migration.
@@ -24,6 +26,8 @@ class Step(NamedTuple):
     detail: str = ""
     #: The chassis's host name.
     host: str = ""
+    #: For `ended`, the keys of the line that sums the migration up.
+    summary: Mapping[str, str] | None = None
 
 
 def stage_of(outcome: Outcome) -> str:
@@ -37,6 +41,34 @@ class _Progress:
     since: float | None = None
     claimed: bool = False
     activated: bool = False
+    #: The binding as it was first seen with a chassis.
+    start: Binding | None = None
+    #: SB's generation when its claim was last seen to come.
+    baseline: int | None = None
+
+    def ending(self, binding: Binding, destination: str) -> str:
+        has_moved = destination in (binding.chassis, binding.requested_chassis)
+        if self.baseline is None and not has_moved:
+            return "the migration ended before the destination claimed the port"
+        return binding.why_not_standing(destination)
+
+    def summary(self, report: Report) -> dict[str, str]:
+        start = self.start or Binding(row="", port=self.port)
+        return {
+            "server": start.device_id or "",
+            "source": start.chassis or start.requested_chassis or "",
+            "source_host": start.host,
+            "agent": self._in_words(report),
+        }
+
+    def _in_words(self, report: Report) -> str:
+        if not report.promised:
+            return "no report"
+        if self.baseline is not None and report.generation > self.baseline:
+            return f"generation {report.generation} is installed, newer than the claim"
+        if report.waiting:
+            return f"it holds its report back: {report.waiting.partition(' ')[2]}"
+        return f"generation {report.generation} is installed, no newer than the claim"
 
 
 class Timeline:
@@ -45,6 +77,8 @@ class Timeline:
         self._by_port: dict[tuple[str, str], _Progress] = {}
         self._unbumped: dict[tuple[str, str], None] = {}
         self._generation = 0
+        #: The latest word of each destination's agent.
+        self._reports: dict[str, Report] = {}
 
     def observe(self, seen: Observation, now: float, whole: bool = False) -> list[Step]:
         """`whole` says that `seen` has every migrating port, as after a reconnect."""
@@ -53,6 +87,7 @@ class Timeline:
             unbumped, self._unbumped = self._unbumped, {}
             steps += [self._step(*key, "bumped", now) for key in unbumped]
         self._generation = seen.generation
+        self._reports.update(seen.reports)
         gone = self._rows.keys() - {b.row for b in seen.bindings} if whole else ()
         for binding in (*(Binding(row=row, port="") for row in gone), *seen.bindings):
             steps += self._see(binding, now, whole)
@@ -75,11 +110,13 @@ class Timeline:
             stages = [] if progress else ["requested"]
             progress = progress or _Progress(binding.port, chassis.hostname)
             self._rows.setdefault(binding.row, {})[name] = self._by_port[key] = progress
+            if not (progress.start and progress.start.chassis):
+                progress.start = binding
             claimed = name in binding.claimed
             activated = claimed and name in binding.activated
             if claimed and not progress.claimed:
                 stages.append("claimed")
-                self._unbumped[key] = None
+                self._unbumped[key], progress.baseline = None, self._generation
             if activated and not progress.activated:
                 stages.append("activated")
             progress.claimed, progress.activated = claimed, activated
@@ -89,7 +126,9 @@ class Timeline:
                     progress.since = None
         for name, progress in before.items():
             key = (progress.port, name)
-            steps.append(self._step(*key, "ended", now, binding.why_not_standing(name)))
+            step = self._step(*key, "ended", now, progress.ending(binding, name))
+            summary = progress.summary(self._reports.get(name, Report()))
+            steps.append(step._replace(summary=summary))
             if self._by_port.get(key) is progress:
                 del self._by_port[key]
                 self._unbumped.pop(key, None)

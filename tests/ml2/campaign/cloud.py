@@ -31,7 +31,9 @@ class ClusteredCloud(Cloud):
     """`sabotage` is code that each worker runs first."""
 
     def __init__(self, sabotage):
-        super().__init__(plugin=True, servers=2, workers=2, members=3, chassis=HOSTS)
+        super().__init__(
+            plugin=True, servers=2, workers=2, members=3, chassis=HOSTS, ballast=True
+        )
         self._sabotage, self._numbers = sabotage, itertools.count()
         #: By their user, and by database.
         self.links, self.agents = {}, {}

@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import os
-import re
 import resource
 import signal
 import time
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ml2.fallback import FAIL_OPEN_AFTER
+from neutron_ovn_migration.readiness.absence import FAIL_OPEN_AFTER
 from tests.faults import faults as common
+from tests.support.busy import busy
 
 
 def _worker(campaign, dice):
@@ -43,8 +43,7 @@ def freeze_worker(campaign, dice):
 @contextlib.contextmanager
 def fill_disk(campaign, dice):
     """No worker that has started can write a byte to any file, its log included."""
-    started = re.findall(r" (\d+) INFO .* finished the post init", campaign.cloud.log)
-    workers = {*itertools.chain(*campaign.cloud.workers)} & {*map(int, started)}
+    workers = list(itertools.chain(*campaign.cloud.workers))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for pid in workers:
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, limits[1]))
@@ -72,7 +71,7 @@ def cut_links(campaign, dice):
 def lose_sb(campaign, dice):
     """For so long that the driver fails open."""
     with _cut(campaign, [(0, "sb"), (1, "sb")]):
-        time.sleep(FAIL_OPEN_AFTER + 1)
+        time.sleep(FAIL_OPEN_AFTER + 3)
         yield
 
 
@@ -86,6 +85,22 @@ def lag_relay(campaign, dice):
     with _cut(campaign, [("relay", "sb")]):
         time.sleep(3)
         yield
+
+
+@contextlib.contextmanager
+def _busy(database):
+    """For longer than a takeover or failing open would take."""
+    with busy(database):
+        time.sleep(FAIL_OPEN_AFTER + 3)
+        yield
+
+
+def busy_nb(campaign, dice):
+    return _busy(campaign.lab.nb)
+
+
+def busy_sb(campaign, dice):
+    return _busy(campaign.lab.sb)
 
 
 def _restart_neutron(campaign):
@@ -158,6 +173,7 @@ GROUPS = (
     ),
     (kill_worker, freeze_worker, fill_disk, cut_links, lose_sb, lag_relay),
     (kill_chassis_agent,),
+    (busy_nb, busy_sb),
     (common.fail_nova,),
     (create_sb_anew,),
 )

@@ -7,6 +7,7 @@ import pytest
 from neutron_ovn_migration import Settings
 from neutron_ovn_migration.ovn.state import Binding, Chassis, Observation, PeerStatus
 from neutron_ovn_migration.readiness.rule.barrier import Barrier
+from neutron_ovn_migration.readiness.rule.hints import Hints
 
 
 class Driver:
@@ -318,7 +319,8 @@ def test_a_wait_that_has_timed_out_is_not_cancelled_too():
 
 def test_what_comes_of_a_claim_after_its_ports_timeout_is_late():
     d = Driver()
-    d.barrier.timed_out = {"p"}
+    d.barrier = Barrier(Settings(peer_grace=0), hints=Hints(timed_out={"p"}))
+    d.reconnect()
     d.port()
     d.see(generation=11)
     d.see(ack=11)

@@ -21,11 +21,11 @@ def port(*, source=None, destination=None, inactive=True):
         (port(), Verdict.HOLD),
         (port(source={"create_tap": False}), Verdict.HOLD),  # Booted before the option.
         (port(source={"vif_type": "unbound"}), Verdict.HOLD),  # While Nova marks it.
-        (port(destination={"create_tap": False}), Verdict.LEGACY),
-        (port(destination={"vif_type": "vhostuser"}), Verdict.LEGACY),
+        (port(destination={"create_tap": False}), Verdict.NO_TAP),
+        (port(destination={"vif_type": "vhostuser"}), Verdict.NO_TAP),
         (
             port(destination={"vif_type": "vhostuser", "create_tap": False}),
-            Verdict.LEGACY,
+            Verdict.NO_TAP,
         ),
         (port(source={"host": "", "vif_type": "unbound"}), Verdict.CONTINUE),
         (port(source={"vif_type": "unbound"}, inactive=False), Verdict.CONTINUE),

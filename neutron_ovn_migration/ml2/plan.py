@@ -1,0 +1,281 @@
+"""Decides what a migrating port needs from an API worker. Pure.
+
+The engine judges a claim that stands. All that surrounds it is here: Neutron's own
+event, a claim while no engine works, a claim that never comes, the port's status,
+and the end, where Neutron's single events can be lost or overtaken.
+"""
+
+import math
+from dataclasses import replace
+
+from neutron_ovn_migration.core.errors import UnreachableError
+from neutron_ovn_migration.core.outcomes import NO_TAP, Outcome
+from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
+from neutron_ovn_migration.ml2.policy import (
+    PLUGGED,
+    NeutronPort,
+    Verdict,
+    is_stopped,
+    verdict,
+)
+from neutron_ovn_migration.ml2.record import (
+    Action,
+    Announce,
+    Do,
+    Ending,
+    HeldEvent,
+    Plan,
+    Record,
+    Say,
+    Seen,
+    Task,
+    Trunk,
+    Wait,
+)
+
+#: Nova's task state for a live migration, and for nothing else.
+LIVE = "migrating"
+#: The reason for the only event that the driver sends for a port with no TAP.
+UNTOLD = f"{NO_TAP}, and Neutron has not told Nova"
+#: Seconds between looks at a port that somebody waits for, and at any other.
+LOOK_EVERY, SELDOM = 2.0, 30.0
+#: Seconds for which Nova may fail. It calls Neutron to answer, which may be starting.
+NOVA_PATIENCE = 60.0
+#: Seconds for which Nova's word stands. A drain can queue hundreds of servers.
+ASK_AGAIN = 300.0
+#: Seconds that the worker which made a change has before the leader looks at it too.
+_HEAD_START = 3
+#: Seconds that Neutron's own threads have to put a fault right.
+_CONFIRM_AFTER = 0.3
+_SUBPORTS_DUE, _CHECK_FOR = 5, 60
+
+
+def plan(record: Record, seen: Seen, settings: Settings) -> Plan:
+    """What to do now. The record can be forgotten if the pause is infinite."""
+    parts = [_wait(record, seen, settings)]
+    for part in (_kept_claim, _status, _ending, _held_event):
+        parts.append(part(parts[-1].record, seen))
+    return Plan(
+        replace(parts[-1].record, request_changed=False),
+        tuple(action for each in parts for action in each.actions),
+        min(each.pause for each in parts),
+    )
+
+
+# Neutron's own event. `migrating_to` and the inactive binding can be left over, or be
+# yet to come, so Nova has the last word.
+
+
+def _held_event(record: Record, seen: Seen) -> Plan:
+    held, port = record.held, seen.port
+    if not held:
+        return Plan(record)
+    if port and verdict(port) is Verdict.HOLD:
+        held = replace(held, is_replaced=True)
+    if not (held.is_replaced or is_stopped(port)):
+        return Plan(replace(record, held=None), (Do.RELEASE_EVENT,))
+    if held.is_replaced and held.is_live:
+        return Plan(replace(record, held=None))
+    if record.answer and record.answer.asked_at >= held.ask_at:
+        kept, actions = _go_by_nova(held, record.answer.task, seen.now)
+    else:
+        kept, actions = held, [Do.ASK_NOVA] if seen.now >= held.ask_at else []
+    pause = LOOK_EVERY if kept else math.inf
+    return Plan(replace(record, held=kept), tuple(actions), pause)
+
+
+def _go_by_nova(
+    held: HeldEvent, task: Task, now: float
+) -> tuple[HeldEvent | None, list[Action]]:
+    """Returns the event too, if it stays held."""
+    its_event = f"Neutron's {PLUGGED} for port {held.body['tag']}"
+    if isinstance(task, Exception):
+        since = min(held.failing_since, now)
+        if isinstance(task, UnreachableError) and now < since + NOVA_PATIENCE:
+            return replace(held, failing_since=since, ask_at=now + LOOK_EVERY), []
+        why = f"by Neutron's database alone: {task}"
+        if held.is_replaced:
+            return None, [Say(f"{its_event} is dropped, {why}", warns=True)]
+        return None, [Say(f"{its_event} goes out, {why}", warns=True), Do.RELEASE_EVENT]
+    if held.is_replaced and task in (None, LIVE):
+        return None, []
+    if held.is_replaced:
+        # A failed rollback can leave the port like this, and a reboot must still work.
+        text = (
+            f"{its_event} goes out, since Nova's task is {task!r}; is migrating_to left "
+            "from a failed migration?"
+        )
+        return None, [Say(text, warns=True), Do.RELEASE_EVENT]
+    if task != LIVE:
+        return None, [Do.RELEASE_EVENT]
+    # Nova waits before it sets `migrating_to`, and would obey the event.
+    kept = replace(held, is_live=True, failing_since=math.inf, ask_at=now + ASK_AGAIN)
+    if held.is_live:
+        return kept, []
+    return kept, [Say(f"Putting off {its_event}: Nova prepares a live migration")]
+
+
+# The claim.
+
+
+def _kept_claim(record: Record, seen: Seen) -> Plan:
+    """While no engine works, a claim is Neutron's again."""
+    if not record.claim_kept:
+        return Plan(record)
+    if seen.is_open:
+        return Plan(replace(record, claim_kept=False), (Do.REPLAY_CLAIM,))
+    is_held = seen.port and verdict(seen.port) is Verdict.HOLD
+    if is_held or (seen.ovn and seen.ovn.is_requested):
+        return Plan(record, pause=SELDOM)
+    return Plan(replace(record, claim_kept=False))
+
+
+def _wait(record: Record, seen: Seen, settings: Settings) -> Plan:
+    """Only the leader does this, since an outcome goes through its engine."""
+    port, now = seen.port, seen.now
+    found = verdict(port) if port and seen.leads else None
+    if not (port and port.migrating_to and found in (Verdict.HOLD, Verdict.NO_TAP)):
+        return Plan(replace(record, wait=None))
+    wait = record.wait
+    if not wait or wait.host != port.migrating_to:
+        wait = Wait(port.migrating_to, now)
+    if found is Verdict.HOLD and seen.request and seen.request.standing:
+        # The engine has it, unless the claim is withdrawn.
+        return Plan(replace(record, wait=replace(wait, began=now)), pause=LOOK_EVERY)
+    record, waited = replace(record, wait=wait), now - wait.began
+    if wait.is_over:
+        return Plan(record, pause=SELDOM)
+    limit = settings.ready_timeout if found is Verdict.HOLD else LOOK_EVERY
+    if waited < limit:
+        return Plan(record, pause=min(limit - waited, LOOK_EVERY))
+    over = replace(record, wait=replace(wait, is_over=True))
+    announced = replace(record, wait=replace(wait, is_over=True, had_outcome=True))
+    if found is Verdict.NO_TAP:
+        # Neutron tells Nova by faking the port's rise, but goes by the source's VIF
+        # type. So it misses a move from a kernel switch to a vhost-user one.
+        awaits_claim = settings.ovs_create_tap and port.active.vif_type == "ovs"
+        if port.status == "ACTIVE" and not awaits_claim:
+            return Plan(over, pause=SELDOM)
+        outcome = Announce(Outcome.UNVERIFIED, UNTOLD, "completed", round(waited, 3))
+        return Plan(announced, (outcome,), SELDOM)
+    if seen.ovn and seen.ovn.requested_chassis == wait.host:
+        return Plan(over, pause=SELDOM)  # Somebody has finished it in OVN.
+    # What a failed rollback leaves behind looks the same, and must not fail a reboot.
+    if not record.answer or record.answer.asked_at < wait.began + limit:
+        return Plan(record, (Do.ASK_NOVA,), LOOK_EVERY)
+    task = record.answer.task
+    if task != LIVE and not isinstance(task, Exception):
+        return Plan(over, pause=SELDOM)
+    return Plan(announced, (_timeout(wait, task, seen, settings),), SELDOM)
+
+
+def _timeout(wait: Wait, task: Task, seen: Seen, settings: Settings) -> Announce:
+    waited, status = seen.now - wait.began, STATUS_ON_TIMEOUT[settings.on_timeout]
+    why = (
+        f"not ready after {waited:.1f} s: host {wait.host!r} has not claimed the port; "
+    )
+    if seen.request:
+        why += "is its ovn-controller running, and the TAP plugged?"
+    else:
+        why += "SB does not request it. Has it a chassis, and does ovn-northd run?"
+    if isinstance(task, Exception):
+        status, why = None, f"{why} Nova is not told, since {task}"
+    return Announce(Outcome.TIMED_OUT, why, status, round(waited, 3))
+
+
+def _status(record: Record, seen: Seen) -> Plan:
+    """The port is ACTIVE once its guest may move, as Neutron would have it."""
+    port, done = seen.port, replace(record, bring_up_until=-math.inf)
+    if seen.now > record.bring_up_until or not port or port.status == "ACTIVE":
+        return Plan(done)
+    if port.active.bound:
+        return Plan(done, (Do.BRING_UP,))
+    # Setting `migrating_to` unbinds it for a moment, and Neutron would spin. The pause
+    # is short, so that this is over before the cut-over, which it would delay.
+    return Plan(record, pause=0.1)
+
+
+# The end.
+
+
+def _ending(record: Record, seen: Seen) -> Plan:
+    port, ending, now = seen.port, record.ending, seen.now
+    if port and port.migrating_to:
+        # The leader sees all ports, so a check outlives the worker that made the change.
+        ending = Ending(now + _HEAD_START) if seen.leads else None
+        return Plan(
+            replace(record, ending=ending), pause=SELDOM if ending else math.inf
+        )
+    if ending and now > ending.began + _CHECK_FOR:
+        ending = None
+    if record.request_changed and not (ending and ending.is_ours):
+        ending = None
+    if not ending and (seen.request or record.request_changed):
+        ending = Ending(now + _HEAD_START)
+    if not (ending and port):
+        return Plan(
+            replace(record, ending=None), pause=SELDOM if seen.request else math.inf
+        )
+    if now < ending.began:
+        return Plan(replace(record, ending=ending), pause=ending.began - now)
+    actions: list[Action] = []
+    if port.active.bound and port.active.vnic_type == "normal" and not port.is_foreign:
+        ending, actions = _settle(ending, port, seen)
+        if ending.is_ours and seen.trunk:
+            ending, said = _report_subports(ending, port, seen.trunk, now)
+            actions += said
+    pause = 0 if ending.suspect else (now - ending.began) / 2
+    return Plan(
+        replace(record, ending=ending), tuple(actions), max(pause, _CONFIRM_AFTER)
+    )
+
+
+def _settle(
+    ending: Ending, port: NeutronPort, seen: Seen
+) -> tuple[Ending, list[Action]]:
+    if not (found := _fault(port, seen)):
+        return replace(ending, suspect=None), []
+    line, cure = found
+    if cure is not ending.suspect:
+        return replace(ending, suspect=cure, suspect_since=seen.now), []
+    if seen.now < ending.suspect_since + _CONFIRM_AFTER:
+        return ending, []
+    return replace(ending, suspect=None), [line, cure]
+
+
+def _fault(port: NeutronPort, seen: Seen) -> tuple[Say, Do] | None:
+    host, ovn, trunk = port.active.host, seen.ovn, seen.trunk
+    if ovn and set(ovn.requested_chassis.split(",")) != {host}:
+        text = (
+            f"Neutron has port {port.id} on {host!r}, but OVN has "
+            f"requested-chassis={ovn.requested_chassis!r}; writing it again"
+        )
+        return Say(text, warns=True), Do.REWRITE
+    if port.status == "DOWN" and ovn and ovn.is_up_on(host):
+        return Say(f"Port {port.id} is up on {host!r} after its migration"), Do.BRING_UP
+    # Activation puts the trunk DOWN, which can land after its parent's rise.
+    if port.status == "ACTIVE" and trunk and trunk.status == "DOWN":
+        text = f"Trunk {trunk.id} follows its parent {port.id} to ACTIVE"
+        return Say(text), Do.BRING_TRUNK_UP
+    return None
+
+
+def _report_subports(
+    ending: Ending, parent: NeutronPort, trunk: Trunk, now: float
+) -> tuple[Ending, list[Action]]:
+    """The trunk's status follows its parent, so only OVN knows of these."""
+    host, subports = parent.active.host, trunk.subports
+    absent = frozenset(
+        name for name, ovn in subports.items() if not (ovn and ovn.is_up_on(host))
+    )
+    is_early = absent and now < ending.began + _SUBPORTS_DUE
+    if is_early or absent == ending.absent or not subports:
+        return ending, []
+    line = Say(f"All subports of port {parent.id} are up on {host!r}")
+    if absent:
+        text = (
+            f"{len(absent)} of {len(subports)} subports of port {parent.id} have not "
+            f"arrived on {host!r}: {' '.join(sorted(absent))}"
+        )
+        line = Say(text, warns=True)
+    return replace(ending, absent=absent), [line]
