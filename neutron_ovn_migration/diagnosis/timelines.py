@@ -62,6 +62,7 @@ def read_lines(text: Iterable[str]) -> Iterator[Line]:
         if MARKER not in line:
             continue
         try:
+            line = line[: line.rindex("}") + 1]  # An older oslo.log adds a colour code.
             if (record := line.lstrip("\ufeff \t")).startswith("{"):  # oslo.log's JSON.
                 line = msgspec.json.decode(record, type=_JsonRecord).message
             body = line[line.index(MARKER) + len(MARKER) - 1 : line.rindex("}") + 1]

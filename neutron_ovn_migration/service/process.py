@@ -112,10 +112,10 @@ def _set_up_logging(conf: cfg.ConfigOpts) -> None:
 
 
 def _start_when_reachable(start: Callable[[], None]) -> None:
-    def report(state: tenacity.RetryCallState) -> None:
-        cause = printable(str(state.outcome and state.outcome.exception()))
+    def report(retry_state: tenacity.RetryCallState) -> None:
+        cause = printable(str(retry_state.outcome and retry_state.outcome.exception()))
         systemd.notify(f"STATUS=Waiting: {cause}")
-        if state.attempt_number % _REMIND_EVERY == 1:
+        if retry_state.attempt_number % _REMIND_EVERY == 1:
             LOG.warning("Waiting: %s", cause)
 
     tenacity.Retrying(

@@ -31,7 +31,6 @@ def test_it_holds_novas_migration_until_the_flows_are_in(cloud, boot, driver):
             assert cloud.nodes["hv1"].virsh("domstate", name).strip() == "running"
             assert server.migration.status == "running"
         assert server.result() == ("completed", node.name)
-    print(f"silences {silences}; stalls {stalls}")
     assert log.read_text().count("the switch has its flows") == 2
     assert log.read_text().count(": carried ") == 2
     assert max(silences.values()) < OUTAGE

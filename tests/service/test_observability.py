@@ -61,7 +61,8 @@ def test_two_agents_logs_make_one_timeline(lab, agent, tmp_path, log_format):
     finish_port(lab.databases, "p")
     for each in agents:
         each.wait_for_log("the migration finished")
-    (plain := tmp_path / "a.log").write_text(agents[0].log + 'timeline {"port": "cut o')
+    coloured = agents[0].log.replace("\n", "\x1b[00m\n")  # As by an older oslo.log.
+    (plain := tmp_path / "a.log").write_text(coloured + 'timeline {"port": "cut o')
     (packed := tmp_path / "b.log.gz").write_bytes(gzip.compress(agents[1].log.encode()))
     for logs in ([plain], [plain, packed]):
         document = json.loads(run("timeline", *logs, "--json").stdout)
@@ -230,7 +231,7 @@ def test_a_timeout_that_nova_is_not_told_of_is_not_notified(sim, agent, recorder
     [
         ({}, "no report"),
         ({"verified": "11"}, "generation 11 is installed, newer than the claim"),
-        ({"verified": "10"}, "generation 10 is installed, no newer than the claim"),
+        ({"verified": "10"}, "generation 10 is installed, and SB is at 11"),
         ({"waiting": "1 no flows"}, "it holds its report back: no flows"),
     ],
 )

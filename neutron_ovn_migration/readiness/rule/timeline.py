@@ -52,23 +52,23 @@ class _Progress:
             return "the migration ended before the destination claimed the port"
         return binding.why_not_standing(destination)
 
-    def summary(self, report: Report) -> dict[str, str]:
+    def summary(self, report: Report, generation: int) -> dict[str, str]:
         start = self.start or Binding(row="", port=self.port)
         return {
             "server": start.device_id or "",
             "source": start.chassis or start.requested_chassis or "",
             "source_host": start.host,
-            "agent": self._in_words(report),
+            "agent": self._in_words(report, generation),
         }
 
-    def _in_words(self, report: Report) -> str:
+    def _in_words(self, report: Report, generation: int) -> str:
         if not report.promised:
             return "no report"
         if self.baseline is not None and report.generation > self.baseline:
             return f"generation {report.generation} is installed, newer than the claim"
         if report.waiting:
             return f"it holds its report back: {report.waiting.partition(' ')[2]}"
-        return f"generation {report.generation} is installed, no newer than the claim"
+        return f"generation {report.generation} is installed, and SB is at {generation}"
 
 
 class Timeline:
@@ -127,7 +127,9 @@ class Timeline:
         for name, progress in before.items():
             key = (progress.port, name)
             step = self._step(*key, "ended", now, progress.ending(binding, name))
-            summary = progress.summary(self._reports.get(name, Report()))
+            summary = progress.summary(
+                self._reports.get(name, Report()), self._generation
+            )
             steps.append(step._replace(summary=summary))
             if self._by_port.get(key) is progress:
                 del self._by_port[key]
