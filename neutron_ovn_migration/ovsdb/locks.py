@@ -5,9 +5,10 @@ the requests of one write even if their sender freezes, so those leave no lock b
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from neutron_ovn_migration.ovsdb.client import Client
+from neutron_ovn_migration.ovsdb.operations import Json
 
 
 class Locks:
@@ -20,14 +21,10 @@ class Locks:
 
     def queue(self, name: str) -> bool:
         """Returns whether it was free. Else the server says when it is ours."""
-        self.release(name)
-        self._requested.add(name)
-        return bool(self.client.call("lock", name)["locked"])
+        return bool(self._request("lock", [name])["locked"])
 
     def steal(self, *names: str) -> None:
-        self.release(*names)
-        self._requested.update(names)
-        self.client.call_all(*(("steal", name) for name in names))
+        self._request("steal", names)
 
     def release(self, *names: str) -> None:
         if requested := self._requested.intersection(names):
@@ -62,6 +59,12 @@ class Locks:
             if not self.client.await_lock_news(deadline):
                 return False
         return True
+
+    def _request(self, method: str, names: Sequence[str]) -> Json:
+        """Returns the last answer."""
+        requests = [("unlock", name) for name in names if name in self._requested]
+        self._requested.update(names)
+        return self.client.call_all(*requests, *((method, name) for name in names))[-1]
 
     def _take_news(self, wanted: set[tuple[str, str]]) -> bool:
         found = self.client.lock_news & wanted

@@ -2,6 +2,7 @@
 
 import math
 import time
+from fractions import Fraction
 
 from neutron_ovn_migration.service.logs import get_logger
 
@@ -28,7 +29,9 @@ class Absence:
         #: When a working engine was last seen, here or elsewhere. A start counts as one.
         self.seen_at = time.monotonic()
         self._since: float | None = None
-        self._missing_for, self._taken_tests = 0.0, 0
+        self._missing_for = 0.0
+        #: What the tests since the last sign have added up to. An engine is presumed at 1.
+        self._belief = Fraction(0)
         self._is_extended = False
         self._complained_at = -math.inf
 
@@ -37,7 +40,7 @@ class Absence:
         now = time.monotonic()
         if self._since is None:
             self._since = now
-        self._missing_for, self._taken_tests = asked_at - self._since, 0
+        self._missing_for, self._belief = asked_at - self._since, Fraction(0)
         if self._missing_for <= FAIL_OPEN_AFTER:
             return
         if now >= self._complained_at + _COMPLAIN_EVERY:
@@ -51,10 +54,10 @@ class Absence:
 
     def note_taken(self, asked_at: float) -> None:
         """A test that began at `asked_at` found a READY lock taken."""
-        self._taken_tests += 1
         is_busy = time.monotonic() > asked_at + _BUSY_FROM
         is_doubtful = is_busy and self._missing_for > _TAKEOVER_WITHIN
-        if self._taken_tests >= (_BUSY_TESTS if is_doubtful else _TAKEN_TESTS):
+        self._belief += Fraction(1, _BUSY_TESTS if is_doubtful else _TAKEN_TESTS)
+        if self._belief >= 1:
             self.note_engine()
 
     def note_reconnect(self) -> None:

@@ -11,6 +11,7 @@ way, so finding one taken proves little, and never unseats a leader. The locks a
             holds one undisturbed for long enough steals LEADER.
     SPARE   A frozen watcher keeps its seat too. In case all are lost so, a process that
             gets none steals this one, and does so ever more seldom until it is left alone.
+    THIEF   Watchers lose patience at about the same time, and its holder goes first.
     READY   The leader holds all of these while its engine works. Finding any one free
             proves that none does. There are several, so that tests seldom collide.
 
@@ -38,6 +39,7 @@ LOG = get_logger(__name__)
 LEADER = "ovn_migration_engine"
 SEATS = tuple(f"ovn_migration_seat_{number}" for number in range(4))
 SPARE = "ovn_migration_spare_seat"
+THIEF = "ovn_migration_thief"
 READY = tuple(f"ovn_migration_ready_{number}" for number in range(8))
 
 #: Seconds between a process's steps.
@@ -143,8 +145,7 @@ class Election:
                 return
         self._test_ready(locks)
         self._watch_leader(locks)
-        if self._queued and self._silent_steps >= _SILENT_STEPS:
-            _require_leader(locks)  # Else the others have moved on to the new one.
+        if self._queued and self._may_take_over(locks):
             LOG.warning("The process that runs the engine is silent; taking over")
             locks.steal(LEADER)
             self._begin_term(locks)
@@ -169,6 +170,8 @@ class Election:
                 self._unseated_steps, self._spare_after = 0, _UNSEATED_STEPS
             if not locks.was_stolen(seat):
                 self._silent_steps += 1
+                # So that the silence lasts more turns than the leader's longest step.
+                locks.client.call_all(("list_dbs",), ("list_dbs",))
                 return
         self._silent_steps = 0
         self._unseated_steps += 1
@@ -184,18 +187,30 @@ class Election:
             locks.release(*SEATS, SPARE)
             locks.queue(self._seat)
 
+    def _may_take_over(self, locks: Locks) -> bool:
+        if not self._seat or self._silent_steps < _SILENT_STEPS:
+            return False
+        _require_leader(locks)  # Else the others have moved on to the new one.
+        # The one that went first may have frozen in its turn.
+        is_due = locks.queue(THIEF) or self._silent_steps >= 2 * _SILENT_STEPS
+        if locks.was_stolen(self._seat):
+            is_due, self._silent_steps = False, 0
+        if not is_due:
+            locks.release(THIEF)
+        return is_due
+
     # Leading.
 
     def _begin_term(self, locks: Locks) -> None:
-        """Of several watchers that steal LEADER together, only the last is confirmed."""
+        _require_leader(locks)
+        now = time.monotonic()
+        self._announced, self._confirmed_until = False, now + _LEASE
+        self._unready_at = self._working_at = now
+        self._set_term(object())  # The engine starts during what follows.
         locks.release(*SEATS, SPARE)
         self._seat, self._silent_steps = None, 0
-        if not self._renew(locks):
-            self._queued = False
-            return
-        self._announced = False
-        self._unready_at = self._working_at = time.monotonic()
-        self._set_term(object())
+        self._renew(locks)
+        locks.release(THIEF)
         locks.steal(*READY)  # From a frozen leader. The next step lets them go.
 
     def _lead(self, locks: Locks) -> None:

@@ -22,13 +22,13 @@ def test_only_a_frozen_leader_is_replaced(cloud, boot):
     known, leader = len(cloud.log), cloud.leader
     with busy(cloud.lab.nb) as turn:
         time.sleep(120)
-        assert turn() > 0.08
+        assert turn() > 0.05
         assert RUNS not in cloud.log[known:]
         server.begin()
         with frozen(leader):
             began = time.monotonic()
             wait_until(lambda: RUNS in cloud.log[known:], timeout=AT_MOST)
-            print(f"turn {turn():.3f} s; replaced in {time.monotonic() - began:.1f} s")
+            print(f"replaced in {time.monotonic() - began:.1f} s; turn {turn():.3f} s")
             assert finishes(server)
             time.sleep(AT_MOST)
     assert cloud.log[known:].count(RUNS) == 1

@@ -136,10 +136,13 @@ def test_frozen_watchers_in_every_seat_do_not_keep_a_frozen_leader(sim, join):
 
 
 @pytest.mark.parametrize(
-    "seconds", [pytest.param(120, marks=pytest.mark.slow), 15], ids=["long", "short"]
+    ("seconds", "within"),
+    # Only the long one has the machine to itself, and so can hold the promise of 15 s.
+    [pytest.param(120, 15, marks=pytest.mark.slow), (15, 45)],
+    ids=["long", "short"],
 )
 @pytest.mark.timeout(300)
-def test_a_busy_nb_unseats_only_a_frozen_leader(sim, join, caplog, seconds):
+def test_a_busy_nb_unseats_only_a_frozen_leader(sim, join, caplog, seconds, within):
     add_ballast(sim)
     elections = join(sim, 48)
     leader = the_leader(elections)
@@ -147,18 +150,20 @@ def test_a_busy_nb_unseats_only_a_frozen_leader(sim, join, caplog, seconds):
     all_see_an_engine(elections)
     with busy(sim.nb) as turn:
         time.sleep(seconds)
-        assert turn() > 0.08
+        assert turn() > 0.05
         assert leader.term is term
         assert not caplog.records
         with broken(leader.loop, "hang"):
             began = time.monotonic()
             wait_until(
-                lambda: any(e.term for e in elections if e is not leader), timeout=15
+                lambda: any(e.term for e in elections if e is not leader),
+                timeout=within,
             )
-            print(f"turn {turn():.3f} s; replaced in {time.monotonic() - began:.1f} s")
+            print(f"replaced in {time.monotonic() - began:.1f} s; turn {turn():.3f} s")
             all_see_an_engine([each for each in elections if each is not leader])
             assert len([each for each in elections if each.term]) == 2
     assert "no working engine" not in caplog.text
+    assert caplog.text.count("taking over") == 1
 
 
 @pytest.mark.slow

@@ -35,9 +35,11 @@ def busy(database, turn=0.1):
             ask(scans)
         while not stopping.is_set():
             began = time.monotonic()
-            client._receive(began + 10)
-            scans += 2 if time.monotonic() < began + turn else -2
-            ask(scans := max(scans, 1))
+            for _ in range(12):
+                client._receive(time.monotonic() + 10)
+                ask(scans)
+            wanted = scans * turn * 12 / (time.monotonic() - began)
+            scans = round((scans + wanted) / 2) or 1
 
     def measure():
         with database._connect() as client:
