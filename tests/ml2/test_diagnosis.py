@@ -28,7 +28,8 @@ def test_neutrons_own_answers_are_understood(cloud, boot):
     ]
     server.mark()
     report = ask(cloud, "explain", port)
-    assert (report["codes"], "neutron" in report["unseen"]) == (["not-claimed"], False)
+    assert report["codes"] == ["not-claimed", "connections-stay"]
+    assert "neutron" not in report["unseen"]
     server.activate()
     cloud.lab.request([port], server.src, server.dst)
     assert ask(cloud, "explain", port)["codes"][0] == "left-multichassis"

@@ -4,6 +4,7 @@ import pytest
 
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ovsdb.operations import update
+from tests.ml2.cloud import RELEASE
 from tests.ml2.conftest import on
 from tests.ml2.server import eventually
 
@@ -15,7 +16,8 @@ IN_VAIN = "No hosting information found for port {}"
     ("cloud", "stalls"),
     [
         pytest.param("plugin", False, marks=on("plugin").marks, id="plugin"),
-        pytest.param("stock", True, marks=on("stock").marks, id="stock"),
+        # Neutron 24 gives a virtual port its parent's host, and so does not wait.
+        pytest.param("stock", RELEASE >= 26, marks=on("stock").marks, id="stock"),
     ],
     indirect=["cloud"],
 )

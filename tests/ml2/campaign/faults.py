@@ -135,9 +135,13 @@ def create_sb_anew(campaign, dice):
     for server in lab.sb.servers:
         server.start()
     lab.sb._await_members()
-    for daemon in (lab.northd, *(each.controller for each in lab.chassis.values())):
-        daemon.kill()
-        daemon.start()
+    lab.northd.kill()
+    lab.northd.start()
+    # ovn-controller 23.03 can crash if it starts on an SB that northd has yet to fill.
+    wait_until(lambda: lab.sb.rows("Port_Binding", []))
+    for each in lab.chassis.values():
+        each.controller.kill()
+        each.controller.start()
     cloud.relay.start()
     _restart_neutron(campaign)
     yield
