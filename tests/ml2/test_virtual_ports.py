@@ -16,8 +16,8 @@ IN_VAIN = "No hosting information found for port {}"
     ("cloud", "stalls"),
     [
         pytest.param("plugin", False, marks=on("plugin").marks, id="plugin"),
-        # Neutron 24 gives a virtual port its parent's host, and so does not wait.
-        pytest.param("stock", RELEASE >= 26, marks=on("stock").marks, id="stock"),
+        # Before 29, Neutron binds a virtual port to its parent's host, and does not wait.
+        pytest.param("stock", RELEASE >= 29, marks=on("stock").marks, id="stock"),
     ],
     indirect=["cloud"],
 )
