@@ -160,9 +160,7 @@ class Tracker:
             self._announce(action, seen.port)
         elif action is Do.ASK_NOVA:
             server = seen.port.device_id if seen.port else ""
-            server = record.held.server if record.held else server
-            self._questions[server] = self._questions.get(server, frozenset()) | {name}
-            self._asker.wake()
+            self._ask_later(record.held.server if record.held else server, name)
         elif action is Do.RELEASE_EVENT and record.held:
             self._neutron.release_event(record.held.body)
         elif action is Do.REPLAY_CLAIM:
@@ -206,6 +204,12 @@ class Tracker:
         else:
             self._without_tap.pop(name, None)
 
+    def _ask_later(self, server: str, name: str) -> None:
+        if any(noted == name for noted, _ in list(self._notes)):
+            return  # That may be the answer, and brings another look in any case.
+        self._questions[server] = self._questions.get(server, frozenset()) | {name}
+        self._asker.wake()
+
     def _ask(self) -> float:
         if (server := next(iter(list(self._questions)), None)) is None:
             return math.inf
@@ -218,6 +222,7 @@ class Tracker:
             task = error
             if not isinstance(error, MigrationError):
                 self._asker.report(error)
-        for name in self._questions.pop(server):
+        for name in self._questions[server]:
             self.note(name, answer=Answer(asked_at, task))
+        del self._questions[server]
         return 0
