@@ -56,9 +56,9 @@ class Host:
         beside = (
             os.path.dirname(first.address) if first.scheme == "unix" else OVS_RUN_DIR
         )
-        self._run_dir = self.options.ovs_run_dir or os.getenv("OVS_RUNDIR") or beside
+        self.run_dir = self.options.ovs_run_dir or os.getenv("OVS_RUNDIR") or beside
         given = self.options.ovn_run_dir or os.getenv("OVN_RUNDIR")
-        usual = [os.path.normpath(f"{self._run_dir}/../ovn"), self._run_dir]
+        usual = [os.path.normpath(f"{self.run_dir}/../ovn"), self.run_dir]
         self.controller = Controller([given] if given else usual)
         self._has_seen_bridge = self._has_knocked = False
         #: Why the switch last turned us away, and when.
@@ -112,11 +112,11 @@ class Host:
 
     def vswitchd(self) -> Client:
         """A new connection to ovs-vswitchd's control socket."""
-        for path in control_sockets([self._run_dir], "ovs-vswitchd"):
+        for path in control_sockets([self.run_dir], "ovs-vswitchd"):
             with contextlib.suppress(UnreachableError):
                 return Client(Remote("unix", str(path)), "", _VSWITCHD_TIMEOUT)
         raise UnreachableError(
-            f"ovs-vswitchd has no control socket in {self._run_dir!r}"
+            f"ovs-vswitchd has no control socket in {self.run_dir!r}"
         )
 
     def database(self, db: str) -> Databases:
@@ -128,7 +128,7 @@ class Host:
 
     @property
     def _bridge_socket(self) -> str:
-        return os.path.join(self._run_dir, f"{self.switch.bridge}.mgmt")
+        return os.path.join(self.run_dir, f"{self.switch.bridge}.mgmt")
 
     def _changed(self) -> None:
         for wake in self.on_change:

@@ -41,6 +41,9 @@ class Tracker:
         self.migrations: Mapping[str, Migration] = {}
         #: By job, whether an extension is ready for an arriving port's guest.
         self.gates: Mapping[str, Callable[[Migration], bool]] = {}
+        #: By a migration's key, its connections that were carried and that could not be,
+        #: once that is final. The second is None if the source has not said.
+        self.carried: dict[tuple[str, float], tuple[int, int | None]] = {}
         self.loop = Loop("track the migrations", self._step, _STUCK_AFTER)
         self.prover = Prover(host, self._arriving, self.loop.wake)
         self._guests = GuestWatcher(host, self._all, self.loop.wake)

@@ -29,12 +29,13 @@ def register(commands: Commands) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.diagnosis import repairs
+    from neutron_ovn_migration.diagnosis.collect.depth import Depth
     from neutron_ovn_migration.diagnosis.rules import questions
 
     if arguments.repair and (arguments.from_snapshot or arguments.observe < 1):
         raise ConfigError("--repair needs a live OVN, and --observe of 1 or more")
     evidence = sources.of(arguments)
-    case = evidence.case(find=None, other_rows=True)
+    case = evidence.case(find=None, depth=Depth.OTHER_ROWS)
     plan = repairs.plan(case)
     states = dict.fromkeys(plan, "planned")
     if arguments.repair:

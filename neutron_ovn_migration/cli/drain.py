@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -14,12 +15,17 @@ from neutron_ovn_migration.cli.common import (
     note,
     print_json,
 )
-from neutron_ovn_migration.core.errors import ConfigError, MigrationError
+from neutron_ovn_migration.core.errors import (
+    ConfigError,
+    MigrationError,
+    UnreachableError,
+)
 from neutron_ovn_migration.core.settings import check_seconds
 
 if TYPE_CHECKING:
     from neutron_ovn_migration.drain.drain import Drain
     from neutron_ovn_migration.drain.plan import Move
+    from neutron_ovn_migration.drain.window import Window
 
 
 def register(commands: Commands) -> None:
@@ -27,15 +33,41 @@ def register(commands: Commands) -> None:
         commands,
         "drain",
         _run,
-        "check, live-migrate and verify all servers of a host, through Nova",
-        "drain hv3 --parallel 2",
+        "check, live-migrate and verify all servers of each host, through Nova",
+        "drain hv1 hv2 hv3 --then ./reboot-host",
     )
-    parser.add_argument("host", metavar="HOST", help="as Nova names it")
+    parser.add_argument("hosts", nargs="+", metavar="HOST", help="as Nova names it")
     parser.add_argument("--to", metavar="HOST", help="else Nova's scheduler chooses")
     parser.add_argument(
         "--parallel", type=int, default=1, metavar="N", help="at a time (default: 1)"
     )
     parser.add_argument("--dry-run", action="store_true", help="only check and plan")
+    parser.add_argument(
+        "--keep-going", action="store_true", help="go on after a server that fails"
+    )
+    parser.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="SERVER",
+        help="leave this one where it is; it can be repeated",
+    )
+    parser.add_argument(
+        "--disable", action="store_true", help="disable the compute service first"
+    )
+    parser.add_argument(
+        "--then",
+        metavar="PROGRAM",
+        help="disable and empty each host in turn, run this with its name, and enable it "
+        "once it is fit again",
+    )
+    parser.add_argument(
+        "--fit-timeout",
+        type=float,
+        default=1800,
+        metavar="SECONDS",
+        help="for a host to be fit after the program (default: %(default)s)",
+    )
     parser.add_argument(
         "--patience",
         type=float,
@@ -47,98 +79,139 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from neutron_ovn_migration.drain.drain import Drain
+    from neutron_ovn_migration.drain.drain import Policy
+    from neutron_ovn_migration.drain.window import Window
 
     if arguments.parallel < 1:
         raise ConfigError("--parallel must be 1 or more")
     check_seconds("--patience", arguments.patience)
-    drain = Drain(sources.of(arguments), arguments.host, arguments.to)
-    may_start = drain.check(probe=not arguments.dry_run)
-    for warning in drain.warnings:
-        note(f"{PROGRAM}: warning: {warning}")
-    if may_start and not arguments.dry_run:
-        for finding in drain.findings:
-            note(f"{finding.severity}: {finding.code}: {finding.summary}")
-        try:
-            with _progress(drain) as changed:
-                drain.run(arguments.parallel, arguments.patience, changed)
-        except MigrationError as error:
-            note(f"{PROGRAM}: error: {error}")
-            _report(drain, arguments, error)
-            return 2 if isinstance(error, ConfigError) else 3
-        except BaseException:
-            _report(drain, arguments)
+    check_seconds("--fit-timeout", arguments.fit_timeout)
+    flags = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(Policy)}
+    window = Window(
+        sources.of(arguments), arguments.hosts, Policy(**flags), _Progress()
+    )
+    try:
+        if arguments.dry_run:
+            succeeded = window.rehearse(arguments.then)
+        elif arguments.then is not None:
+            succeeded = window.maintain(arguments.then, arguments.fit_timeout)
+        else:
+            succeeded = window.empty(arguments.disable)
+    except MigrationError as error:
+        if not window.has_begun:
             raise
-    _report(drain, arguments)
-    return int(not (may_start if arguments.dry_run else drain.is_empty))
+        note(f"{PROGRAM}: error: {error}")
+        _report(window, arguments, error)
+        return 3 if isinstance(error, UnreachableError) else 2
+    except BaseException:
+        _report(window, arguments)
+        raise
+    _report(window, arguments)
+    return int(not succeeded)
 
 
-@contextlib.contextmanager
-def _progress(drain: "Drain") -> Iterator[Callable[["Move"], None]]:
+class _Progress:
     """A line for each change; on a terminal, with a bar below."""
-    from rich import console, progress
 
-    from neutron_ovn_migration.drain.plan import IN_FLIGHT, State
+    def say(self, text: str) -> None:
+        note(text)
 
-    waiting = (State.PLANNED, *IN_FLIGHT)
-    ours = [move for move in drain.moves if move.state in waiting]
-    with progress.Progress(
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        console=console.Console(stderr=True),
-        disable=not sys.stderr.isatty(),
-        transient=True,
-    ) as bar:
-        task = bar.add_task("", total=len(ours))
+    def warn(self, text: str) -> None:
+        note(f"{PROGRAM}: warning: {text}")
 
-        def changed(move: "Move") -> None:
-            done = sum(each.state not in waiting for each in ours)
-            bar.update(task, completed=done)
-            route = f" (to {move.destination})" if move.destination else ""
-            note(f"[{done}/{len(ours)}] {move.name}: {move.state.value}{route}")
+    @contextlib.contextmanager
+    def moving(self, drain: "Drain") -> Iterator[Callable[["Move"], None]]:
+        from rich import console, progress
 
-        yield changed
+        from neutron_ovn_migration.drain.plan import IN_FLIGHT, State
+
+        for finding in drain.findings:
+            subject = f" {finding.port}" if finding.port else ""
+            note(f"{finding.severity}: {finding.code}{subject}: {finding.summary}")
+        unfinished = (State.PLANNED, *IN_FLIGHT)
+        waiting = {move.server for move in drain.moves if move.state in unfinished}
+        ours = set(waiting)
+        with progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            console=console.Console(stderr=True),
+            disable=not sys.stderr.isatty(),
+            transient=True,
+        ) as bar:
+            task = bar.add_task("", total=len(ours))
+
+            def changed(move: "Move") -> None:
+                ours.add(move.server)
+                waiting.add(move.server)
+                if move.state not in unfinished:
+                    waiting.remove(move.server)
+                done = len(ours) - len(waiting)
+                bar.update(task, completed=done, total=len(ours))
+                route = f" (to {move.destination})" if move.destination else ""
+                note(f"[{done}/{len(ours)}] {move.name}: {move.state.value}{route}")
+
+            yield changed
 
 
 def _report(
-    drain: "Drain", arguments: argparse.Namespace, error: Exception | None = None
+    window: "Window", arguments: argparse.Namespace, error: Exception | None = None
 ) -> None:
+    from neutron_ovn_migration.diagnosis.rules.findings import in_order
     from neutron_ovn_migration.drain.plan import IN_FLIGHT, State
 
+    drains, hosts = window.drains, list(window.hosts.values())
+    moves = [move for drain in drains for move in drain.moves]
+    findings = in_order(finding for drain in drains for finding in drain.findings)
+    is_empty = len(drains) == len(hosts) and all(drain.is_empty for drain in drains)
     if arguments.json:
         document = {
-            "host": arguments.host,
+            "host": hosts[0].host,
+            "hosts": hosts,
             "dry_run": arguments.dry_run,
-            "empty": drain.is_empty,
-            "servers": drain.moves,
-            "warnings": drain.warnings,
-            "findings": drain.findings,
-            "unseen": drain.unseen,
+            "empty": is_empty,
+            "servers": moves,
+            "warnings": window.warnings,
+            "findings": findings,
+            "unseen": {k: why for drain in drains for k, why in drain.unseen.items()},
         }
         print_json(document | ({"error": str(error)} if error else {}))
     else:
-        for finding in drain.findings:
+        for finding in findings:
             output.show_finding(finding, True)
-        print(end="\n" * bool(drain.findings))
-        _table(drain.moves, arguments.host)
-    if going := [m for m in drain.moves if m.state in (*IN_FLIGHT, State.STUCK)]:
+        if findings:
+            print()
+        if moves:
+            _table(moves)
+        elif is_empty:
+            output.line(f"There is no server on {', '.join(window.hosts)}.")
+        if (hosts[1:] or arguments.then) and not arguments.dry_run:
+            print()
+            rows = [[each.host, each.state.value, each.reason] for each in hosts]
+            output.table(["Host", "State", "Why"], rows)
+    if going := [m for m in moves if m.state in (*IN_FLIGHT, State.STUCK)]:
         names = ", ".join(f"{move.name} ({move.server})" for move in going)
         note(
             f"Still in flight: {names}. Nova carries on, and this command can be run "
             f"again. 'release SERVER --fail' rolls back one that waits."
         )
+    if disabled := window.still_disabled():
+        note(
+            f"Still disabled: {', '.join(disabled)}. Run this again to go on from there."
+        )
 
 
-def _table(moves: list["Move"], host: str) -> None:
-    if not moves:
-        output.line(f"There is no server on {host}.")
-        return
+def _table(moves: list["Move"]) -> None:
     rows = [
         [
-            *(move.name, move.server, move.state.value, move.destination or "-"),
-            *("-" if move.seconds is None else f"{move.seconds:.0f}", move.reason),
+            *(move.name, move.server, move.state.value, move.source),
+            *(move.destination or "-", output.number(move.seconds, 0)),
+            *(output.number(move.carried), output.number(move.lost)),
+            *(output.number(move.gap, 2), move.reason),
         ]
         for move in moves
     ]
-    output.table(["Server", "ID", "State", "To", "Seconds", "Why"], rows)
+    header = ["Server", "ID", "State", "From", "To", "Seconds", *output.SUFFERED, "Why"]
+    output.table(header, rows)
+    if any(move.gap is not None for move in moves):
+        output.line((output.GAP_NOTE, "dim"))

@@ -36,12 +36,13 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.diagnosis.collect.depth import Depth
     from neutron_ovn_migration.diagnosis.rules import questions
     from neutron_ovn_migration.diagnosis.rules.findings import in_order
 
     if arguments.vm is not None:
         return _explain_vm(arguments)
-    case = sources.of(arguments).case([arguments.port], other_rows=True)
+    case = sources.of(arguments).case([arguments.port], depth=Depth.OTHER_ROWS)
     server, ports = case.server(arguments.port), case.ports_named(arguments.port)
     if parent := ports[0].parent:
         raise RefusedError(
@@ -86,13 +87,14 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _explain_vm(arguments: argparse.Namespace) -> int:
+    from neutron_ovn_migration.diagnosis.collect.depth import Depth
     from neutron_ovn_migration.diagnosis.rules import questions
 
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]*/[^/]+", arguments.vm):
         raise ConfigError(f"--vm takes NAMESPACE/NAME, not {arguments.vm!r}")
     if arguments.to:
         raise ConfigError("--to is for a port; KubeVirt knows a VM's target")
-    case = sources.of(arguments).case(vm=arguments.vm, other_rows=True)
+    case = sources.of(arguments).case(vm=arguments.vm, depth=Depth.OTHER_ROWS)
     vm = case.vm(arguments.vm)
     ports = [questions.summary(case, port) for port in case.ports_of(vm)]
     migration = next(iter([*vm.routes().values(), *vm.in_flight]), None)

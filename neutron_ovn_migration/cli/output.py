@@ -13,6 +13,13 @@ if TYPE_CHECKING:
     from neutron_ovn_migration.diagnosis.rules.findings import Finding
 
 _STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
+#: The columns that say what a server has suffered.
+SUFFERED = ("Carried", "Lost", "Gap")
+GAP_NOTE = "A gap is in seconds, and is an upper bound: an idle guest inflates it."
+
+
+def number(value: float | None, decimals: int = 0) -> str:
+    return "-" if value is None else f"{value:.{decimals}f}"
 
 
 def line(*parts: str | tuple[str, str], indent: int = 0) -> None:

@@ -61,4 +61,9 @@ def _run(arguments: argparse.Namespace) -> int:
     else:
         said = f"Nova was told to go on; the flows on {host} were not verified"
     output.line((done.server_name or done.server, "bold"), f": {said}")
+    if not done.went_on:
+        output.line(
+            "Its migration is still 'preparing'. If that lasts, Nova waits for something "
+            "else: read nova-compute's log on the destination."
+        )
     return 0

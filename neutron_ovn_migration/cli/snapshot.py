@@ -23,10 +23,11 @@ def register(commands: Commands) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.diagnosis import snapshot
+    from neutron_ovn_migration.diagnosis.collect.depth import Depth
 
     named = arguments.ports
     find = (lambda ovn: ()) if named else None
-    evidence = sources.of(arguments).case(named, find, other_rows=True).evidence
+    evidence = sources.of(arguments).case(named, find, depth=Depth.OTHER_ROWS).evidence
     snapshot.save(evidence, arguments.file)
     count = len(evidence.ports)
     if arguments.json:

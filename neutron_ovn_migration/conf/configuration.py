@@ -15,8 +15,9 @@ from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.notifiers import nova, webhook
 from neutron_ovn_migration.notifiers.base import Notifier
-from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
 from neutron_ovn_migration.openstack.clients import Clients, clients, with_login
+from neutron_ovn_migration.openstack.neutron import NeutronApi
+from neutron_ovn_migration.openstack.nova import NovaApi
 from neutron_ovn_migration.ovn.placement import activation_strategy
 from neutron_ovn_migration.ovn.switch import Switch
 from neutron_ovn_migration.ovsdb.remotes import Databases, Tls, tls_contents, uses_tls

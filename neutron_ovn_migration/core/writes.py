@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from neutron_ovn_migration.core.errors import RefusedError
+from neutron_ovn_migration.core.errors import ConfigError, RefusedError
 
 
 class Writes:
@@ -17,7 +17,7 @@ class Writes:
         try:
             if changed := write():
                 self.made.append(what)
-        except RefusedError:
+        except (RefusedError, ConfigError):  # A plain no.
             self.in_doubt = None
             raise
         self.in_doubt = None

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from neutron_ovn_migration.core.text import printable
 from neutron_ovn_migration.diagnosis.timelines import Migration
+from neutron_ovn_migration.readiness.rule.timeline import MEASURED
 
 #: What is waited for after each stage, and its colour. The colours stay apart
 #: for readers with the common kinds of colour blindness.
@@ -112,7 +113,7 @@ def _ticks(span: float) -> Iterator[str]:
 
 
 def _row(migration: Migration, start: float, end: float, span: float) -> str:
-    stages = dict(migration.stages)
+    stages = {k: at for k, at in migration.stages.items() if k != MEASURED}
     if migration.outcome in ("timed_out", "cancelled"):
         stages.pop("notified", None)  # No guest follows that news.
     points = sorted(stages.items(), key=lambda point: point[1])
@@ -129,8 +130,9 @@ def _row(migration: Migration, start: float, end: float, span: float) -> str:
     done = "acknowledged" if migration.outcome == "ready" else migration.outcome
     began = stages.get("claimed", stages.get("held"))
     wait = f"{stages[done] - began:.2f} s" if done in stages and began else ""
-    bad = ' class="bad"' if migration.outcome != "ready" else ""
-    note = _text("; ".join(filter(None, (migration.reason, migration.ending))))
+    problem = migration.arrival.problem if migration.arrival else ""
+    bad = ' class="bad"' if migration.outcome != "ready" or problem else ""
+    note = _text("; ".join(filter(None, (migration.reason, migration.ending, problem))))
     return (
         f'<tr{bad}><td title="{_text(migration.port)}">{_text(migration.port)}'
         f'<td title="{_text(migration.chassis)}">'

@@ -1,7 +1,9 @@
 """End by hand the wait of a migration for which Nova has had no event."""
 
+import contextlib
 import dataclasses
 import functools
+import time
 
 from neutron_ovn_migration.core.errors import (
     MigrationError,
@@ -14,8 +16,11 @@ from neutron_ovn_migration.diagnosis.collect.sources import Sources
 from neutron_ovn_migration.diagnosis.rules.nova_rules import WAITING
 from neutron_ovn_migration.notifiers.base import DeliveryError
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
-from neutron_ovn_migration.openstack.apis import Migration, NovaApi, Server
+from neutron_ovn_migration.openstack.compute import Migration, Server, latest
+from neutron_ovn_migration.openstack.nova import NovaApi
 from neutron_ovn_migration.readiness.ports import wait_for_port
+
+_GOES_ON_WITHIN = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,8 @@ class Released:
     ports: list[str]
     #: Whether the barrier passed just before.
     verified: bool
+    #: Whether Nova's migration has since left its status.
+    went_on: bool
 
 
 def release(
@@ -65,19 +72,30 @@ def release(
         status=status,
         ports=ports,
         verified=verified,
+        went_on=_goes_on(nova, server),
     )
 
 
 def _waiting(nova: NovaApi, server: Server) -> Migration:
-    latest = max(nova.migrations(server.id), key=lambda each: each.id, default=None)
-    if not latest or latest.status != WAITING:
-        state = (
-            f"its migration is {latest.status!r}" if latest else "it has no migration"
-        )
+    last = latest(nova.migrations(server.id))
+    if not last or last.status != WAITING:
+        state = f"its migration is {last.status!r}" if last else "it has no migration"
         raise RefusedError(
             f"Nova does not wait for {server.name or server.id!r}: {state}"
         )
-    return latest
+    return last
+
+
+def _goes_on(nova: NovaApi, server: Server) -> bool:
+    """Nova takes the event all the same where it is busy with something else."""
+    deadline = time.monotonic() + _GOES_ON_WITHIN
+    with contextlib.suppress(MigrationError):
+        while time.monotonic() < deadline:
+            last = latest(nova.migrations(server.id))
+            if not last or last.status != WAITING:
+                return True
+            time.sleep(0.5)
+    return False
 
 
 def _pass_barrier(

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Annotated
 
 import msgspec
 
 from neutron_ovn_migration.diagnosis import logfiles
-from neutron_ovn_migration.readiness.rule.timeline import EVACUATION
+from neutron_ovn_migration.ovn.reports import Arrival, Count, Seconds
+from neutron_ovn_migration.readiness.rule.timeline import EVACUATION, MEASURED
 
 MARKER = "timeline {"
-_LATEST = 1e11
 _OUTCOMES = ("acknowledged", "unverified", "cancelled", "timed_out")
 #: The driver's and the agent's names for Nova's notifier.
 _NOVA = ("TellNova", "NovaNotifier")
@@ -19,18 +18,22 @@ _NOVA = ("TellNova", "NovaNotifier")
 _REQUEST_WITHIN = 60
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Line:
     port: str
     chassis: str
     stage: str
-    at: Annotated[float, msgspec.Meta(ge=0, le=_LATEST)]
+    at: Seconds
     detail: str = ""
     host: str = ""
     server: str = ""
     source: str = ""
     source_host: str = ""
     agent: str = ""
+    gap: Seconds | None = None
+    carried: Count | None = None
+    lost: Count | None = None
+    problem: str = ""
 
 
 @dataclass
@@ -46,11 +49,17 @@ class Migration:
     ending: str = ""
     #: The destination's host name. Older logs have none.
     host: str = ""
-    #: These come with the ending. `agent` is what the destination's agent reported.
     server: str = ""
     source: str = ""
     source_host: str = ""
+    #: The last report of the destination's agent before the ending.
     agent: str = ""
+    #: What the agents have measured.
+    arrival: Arrival | None = None
+
+    @property
+    def began(self) -> float:
+        return min(self.stages.values())
 
 
 def read_log(path: str) -> Iterator[Line]:
@@ -90,7 +99,19 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
             migration = current[key] = Migration(*key)
             found.append(migration)
         migration.host = migration.host or line.host
-        if line.stage == "notified":
+        migration.server = migration.server or line.server
+        migration.source = migration.source or line.source
+        migration.source_host = migration.source_host or line.source_host
+        if line.stage == MEASURED:
+            migration.stages.setdefault(MEASURED, line.at)
+            migration.arrival = Arrival(
+                at=line.at,
+                gap=line.gap,
+                carried=line.carried,
+                lost=line.lost,
+                problem=line.problem,
+            )
+        elif line.stage == "notified":
             # When Nova first had it, or else when the last notifier did.
             (times := notified.setdefault(id(migration), {})).setdefault(
                 line.detail, line.at
@@ -105,8 +126,6 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
                 migration.reason = line.detail
             elif line.stage == "ended":
                 migration.ending, migration.agent = line.detail, line.agent
-                migration.server, migration.source = line.server, line.source
-                migration.source_host = line.source_host
     return _without(evacuations, found)
 
 
@@ -117,7 +136,7 @@ def _without(evacuations: list[Line], found: list[Migration]) -> list[Migration]
     dropped = set()
     for line in evacuations:
         near = [
-            (abs(min(migration.stages.values()) - line.at), id(migration))
+            (abs(migration.began - line.at), id(migration))
             for migration in by_port.get(line.port, ())
             if line.host in (migration.host, migration.chassis)
         ]
@@ -128,7 +147,9 @@ def _without(evacuations: list[Line], found: list[Migration]) -> list[Migration]
 
 def _starts_another(migration: Migration, line: Line) -> bool:
     if line.stage == "held":  # A chassis agent's log has no end of a migration.
-        return bool(migration.stages.keys() & {"held", "ended"})
+        return bool(migration.stages.keys() & {"held", "ended", MEASURED})
+    if line.stage == MEASURED:  # The engine's line and the agent's have the same time.
+        return migration.stages.get(MEASURED, line.at) != line.at
     if line.stage not in ("requested", "claimed"):
         return False
     over = min(migration.stages.get(s, math.inf) for s in ("ended", "cancelled"))

@@ -16,6 +16,7 @@ import urllib3
 
 from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.kubevirt.objects import Json, Kind, dig, text
+from neutron_ovn_migration.service.files import check_size
 
 PAGE_SIZE = 500
 #: The server ends a watch after this, or up to half as long again. So a longer
@@ -217,6 +218,8 @@ def _load(kubeconfig: str | None) -> tuple[Any, Any]:
     what = (
         f"the kubeconfig {kubeconfig!r}" if kubeconfig else "the pod's service account"
     )
+    if kubeconfig:
+        check_size(os.path.expanduser(kubeconfig))
     try:
         if kubeconfig:
             open(os.path.expanduser(kubeconfig), "rb").close()

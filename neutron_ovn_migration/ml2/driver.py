@@ -78,6 +78,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
                 self._settings,
                 configuration.notifiers,
                 configuration.agent_down_time,
+                configuration.conf.ovn_migration.metrics,
             )
             self._neutron.filter_events(self._worker.gate.keep)
 

@@ -24,7 +24,7 @@ from neutron_ovn_migration.ml2.record import (
     Seen,
     Task,
 )
-from neutron_ovn_migration.openstack.apis import NovaApi
+from neutron_ovn_migration.openstack.nova import NovaApi
 from neutron_ovn_migration.readiness.rule.hints import Hints
 from neutron_ovn_migration.readiness.rule.pending import PendingEvent
 from neutron_ovn_migration.readiness.runner import EngineRunner

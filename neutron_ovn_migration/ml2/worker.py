@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 
 from neutron_ovn_migration.core.errors import MigrationError
-from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.delivery import NovaEventSender
 from neutron_ovn_migration.ml2.gate import Gate
+from neutron_ovn_migration.ml2.metrics import MetricsEndpoint
 from neutron_ovn_migration.ml2.tracker import Tracker
 from neutron_ovn_migration.notifiers.base import Notifier
 from neutron_ovn_migration.ovn import engine_record
@@ -17,7 +17,6 @@ from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.absence import FAIL_OPEN_AFTER
 from neutron_ovn_migration.readiness.delivery.receiver import Receiver
 from neutron_ovn_migration.readiness.election import Election
-from neutron_ovn_migration.readiness.reporter import Reporter
 from neutron_ovn_migration.readiness.runner import EngineRunner
 from neutron_ovn_migration.service.logs import get_logger
 from neutron_ovn_migration.service.supervisor import Loop, Supervisor
@@ -43,14 +42,19 @@ class Worker:
         settings: Settings,
         notifiers: Callable[[], dict[str, Notifier]],
         agent_down_time: float,
+        metrics: str | None,
     ) -> None:
-        """`notifiers` makes new ones each time, since a stop closes them."""
+        """`notifiers` makes new ones each time, since a stop closes them.
+
+        While it leads, it serves its metrics on the address `metrics`.
+        """
         self._neutron, self._databases, self._settings = neutron, databases, settings
         self._notifiers, self._repeat_after = notifiers, agent_down_time
         self._supervisor = Supervisor()
         self._engine: EngineRunner | None = None
         self._term: object | None = None
         self._ready_at, self._is_recorded = 0.0, False
+        self._metrics = MetricsEndpoint(metrics, lambda: self._engine)
         self._keeper = Loop("run the engine", self._keep_engine)
         self._election = Election(databases, self._is_ready, self._keeper.wake)
         is_open = self._election.lacks_engine
@@ -71,12 +75,14 @@ class Worker:
         if term is not self._term:
             self._engine, self._term = None, term
             if engine:
+                self._metrics.close()
                 engine.stop()
                 LOG.info("This worker no longer runs the engine")
             if term:
                 self._start_engine(term)
         elif engine and not (why := engine.why_not_ready()):
             self._ready_at = now
+            self._metrics.open()
             if not self._is_recorded:
                 engine_record.write(self._databases, socket.gethostname())
                 self._is_recorded = True
@@ -88,7 +94,7 @@ class Worker:
     def _start_engine(self, term: object) -> None:
         try:
             others = self._notifiers()
-            reporter = _LoggingReporter(others.pop("log", None))
+            log = others.pop("log", None)
             nova = NovaEventSender(self._neutron, self.tracker.note_nova_told)
             receivers = [Receiver(nova, late=True, vital=True)]
             receivers += [Receiver(each, _HEAD_START) for each in others.values()]
@@ -96,7 +102,7 @@ class Worker:
                 self._databases,
                 receivers,
                 self._settings,
-                reporter=reporter,
+                reporter=self._metrics.new_reporter(log, receivers),
                 hints=self.tracker.hints,
                 repeat_after=self._repeat_after,
                 late_for=_LATE_FOR,
@@ -113,18 +119,6 @@ class Worker:
     def _resign(self, term: object, why: object) -> None:
         LOG.warning("This worker leaves the engine to another: %s", why)
         self._election.resign(term)
-
-
-class _LoggingReporter(Reporter):
-    """Calls the `log` notifier too, which cannot block and so needs no thread."""
-
-    def __init__(self, log: Notifier | None) -> None:
-        self._log = log
-
-    def outcome(self, event: MigrationEvent) -> None:
-        super().outcome(event)
-        if self._log:
-            self._log.notify([event])
 
 
 def _patience_with(engine: EngineRunner) -> float:

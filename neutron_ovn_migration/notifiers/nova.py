@@ -8,7 +8,7 @@ import requests
 from keystoneauth1 import adapter
 from oslo_config import cfg
 
-from neutron_ovn_migration.core.errors import UnreachableError
+from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.notifiers.base import (
     BatchRejectedError,
@@ -82,11 +82,8 @@ class NovaNotifier(PreparingNotifier):
         ]
         with _as_delivery_error():
             body = {"events": events}
-            # keystoneauth would log in again and resend, behind the last check.
-            response = keystone.call(
-                self._compute, "Nova", "POST", _ROUTE, json=body, allow_reauth=False
-            )
-            if response.status_code == 401:
+            response = keystone.call(self._compute, "Nova", "POST", _ROUTE, json=body)
+            if response.status_code == 401:  # The retry checks the event again first.
                 self._compute.invalidate()
             return response
 
@@ -119,7 +116,7 @@ class NovaNotifier(PreparingNotifier):
 def _as_delivery_error() -> Iterator[None]:
     try:
         yield
-    except UnreachableError as error:
+    except MigrationError as error:
         raise DeliveryError(str(error)) from None
 
 

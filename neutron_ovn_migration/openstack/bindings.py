@@ -7,11 +7,12 @@ Nova decides. Whatever cannot be proved stale is kept.
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.core.writes import Writes
-from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi, Server, has_ended
+from neutron_ovn_migration.openstack.compute import Server, has_ended
+from neutron_ovn_migration.openstack.neutron import NeutronApi, NeutronPort
+from neutron_ovn_migration.openstack.nova import NovaApi
 
 # It lists what is known to be safe, so that a new state keeps the binding.
 _AT_REST = {"ACTIVE", "ERROR", "PAUSED", "RESCUE", "SHUTOFF", "SUSPENDED"}
@@ -57,8 +58,8 @@ class Cleaner:
 
     def plan(self, only: Sequence[str] = ()) -> list[Duplicate]:
         """Judge every inactive binding. Raises if any question goes unanswered."""
-        ports: Iterable[dict[str, Any]] = (
-            {port["id"]: port for name in only for port in self._named(name)}.values()
+        ports: Iterable[NeutronPort] = (
+            {port.id: port for name in only for port in self._named(name)}.values()
             if only
             else self._neutron.ports()
         )
@@ -82,7 +83,7 @@ class Cleaner:
         reason = "it is no longer an inactive binding"
         return dataclasses.replace(planned, action="keep", reason=reason)
 
-    def _named(self, name: str) -> list[dict[str, Any]]:
+    def _named(self, name: str) -> list[NeutronPort]:
         if name.strip(".") and (port := self._neutron.port(name)):
             return [port]
         if name and (server := self._nova.find_server(name)):
@@ -91,18 +92,18 @@ class Cleaner:
             f"Neutron has no port with the ID {name!r}, nor Nova a server"
         )
 
-    def _judge(self, port: dict[str, Any]) -> Iterator[Duplicate]:
-        server = port["device_id"]
-        if not (server and port["device_owner"].startswith("compute:")):
+    def _judge(self, port: NeutronPort) -> Iterator[Duplicate]:
+        server = port.device_id
+        if not (server and port.is_of_server):
             return
-        bindings = {b["host"]: b["status"] for b in self._neutron.bindings(port["id"])}
+        bindings = {b.host: b.status for b in self._neutron.bindings(port.id)}
         for host, status in bindings.items():
             if status != "INACTIVE":
                 continue
             why: str | None
             if "ACTIVE" not in bindings.values():
                 why = "the port has no active binding"
-            elif target := (port.get("binding:profile") or {}).get("migrating_to"):
+            elif target := port.migrating_to:
                 why = (
                     f"the port's profile has migrating_to={target!r}; if no migration "
                     f"runs, remove that key and run this again"
@@ -111,6 +112,4 @@ class Cleaner:
                 migrations = self._nova.migration_statuses(server)
                 why = why_keep(host, self._nova.server(server), migrations)
             action = "keep" if why else "delete"
-            yield Duplicate(
-                port["id"], host, server, action, why or "no migration runs"
-            )
+            yield Duplicate(port.id, host, server, action, why or "no migration runs")

@@ -3,8 +3,10 @@
 from keystoneauth1 import adapter
 from oslo_config import cfg
 
+from neutron_ovn_migration.core.errors import LoginRefusedError
 from neutron_ovn_migration.openstack import keystone, login
-from neutron_ovn_migration.openstack.apis import NeutronApi, NovaApi
+from neutron_ovn_migration.openstack.neutron import NeutronApi
+from neutron_ovn_migration.openstack.nova import NovaApi
 
 Clients = tuple[NeutronApi | None, NovaApi | None]
 
@@ -30,8 +32,11 @@ def clients(conf: cfg.ConfigOpts) -> Clients:
 
 
 def with_login(configured: Clients, cloud: str | None) -> Clients:
-    """The operator's login stands in for what the configuration lacks."""
+    """For a command. The operator's login stands in for what the configuration lacks."""
     neutron, nova = configured
-    if (neutron and nova) or not (own := login.adapters(cloud)):
-        return configured
-    return neutron or NeutronApi(own[0]), nova or NovaApi(own[1])
+    if not (neutron and nova) and (own := login.adapters(cloud)):
+        neutron, nova = neutron or NeutronApi(own[0]), nova or NovaApi(own[1])
+    refusals: dict[object, LoginRefusedError] = {}
+    for api in filter(None, (neutron, nova)):
+        api.refusals = refusals
+    return neutron, nova

@@ -1,14 +1,19 @@
 """The operator's own login, from clouds.yaml or an openrc's variables."""
 
+import datetime
 import logging.handlers
 import os
+import re
+from collections.abc import Mapping
 
 from keystoneauth1 import adapter
 
 from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.openstack import keystone
+from neutron_ovn_migration.service.files import check_size
 
 _VARIABLES = ("OS_CLOUD", "OS_AUTH_URL", "OS_AUTH_TYPE")
+_UNUSABLE = "cannot use the OpenStack login:"
 
 
 def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | None:
@@ -22,6 +27,7 @@ def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | Non
             "--os-cloud and OS_* need openstacksdk: install "
             "'neutron-ovn-migration[openstack]'"
         ) from None
+    _check_inputs([*config.loader.CONFIG_FILES, *config.loader.SECURE_FILES])
     # Its newer releases only log a file that they cannot parse, and go on without it.
     skipped, log = (
         logging.handlers.BufferingHandler(100),
@@ -32,18 +38,11 @@ def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | Non
         region = config.OpenStackConfig().get_one(cloud)
         session = region.get_session()
     except Exception as error:
-        cause = keystone.describe(error)
-        for each in (
-            error,
-            *(a for record in skipped.buffer for a in record.args or ()),
-        ):
-            # A YAML error may quote the line, which may be the password's.
-            if mark := getattr(each, "problem_mark", None):
-                cause = f"bad YAML in line {mark.line + 1} of {mark.name!r}"
-        raise ConfigError(f"cannot use the OpenStack login: {cause}") from None
+        logged = [each for record in skipped.buffer for each in record.args or ()]
+        raise ConfigError(f"{_UNUSABLE} {_cause(error, logged)}") from None
     finally:
         log.removeHandler(skipped)
-    session.timeout = session.timeout or keystone.DEFAULT_TIMEOUT
+    _check_types(region.config.get("auth") or {})
     network, compute = (
         adapter.Adapter(
             session,
@@ -54,4 +53,39 @@ def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | Non
         )
         for service in ("network", "compute")
     )
+    files = {name: region.config.get(name) for name in ("cacert", "cert", "key")}
+    for client in (network, compute):
+        keystone.check_settings(client, files, f"{_UNUSABLE} its")
     return network, compute
+
+
+def _check_inputs(usual_files: list[str]) -> None:
+    for name, value in os.environ.items():
+        if name.startswith("OS_") and value.endswith("\r"):
+            raise ConfigError(
+                f"{_UNUSABLE} {name} ends in a carriage return; save the openrc with "
+                "Unix line ends"
+            )
+    named = map(os.environ.get, ("OS_CLIENT_CONFIG_FILE", "OS_CLIENT_SECURE_FILE"))
+    for path in (*usual_files, *filter(None, named)):
+        check_size(path)
+
+
+def _check_types(auth: Mapping[str, object]) -> None:
+    """YAML reads an unquoted 2024-01-01 as a date, which no request can carry."""
+    for name, value in auth.items():
+        if isinstance(value, datetime.date | bytes):
+            raise ConfigError(f"{_UNUSABLE} its {name} is not text; put it in quotes")
+
+
+def _cause(error: Exception, logged: list[object]) -> str:
+    for each in (*logged, error):
+        # A YAML error may quote the line, which may be the password's.
+        if mark := getattr(each, "problem_mark", None):
+            return f"bad YAML in line {mark.line + 1} of {mark.name!r}"
+    if found := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+        cause = f"its auth_type takes no {found[1]}"
+        if found[1].startswith("application_credential"):
+            return f"{cause}; set auth_type to v3applicationcredential"
+        return cause
+    return keystone.describe(error)

@@ -1,7 +1,10 @@
 """What a chassis agent reports in its own Chassis_Private.external_ids."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
 
 #: What the agent can report, as a list of RELAY and VERIFY; or STOPPED.
 AGENT = "ovn-migration:agent"
@@ -21,6 +24,63 @@ OVN_VERSION = "ovn-migration:ovn-version"
 #: The ports that have arrived and that OVN has not finished, named as in PREPARING.
 #: It is there, though empty, while the agent looks for such ports.
 UNFINISHED = "ovn-migration:unfinished"
+#: The agent's own release, and the options of its extensions that are on.
+VERSION, JOBS = "ovn-migration:version", "ovn-migration:jobs"
+#: What it sees of its host, as a Hypervisor in JSON.
+SURVEY = "ovn-migration:survey"
+#: The time at which `check` has called the agent, which answers by deleting the key.
+ROLL_CALL = "ovn-migration:roll-call"
+#: Seconds in which it does so, even if its switch and its ovn-controller are frozen.
+ANSWERS_WITHIN = 15
+#: These two are followed by a port's name as in PREPARING. The first has the time after
+#: which a guest that has left sent its last frame, and the second an Arrival in JSON.
+LEFT, ARRIVED = "ovn-migration:left:", "ovn-migration:arrived:"
+#: Seconds after a migration's end by which its Arrival is written.
+MEASURED_WITHIN = 12
+#: Seconds after that end for which an engine looks for it.
+FOLLOWED_FOR = 20
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrival:
+    """What a port's move has cost its guest. None stands for what is not known."""
+
+    #: When the guest was back, in seconds since the epoch.
+    at: Seconds
+    #: From its last frame on the source until then.
+    gap: Seconds | None = None
+    #: Its connections that were carried, and those that could not be.
+    carried: Count | None = None
+    lost: Count | None = None
+    #: What OVN has left undone, if it has.
+    problem: str = ""
+
+
+def arrival_in(text: str | None) -> Arrival | None:
+    try:
+        return msgspec.json.decode(text or "", type=Arrival)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def of_all_ports(arrivals: Sequence[Arrival | None]) -> Arrival | None:
+    """A server's. A figure is known only if it is known for each of its ports."""
+    known = [each for each in arrivals if each]
+    if not known:
+        return None
+    gaps = [each.gap for each in known if each.gap is not None]
+    carried = [each.carried for each in known if each.carried is not None]
+    lost = [each.lost for each in known if each.lost is not None]
+    return Arrival(
+        at=max(each.at for each in known),
+        gap=max(gaps) if len(gaps) == len(arrivals) else None,
+        carried=sum(carried) if len(carried) == len(arrivals) else None,
+        lost=sum(lost) if len(lost) == len(arrivals) else None,
+        problem="; ".join(each.problem for each in known if each.problem),
+    )
 
 
 @dataclass(frozen=True)
@@ -30,11 +90,17 @@ class Report:
     generation: int = 0
     waiting: str = ""
     preparing: tuple[str, ...] = ()
+    #: Each key that starts with ARRIVED, with its value.
+    arrivals: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
 
 def report_in(external_ids: Mapping[str, str], acks_enabled: bool) -> Report:
     abilities = external_ids.get(AGENT, "").split(",")
-    rest = external_ids.get(WAITING, ""), tuple(external_ids.get(PREPARING, "").split())
+    rest = (
+        external_ids.get(WAITING, ""),
+        tuple(external_ids.get(PREPARING, "").split()),
+        tuple(item for item in external_ids.items() if item[0].startswith(ARRIVED)),
+    )
     if RELAY in abilities and VERIFY not in abilities and not acks_enabled:
         return Report(True, generation_in(external_ids, RELAYED), *rest)
     return Report(VERIFY in abilities, generation_in(external_ids, VERIFIED), *rest)

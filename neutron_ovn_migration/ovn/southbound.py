@@ -1,6 +1,7 @@
 """The engine's view of SB: a journal of observations, and the watchers."""
 
 import dataclasses
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
@@ -11,7 +12,12 @@ from neutron_ovn_migration.ovn.events import (
     TableEvent,
     WaitForChassisNbCfgEvent,
 )
-from neutron_ovn_migration.ovn.reports import acks_enabled, report_in
+from neutron_ovn_migration.ovn.reports import (
+    FOLLOWED_FOR,
+    VERSION,
+    acks_enabled,
+    report_in,
+)
 from neutron_ovn_migration.ovn.rows import copy_binding, is_vm_port
 from neutron_ovn_migration.ovn.state import Binding, Observation
 from neutron_ovn_migration.ovsdb.compat import (
@@ -42,6 +48,8 @@ class Southbound:
         self._requested: dict[str, Binding] = {}
         self._followers: Counter[str] = Counter()
         self._followed: set[str] = set()
+        #: Until when a former destination is followed, for what its agent measures.
+        self._lingering: dict[str, float] = {}
         self._events = [
             PortBindingChassisUpdateEvent(wake, record=self._record_binding),
             TableEvent(
@@ -108,8 +116,7 @@ class Southbound:
         rows = {name: self._private_rows.get(name) for name in chassis}
         acks = {name: row and single(row, "nb_cfg") for name, row in rows.items()}
         seen = self._observation(acks, bindings)
-        # A host need not monitor that column, and then we see no agent.
-        if "external_ids" not in self._idl.tables["Chassis_Private"].columns:
+        if not self._sees_reports:
             return seen
         reports = {
             name: report_in(mapping(row, "external_ids"), seen.acks_enabled)
@@ -133,8 +140,10 @@ class Southbound:
             except BaseException:
                 del self._watchers[key]  # So that the next step tries again.
                 raise
-        if self._followed != self._followers.keys():
-            self._followed = set(self._followers)
+        now = time.monotonic()
+        self._lingering = {k: end for k, end in self._lingering.items() if now < end}
+        if self._followed != (names := {*self._followers, *self._lingering}):
+            self._followed = names
             self._connections.follow(
                 self._connections.sb, "Chassis_Private", self._followed
             )
@@ -160,9 +169,22 @@ class Southbound:
             self._followers[name] -= 1
             if not self._followers[name]:
                 del self._followers[name]
+                if self._has_agent(name):
+                    self._lingering[name] = time.monotonic() + FOLLOWED_FOR
         if binding.requested:
             self._requested[binding.row] = binding
             self._followers.update(binding.requested.keys())
+
+    def _has_agent(self, chassis: str) -> bool:
+        row = self._private_rows.get(chassis)
+        return bool(
+            row and self._sees_reports and VERSION in mapping(row, "external_ids")
+        )
+
+    @property
+    def _sees_reports(self) -> bool:
+        """A host need not monitor that column, and then we see no agent."""
+        return "external_ids" in self._idl.tables["Chassis_Private"].columns
 
     # These run on the connection's thread, which holds the lock.
 
@@ -182,7 +204,8 @@ class Southbound:
     def _record_private_row(self, event: str, row: Row, old: Row) -> bool:
         name = single(row, "name")
         if event == "update":  # The watchers have nb_cfg, so this is for the reports.
-            if name not in self._followers or not hasattr(old, "external_ids"):
+            is_followed = name in self._followers or name in self._lingering
+            if not (is_followed and hasattr(old, "external_ids")):
                 return False
         else:
             if event == "create":

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import json
 import socket
+import ssl
 import time
 from collections.abc import Iterator, Sequence
 
@@ -59,7 +60,7 @@ class Client:
         self, remote: Remote, database: str, timeout: float, tls: Tls | None = None
     ) -> None:
         self.remote, self.database, self.timeout = remote, database, timeout
-        self._framer = Framer()
+        self._framer, self._was_answered = Framer(), False
         #: The server's notifications, each "locked" or "stolen" with a lock's name.
         self.lock_news: set[tuple[str, str]] = set()
         if remote.scheme == "ssl" and not tls:
@@ -199,6 +200,7 @@ class Client:
                     {"id": message["id"], "result": message["params"], "error": None}
                 )
             elif message:
+                self._was_answered = True
                 return message
             elif (remaining := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
@@ -211,4 +213,16 @@ class Client:
     def _unreachable(self, error: OSError) -> UnreachableError:
         if isinstance(error, TimeoutError):
             return NoAnswerError.of(self.remote)
-        return UnreachableError(f"{self.remote}: {error.strerror or error}")
+        said = f"{self.remote}: {error.strerror or error}"
+        if self._was_answered or isinstance(error, ConnectionRefusedError):
+            return UnreachableError(said)
+        if self.remote.scheme == "tcp" and isinstance(error, ConnectionError):
+            said += "; if it listens for TLS, use ssl: with a key and certificates"
+        elif self.remote.scheme == "ssl" and _is_hang_up(error):
+            said += "; it may not speak TLS, or not accept this certificate"
+        return UnreachableError(said)
+
+
+def _is_hang_up(error: OSError) -> bool:
+    is_plain = getattr(error, "reason", None) == "WRONG_VERSION_NUMBER"
+    return is_plain or isinstance(error, ConnectionError | ssl.SSLEOFError)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable
 import prometheus_client as prometheus
 
 from neutron_ovn_migration.core.settings import Settings
-from neutron_ovn_migration.openstack.apis import NeutronApi
+from neutron_ovn_migration.openstack.neutron import NeutronApi
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.delivery.receiver import AnyNotifier, Receiver

@@ -7,7 +7,7 @@ import prometheus_client as prometheus
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
 from neutron_ovn_migration.core.text import printable
 from neutron_ovn_migration.readiness.reporter import Reporter
-from neutron_ovn_migration.readiness.rule.timeline import Step
+from neutron_ovn_migration.readiness.rule.timeline import Step, ending_of
 from neutron_ovn_migration.service.http import PREFIX
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -40,9 +40,26 @@ class Metrics(Reporter):
             registry=registry,
             buckets=_BUCKETS,
         )
+        self._migrations = counter("migrations", "Ports' migrations.", "ending")
+        self._connections = counter(
+            "migrated_connections",
+            "Connections of the ports that have moved.",
+            "outcome",
+        )
+        self._gaps = prometheus.Histogram(
+            "gap_seconds",
+            "An upper bound of each moved port's silence.",
+            namespace=PREFIX,
+            registry=registry,
+            buckets=_BUCKETS,
+        )
         # A series that starts at 1 shows no increase, and would fire no alert.
         for outcome in Outcome:
             self._waits.labels(outcome.value)
+        for ending in ("finished", "rolled back", "ended"):
+            self._migrations.labels(ending)
+        for fate in ("carried", "lost"):
+            self._connections.labels(fate)
         for result in ("committed", "failed"):
             self._bumps.labels(result)
         prometheus.Gauge(
@@ -58,6 +75,13 @@ class Metrics(Reporter):
         for step in steps:
             if step.seconds is not None:
                 self._stages.labels(step.stage).observe(step.seconds)
+            if step.stage == "ended":
+                self._migrations.labels(ending_of(step.detail)).inc()
+            if arrival := step.arrival:
+                self._connections.labels("carried").inc(arrival.carried or 0)
+                self._connections.labels("lost").inc(arrival.lost or 0)
+                if arrival.gap is not None:
+                    self._gaps.observe(arrival.gap)
 
     def outcome(self, event: MigrationEvent) -> None:
         super().outcome(event)

@@ -1,10 +1,9 @@
 """Asks Neutron which migrating ports get no TAP before their guest comes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
-from neutron_ovn_migration.openstack.apis import NeutronApi
+from neutron_ovn_migration.openstack.neutron import NeutronApi, PortBinding
 from neutron_ovn_migration.ovn.state import Binding
 from neutron_ovn_migration.service.supervisor import Loop
 
@@ -46,12 +45,12 @@ class TapFinder:
             # The engine works without the answer, so this is no illness.
             self.loop.report(UnreachableError(str(error)))
             return 0
-        if any(each.get("host") == host and _lacks_tap(each) for each in bindings):
+        if any(each.host == host and _lacks_tap(each) for each in bindings):
             self.without_tap[port] = host
         return 0
 
 
-def _lacks_tap(binding: dict[str, Any]) -> bool:
-    if binding.get("vif_type") == "ovs":
-        return (binding.get("vif_details") or {}).get("ovs_create_tap") is not True
-    return binding.get("vif_type") == "vhostuser"
+def _lacks_tap(binding: PortBinding) -> bool:
+    if binding.vif_type == "ovs":
+        return (binding.vif_details or {}).get("ovs_create_tap") is not True
+    return binding.vif_type == "vhostuser"

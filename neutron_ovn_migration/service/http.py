@@ -28,12 +28,6 @@ def serving(
     if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65536):
         raise ConfigError(f"the metrics address must be [HOST:]PORT, not {listen!r}")
     address = (host.strip("[]") or "127.0.0.1", int(port))
-    gauge = prometheus.Gauge(
-        "connected", "1 while connected.", ["peer"], PREFIX, registry=registry
-    )
-    for peer, connected in connections.items():
-        gauge.labels(peer).set_function(connected)
-    prometheus.ProcessCollector(registry=registry)
     checks: dict[str, Callable[[], bool]] = {
         "/healthz": healthy,
         "/readyz": lambda: healthy() and all(up() for up in connections.values()),
@@ -66,6 +60,12 @@ def serving(
         server = Server(address, Handler.factory(registry))
     except (OSError, ValueError, TypeError) as error:
         raise ConfigError(f"cannot serve metrics on {address}: {error}") from None
+    gauge = prometheus.Gauge(
+        "connected", "1 while connected.", ["peer"], PREFIX, registry=registry
+    )
+    for peer, connected in connections.items():
+        gauge.labels(peer).set_function(connected)
+    prometheus.ProcessCollector(registry=registry)
     supervisor = Supervisor()
     with server:
         supervisor.start(Loop("serve HTTP", server.handle_request))

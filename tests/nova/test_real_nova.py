@@ -23,8 +23,8 @@ from nova.tests.functional import integrated_helpers
 from neutron_ovn_migration import Engine, MigrationEvent, Outcome, Settings
 from neutron_ovn_migration.lab import Lab, wait_until
 from neutron_ovn_migration.notifiers.nova import NovaNotifier
-from neutron_ovn_migration.openstack.apis import NovaApi
 from neutron_ovn_migration.openstack.bindings import why_keep
+from neutron_ovn_migration.openstack.nova import NovaApi
 from tests.support.inbox import Inbox
 from tests.support.steps import claimed_but_stalled
 

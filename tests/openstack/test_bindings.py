@@ -1,7 +1,7 @@
 import pytest
 
-from neutron_ovn_migration.openstack.apis import Server
 from neutron_ovn_migration.openstack.bindings import why_keep
+from neutron_ovn_migration.openstack.compute import Server
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,9 @@ class WatchFlaps(Extension):
             self._detectors.pop(uuid, None)
             return
         detector = self._detectors.setdefault(uuid, FlapDetector(interface.installed))
-        if flap := detector.see(interface.installed, time.time()):
+        flap = detector.see(interface.installed, time.time())
+        # Hosts do not fight over a port that names them both, and its end can blink.
+        if flap and interface.port not in self.tracker.migrations:
             LOG.warning("Port %r flaps on %r: %s", interface.port, interface.name, flap)
             self._counter.inc()
             self._unsaved.append((uuid, flap))

@@ -20,7 +20,7 @@ from neutron_ovn_migration.chassis.migration import (
 )
 from neutron_ovn_migration.chassis.switch.proof_rule import Proof
 from neutron_ovn_migration.chassis.tracker import Tracker
-from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
+from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.ovn import reports as keys
 from neutron_ovn_migration.service.http import PREFIX
 from neutron_ovn_migration.service.logs import get_logger
@@ -30,7 +30,6 @@ LOG = get_logger(__name__)
 #: Seconds for SB's copy to show a write of ours, before it is repeated.
 _ECHO_WITHIN = 1
 _WARN_AFTER = 5
-_VERSION_EVERY = 60
 #: Seconds after which no engine can still wait for a generation.
 _FORGOTTEN_AFTER = 900
 #: These go if their extension is off.
@@ -49,8 +48,6 @@ class Report(Extension):
         self._suspect: int | None = None
         self._holding_since: float | None = None
         self._warned = False
-        self._ovn_version: str | None = None
-        self._version_due = 0.0
         self._writes = prometheus.Counter(
             "chassis_writes", "Writes to SB.", [], PREFIX, registry=host.registry
         )
@@ -62,9 +59,7 @@ class Report(Extension):
             self.reconcile({})
 
     def stop(self) -> None:
-        gone = dict.fromkeys(
-            (keys.WAITING, keys.PREPARING, keys.OVN_VERSION, *_OF_EXTENSIONS)
-        )
+        gone = dict.fromkeys((keys.WAITING, keys.PREPARING, *_OF_EXTENSIONS))
         del gone[keys.UNFINISHED]  # The next agent takes those over.
         self.host.chassis.set_external_ids(gone | {keys.AGENT: keys.STOPPED})
 
@@ -80,8 +75,6 @@ class Report(Extension):
             for name, port in ports.items()
             if port.claimed and direction_of(port) is Direction.ARRIVING
         ]
-        if not claimed:  # A busy ovn-controller must not delay a report.
-            self._ask_for_version()
         verifies = not self.host.blind_spot
         names = [keys.VERIFIED] if verifies else []
         if not state.acks_enabled:
@@ -89,8 +82,6 @@ class Report(Extension):
         wanted: dict[str, str | None] = dict.fromkeys(_OF_EXTENSIONS)
         wanted |= {key: value() for key, value in self.host.abilities.items()}
         wanted[keys.AGENT] = f"{keys.RELAY},{keys.VERIFY}" if verifies else keys.RELAY
-        if self._ovn_version:
-            wanted[keys.OVN_VERSION] = self._ovn_version
         why = None
         if claimed and names:
             why = self._why_not(value, claimed if verifies else [], migrations)
@@ -111,13 +102,6 @@ class Report(Extension):
         wanted[keys.WAITING] = self._sign_of_life(why)
         self._write(wanted, state.external_ids)
         return 0.25 if why else 1
-
-    def _ask_for_version(self) -> None:
-        """Again and again, since an upgrade of OVN does not restart the agent."""
-        if (now := time.monotonic()) >= self._version_due:
-            self._version_due = now + _VERSION_EVERY
-            with contextlib.suppress(UnreachableError):
-                self._ovn_version = self.host.controller.version()
 
     def _see(self, generation: int, value: int) -> None:
         if generation < self._generation:

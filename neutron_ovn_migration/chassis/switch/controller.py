@@ -54,18 +54,21 @@ class Controller:
         self._call("recompute")
 
     def version(self) -> str | None:
-        """Its release, such as "24.03.6"."""
+        """Its release, such as "24.03.6". Raises NoAnswerError if it runs, and is silent."""
         found = re.search(r"\d+\.\d+\.\d+", self._call("version"))
         return found[0] if found else None
 
     def _call(self, command: str) -> str:
+        failure = UnreachableError("ovn-controller does not run")
         for path in self._sockets():
-            with (
-                contextlib.suppress(UnreachableError),
-                Client(Remote("unix", str(path)), "", _TIMEOUT) as control,
-            ):
-                return str(control.call(command))
-        raise UnreachableError("ovn-controller does not answer")
+            try:
+                with Client(Remote("unix", str(path)), "", _TIMEOUT) as control:
+                    return str(control.call(command))
+            except NoAnswerError:
+                failure = NoAnswerError("ovn-controller does not answer")
+            except UnreachableError:
+                continue
+        raise failure
 
     def _sockets(self) -> list[Path]:
         return control_sockets(self.folders, "ovn-controller")

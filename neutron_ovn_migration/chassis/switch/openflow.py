@@ -22,7 +22,7 @@ _HELLO, _ERROR, _ECHO, _ECHO_REPLY, _EXPERIMENTER = range(5)
 _SET_CONFIG, _PACKET_IN, _PACKET_OUT, _FLOW_MOD = 9, 10, 13, 14
 _REQUEST, _REPLY = 18, 19
 _BARRIER, _DONE = 20, 21
-_FLOWS, _AGGREGATE, _TABLES = 1, 2, 3
+_FLOWS, _AGGREGATE, _TABLES, _PORTS = 1, 2, 3, 4
 _ADD, _DELETE, _DELETE_STRICT = 0, 3, 4
 _APPLY_ACTIONS = _RESET_COUNTS = 4
 _SET_CONTROLLER_ID = 20
@@ -38,6 +38,10 @@ class ShutOutError(UnreachableError):
     """The switch runs, but will not talk to us, so that waiting cannot help."""
 
 
+class NotListeningError(UnreachableError):
+    """The bridge has no socket, or nobody is behind it."""
+
+
 class RefusedRequestError(ConnectionError):
     """The switch has answered a request with an error."""
 
@@ -51,7 +55,11 @@ def connected(path: str) -> Iterator["Channel"]:
             link.connect(path)
             yield Channel(link)
     except OSError as error:
-        kind = ShutOutError if isinstance(error, PermissionError) else UnreachableError
+        kind = UnreachableError
+        if isinstance(error, PermissionError):
+            kind = ShutOutError
+        elif isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            kind = NotListeningError
         raise kind(
             f"cannot ask the switch at {path!r}: {error.strerror or error}"
         ) from None
@@ -120,6 +128,12 @@ class Channel:
     def table_sizes(self) -> dict[int, int]:
         """The number of flows in each table. The switch need not count them."""
         return dict(struct.iter_unpack("!B3xI16x", self._request(_TABLES)))
+
+    def received(self, ofport: int) -> int | None:
+        """The frames that this interface has sent to the switch. None if it has gone."""
+        stats = self._request(_PORTS, struct.pack("!I4x", ofport))
+        count = struct.unpack_from("!8xQ", stats)[0] if stats else _WHOLE
+        return None if count == _WHOLE else count
 
     def listen(self) -> None:
         """From now on, take the frames that `to_agent` sends."""

@@ -8,7 +8,7 @@ from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.diagnosis import logfiles
 from neutron_ovn_migration.diagnosis.rules import controller_states
 from neutron_ovn_migration.diagnosis.rules.evidence import ControllerLog, LogLine
-from neutron_ovn_migration.openstack.apis import timestamp
+from neutron_ovn_migration.openstack.rest import timestamp
 
 _TAIL_BYTES = 8 << 20
 #: For a pipe or a gzipped file, whose end cannot be sought.

@@ -1,16 +1,13 @@
 """Read what all ports depend on: the counters, the chassis and Neutron's driver."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 
+import msgspec
+
+from neutron_ovn_migration.chassis.hypervisor import Hypervisor
 from neutron_ovn_migration.diagnosis.rules.evidence import Counters, Driver, Encap, Host
-from neutron_ovn_migration.ovn import engine_record
-from neutron_ovn_migration.ovn.reports import (
-    AGENT,
-    CONNECTIONS,
-    FLOATING_IPS,
-    OVN_VERSION,
-    UNFINISHED,
-)
+from neutron_ovn_migration.ovn import engine_record, reports
 from neutron_ovn_migration.ovn.state import split_list
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.locks import Locks
@@ -44,7 +41,8 @@ def chassis_names(sb: Client) -> dict[str, str]:
     }
 
 
-def hosts(sb: Client) -> Iterator[Host]:
+def hosts(sb: Client) -> Iterator[tuple[Host, Mapping[str, str]]]:
+    """Each with all that its agent says."""
     columns = ["name", "nb_cfg", "nb_cfg_timestamp", "external_ids"]
     private = {row["name"]: row for row in sb.rows("Chassis_Private", columns)}
     columns = ["name", "hostname", "other_config", "encaps", "transport_zones"]
@@ -57,22 +55,44 @@ def hosts(sb: Client) -> Iterator[Host]:
         config, report = as_dict(row["other_config"]), private.get(row["name"], {})
         mappings = split_list(config.get("ovn-bridge-mappings", ""))
         said = as_dict(report["external_ids"]) if report else {}
-        yield Host(
+        is_dead = _has_missed_roll_call(said)
+        current = {} if is_dead else said
+        unfinished = current.get(reports.UNFINISHED)
+        host = Host(
             name=row["name"],
             hostname=row["hostname"],
             datapath_type=config.get("datapath-type", ""),
             physical_networks=tuple(m.partition(":")[0].strip() for m in mappings),
             generation=report.get("nb_cfg"),
             reported_at=report.get("nb_cfg_timestamp", 0) / 1000,
-            agent=said.get(AGENT),
-            ovn_version=said.get(OVN_VERSION),
+            agent=said.get(reports.AGENT),
+            agent_version=said.get(reports.VERSION),
+            agent_jobs=tuple(current.get(reports.JOBS, "").split()),
+            agent_is_dead=is_dead,
+            survey=_survey_in(current),
+            ovn_version=said.get(reports.OVN_VERSION),
             monitors_all=config.get("ovn-monitor-all", "").lower() == "true",
-            carries_connections=CONNECTIONS in said,
-            serves_floating_ips=FLOATING_IPS in said,
-            unfinished=tuple(said[UNFINISHED].split()) if UNFINISHED in said else None,
+            is_gateway="enable-chassis-as-gw" in config.get("ovn-cms-options", ""),
+            carries_connections=reports.CONNECTIONS in current,
+            serves_floating_ips=reports.FLOATING_IPS in current,
+            unfinished=None if unfinished is None else tuple(unfinished.split()),
             encaps=tuple(encaps[u] for u in uuids_in(row["encaps"]) if u in encaps),
             transport_zones=tuple(filter(None, atoms(row["transport_zones"]))),
         )
+        yield host, said
+
+
+def _has_missed_roll_call(said: Mapping[str, str]) -> bool:
+    called_at = reports.generation_in(said, reports.ROLL_CALL)
+    is_late = time.time() >= called_at + reports.ANSWERS_WITHIN
+    return bool(called_at) and is_late and reports.VERSION in said
+
+
+def _survey_in(said: Mapping[str, str]) -> Hypervisor | None:
+    try:
+        return msgspec.json.decode(said.get(reports.SURVEY, ""), type=Hypervisor)
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def has_neutron(nb: Client) -> bool:

@@ -3,26 +3,27 @@
 import contextlib
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.diagnosis.rules.evidence import (
+    Compute,
     NeutronView,
+    NovaFailure,
     NovaMigration,
     NovaView,
     Port,
 )
-from neutron_ovn_migration.openstack.apis import (
-    Migration,
-    NeutronApi,
-    is_uuid,
-    timestamp,
-)
 from neutron_ovn_migration.openstack.bindings import why_busy
 from neutron_ovn_migration.openstack.clients import Clients
+from neutron_ovn_migration.openstack.compute import Migration, latest
+from neutron_ovn_migration.openstack.neutron import NeutronApi, NeutronPort
+from neutron_ovn_migration.openstack.nova import NovaApi
+from neutron_ovn_migration.openstack.rest import is_uuid, timestamp
 
 # In a cloud with more ports than this, paging through all of Neutron's is quicker.
 _FEW = 50
+#: Each port's bindings take a request.
+_MOST_BINDINGS = 500
 
 
 class Managers:
@@ -39,7 +40,10 @@ class Managers:
                 self.unseen[layer] = why_none or lacking
 
     def ask(self, ports: list[Port], closely: Collection[str]) -> Iterator[Port]:
-        """Bindings and Nova cost requests for each port, so they are read `closely` only."""
+        """Nova costs requests for each port, so it is asked `closely` only.
+
+        So are the bindings of a large cloud.
+        """
         neutron: dict[str, NeutronView] = {}
         nova: dict[str, NovaView] = {}
         ours = [port for port in ports if not port.type and not port.parent]
@@ -47,6 +51,7 @@ class Managers:
             neutron = self._ask_neutron([port.name for port in ours], closely)
         except MigrationError as error:
             self.unseen["neutron"], self.failed = str(error), True
+        closely = {*closely, *(name for name, v in neutron.items() if v.inactive)}
         try:
             nova = self._ask_nova({p.device_id for p in ours if p.name in closely})
         except MigrationError as error:
@@ -57,17 +62,46 @@ class Managers:
             if view or server:
                 yield dataclasses.replace(port, neutron=view, nova=server)
 
+    def computes(self) -> dict[str, Compute] | None:
+        """Nova's view of each host."""
+        if not self.nova or "nova" in self.unseen:
+            return None
+        try:
+            services = self.nova.compute_services()
+        except MigrationError as error:
+            self.unseen["compute-services"] = str(error)
+            return None
+        return {
+            host: Compute(enabled=each.enabled, up=each.up, is_known=each.is_known)
+            for host, each in services.items()
+        }
+
+    def alive_for_neutron(self) -> dict[str, bool] | None:
+        """By host. A host has several records if its chassis has had several names."""
+        if not self._neutron or "neutron" in self.unseen:
+            return None
+        try:
+            agents = self._neutron.controllers()
+        except MigrationError as error:
+            self.unseen["network-agents"] = str(error)
+            return None
+        if agents is None:
+            self.unseen["network-agents"] = "Neutron has no API for agents"
+            return None
+        alive = {each.host for each in agents if each.alive}
+        return {each.host: each.host in alive for each in agents}
+
     def ask_again(self, ports: Iterable[Port]) -> Iterator[Port]:
         """Nova may have had its event while OVN was watched."""
-        latest: dict[str, NovaMigration | None] = {}
+        current: dict[str, NovaMigration | None] = {}
         for port in ports:
             server, view = port.device_id or "", port.nova
             if self.nova and view and view.migration:
-                if server not in latest:
-                    latest[server] = view.migration
+                if server not in current:
+                    current[server] = view.migration
                     with contextlib.suppress(MigrationError):
-                        latest[server] = _current(self.nova.migrations(server))
-                view = dataclasses.replace(view, migration=latest[server])
+                        current[server] = _current(latest(self.nova.migrations(server)))
+                view = dataclasses.replace(view, migration=current[server])
                 port = dataclasses.replace(port, nova=view)
             yield port
 
@@ -79,31 +113,16 @@ class Managers:
         wanted = set(filter(is_uuid, names))
         whole = len(wanted) > _FEW and not wanted <= set(closely)
         rows = self._neutron.ports() if whole else map(self._neutron.port, wanted)
+        reads_all_bindings = len(wanted) <= _MOST_BINDINGS
+        if not (reads_all_bindings or wanted <= set(closely)):
+            self.unseen["inactive-bindings"] = (
+                f"there are over {_MOST_BINDINGS} ports; 'bindings clean' lists them"
+            )
         return {
-            row["id"]: self._view(self._neutron, row, row["id"] in closely)
+            row.id: _view(self._neutron, row, reads_all_bindings or row.id in closely)
             for row in rows
-            # Without the admin role the binding is hidden, which is not "unbound".
-            if row and row["id"] in wanted and "binding:host_id" in row
+            if row and row.id in wanted and row.host is not None
         }
-
-    def _view(self, api: NeutronApi, row: dict[str, Any], closely: bool) -> NeutronView:
-        inactive = None
-        if closely and row["device_owner"].startswith("compute:"):
-            inactive = {
-                binding["host"]: binding["vif_type"]
-                for binding in api.bindings(row["id"])
-                if binding["status"] == "INACTIVE"
-            }
-        migrating_to = (row["binding:profile"] or {}).get("migrating_to")
-        return NeutronView(
-            host=row["binding:host_id"] or "",
-            status=row["status"],
-            vif_type=row["binding:vif_type"],
-            migrating_to=str(migrating_to) if migrating_to else None,
-            inactive=inactive,
-            updated_at=timestamp(row.get("updated_at")),
-            on_dpu=row.get("binding:vnic_type") == "remote-managed",
-        )
 
     def _ask_nova(self, servers: set[str | None]) -> dict[str, NovaView]:
         views = {}
@@ -114,30 +133,53 @@ class Managers:
                 and is_uuid(name)
                 and (server := self.nova.server(name))
             ):
-                migrations = self.nova.migrations(name)
+                last = latest(self.nova.migrations(name))
                 views[name] = NovaView(
                     host=server.host,
-                    busy=why_busy(
-                        server, [each.status for each in _latest(migrations)]
-                    ),
+                    busy=why_busy(server, [last.status] if last else []),
                     name=server.name,
                     status=server.status,
-                    migration=_current(migrations),
+                    migration=_current(last),
+                    failure=_failure(self.nova, name, last),
                 )
         return views
 
 
-def _latest(migrations: list[Migration]) -> list[Migration]:
-    """Only the latest counts, since Nova can leave an older one unfinished for good."""
-    last = max((each.id for each in migrations), default=0)
-    return [each for each in migrations if each.id == last]
+def _view(api: NeutronApi, row: NeutronPort, with_bindings: bool) -> NeutronView:
+    inactive = None
+    if with_bindings and row.is_of_server:
+        inactive = {
+            binding.host: binding.vif_type
+            for binding in api.bindings(row.id)
+            if binding.status == "INACTIVE"
+        }
+    return NeutronView(
+        host=row.host or "",
+        status=row.status,
+        vif_type=row.vif_type,
+        migrating_to=row.migrating_to,
+        inactive=inactive,
+        updated_at=timestamp(row.updated_at),
+        on_dpu=row.vnic_type == "remote-managed",
+    )
 
 
-def _current(migrations: list[Migration]) -> NovaMigration | None:
-    if not (latest := next((m for m in _latest(migrations) if not m.ended), None)):
+def _current(last: Migration | None) -> NovaMigration | None:
+    if not last or last.ended:
         return None
     return NovaMigration(
-        status=latest.status,
-        destination=latest.destination,
-        updated_at=latest.updated_at,
+        status=last.status,
+        destination=last.destination,
+        updated_at=timestamp(last.changed_at),
+    )
+
+
+def _failure(nova: NovaApi, server: str, last: Migration | None) -> NovaFailure | None:
+    if not (last and last.status in ("error", "failed")):
+        return None
+    found = nova.failure(server) if last.migration_type == "live-migration" else None
+    return NovaFailure(
+        status=last.status,
+        at=timestamp(last.changed_at),
+        reason=found.reason if found else "",
     )

@@ -15,7 +15,6 @@ from neutron_ovn_migration.diagnosis.rules import addresses
 from neutron_ovn_migration.diagnosis.rules.evidence import (
     Conflict,
     Detour,
-    Gateway,
     Port,
 )
 from neutron_ovn_migration.ovsdb.operations import Json, as_dict, atoms, optional
@@ -47,6 +46,7 @@ class OtherRows:
         sb: Reader,
         ports: Collection[Port],
         groups: Mapping[str, list[Group]],
+        routers: list[Router],
         whole: bool,
     ) -> None:
         """`groups` is by the port's name."""
@@ -65,9 +65,7 @@ class OtherRows:
                     self._members[group.name].append(port)
                     self._nodes[group.name] = group.node
         self._routers = Routers(nb, sb)
-        peers = self._compare_neighbours({port.name for port in ports})
-        routers = self._routers.all() if whole else self._routers.serving(peers)
-        self.gateways: tuple[Gateway, ...] = tuple(self._routers.gateways(routers))
+        self._compare_neighbours({port.name for port in ports})
         floating_ips = self._floating_ips(routers)
         self._compare_nat(floating_ips)
         self._compare_mac_bindings(floating_ips)
@@ -80,13 +78,10 @@ class OtherRows:
         for share in (uuids[first::scans] for first in range(scans)):
             yield from self._sb.having("Port_Binding", _NEIGHBOUR, "datapath", share)
 
-    def _compare_neighbours(self, ours: Collection[str]) -> set[str]:
-        """Returns the router ports among them."""
-        peers = set()
+    def _compare_neighbours(self, ours: Collection[str]) -> None:
         for row in self._neighbours(list(self._owners)):
-            if peer := as_dict(row["options"]).get("peer"):
-                peers.add(peer)
-            elif row["type"] != "virtual":  # Its parents have its address by design.
+            # A virtual port's parents have its address by design.
+            if row["type"] != "virtual" and "peer" not in as_dict(row["options"]):
                 name, owners = (
                     row["logical_port"],
                     self._owners.get(row["datapath"][1], {}),
@@ -96,7 +91,6 @@ class OtherRows:
                         self._add(owner, "Logical_Switch_Port", address, name)
                         if name in ours:
                             self._add(name, "Logical_Switch_Port", address, owner)
-        return peers
 
     def _add(
         self, port: str, table: str, address: str, owner: str, *mapping: str

@@ -2,13 +2,20 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from neutron_ovn_migration.diagnosis.collect import fleet, ports
+from neutron_ovn_migration.diagnosis.collect.depth import Depth
+from neutron_ovn_migration.diagnosis.collect.exits import Exits
 from neutron_ovn_migration.diagnosis.collect.other_rows import OtherRows
-from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Gateway, Port
+from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Gateway, Host, Port
 from neutron_ovn_migration.ovn.kube_ovn import VENDOR
-from neutron_ovn_migration.ovn.reports import acks_enabled, short_name
+from neutron_ovn_migration.ovn.reports import (
+    ARRIVED,
+    acks_enabled,
+    arrival_in,
+    short_name,
+)
 from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovsdb.operations import Json, as_dict, as_map, optional
 from neutron_ovn_migration.ovsdb.reader import Reader
@@ -76,6 +83,17 @@ class Ovn:
         ]
         return {port for uuid in uuids for port in self._bound(["chassis", "==", uuid])}
 
+    def servers_on(self, chassis: str) -> set[str]:
+        """The servers that have a port there."""
+        rows = self.nb.having(PORTS, ["external_ids"], "name", self.ports_on(chassis))
+        ids = (as_dict(row["external_ids"]) for row in rows)
+        return {
+            each[_SERVER]
+            for each in ids
+            if each.get(_SERVER)
+            and each.get("neutron:device_owner", "compute:").startswith("compute:")
+        }
+
     def _vm_ports(self, column: str, any_of: list[dict[str, str]]) -> set[str]:
         conditions = [[column, "includes", as_map(pairs)] for pairs in any_of]
         rows = self.nb.any_of(PORTS, ["name", "type", "parent_name"], conditions)
@@ -96,7 +114,7 @@ class Ovn:
         names: Collection[str] | None,
         watch: float = 0,
         ask_managers: Callable[[list[Port]], Iterable[Port]] = iter,
-        other_rows: bool = False,
+        depth: Depth = Depth.PORTS,
     ) -> Evidence:
         """Read these ports and their subports, or all ports for None.
 
@@ -113,15 +131,10 @@ class Ovn:
         }
         if watch:
             found = self._look_again(names, found, watch)
-        hosts = tuple(fleet.hosts(sb.client))  # Before the counters: none seems ahead.
+        said = dict(fleet.hosts(sb.client))  # Before the counters: none seems ahead.
         after, taken_at = fleet.counters(nb.client, sb.client), time.time()
-        gateways = self._add_details(found, names is None, other_rows)
-        unfinished = {
-            name: host.name for host in hosts for name in host.unfinished or ()
-        }
-        for name, each in found.items() if unfinished else ():
-            if host := unfinished.get(short_name(each.binding_row or "")):
-                _update(found, name, unfinished_on=host)
+        gateways = self._add_details(found, names is None, depth)
+        _add_reports(found, said)
         for name in told.keys() & found.keys():
             neutron, nova = told.pop(name)
             _update(found, name, neutron=neutron, nova=nova)
@@ -143,7 +156,7 @@ class Ovn:
             distributed_floating_ips=self._distributed(north, floating),
             before=before,
             after=after,
-            hosts=hosts,
+            hosts=tuple(said),
             ports=tuple(found[name].port for name in sorted(found)),
             gateways=gateways,
         )
@@ -163,19 +176,25 @@ class Ovn:
         return found
 
     def _add_details(
-        self, found: dict[str, ports.Found], whole: bool, other_rows: bool
+        self, found: dict[str, ports.Found], whole: bool, depth: Depth
     ) -> tuple[Gateway, ...] | None:
         nb, sb = self.nb, self.sb
         datapaths = {each.port.network for each in found.values() if each.port.network}
         networks = ports.networks(nb, sb, datapaths)
-        floating_ips = ports.floating_ips(nb, found)
-        virtual = ports.virtual_ports(nb, sb, found, datapaths)
+        exits = exit_of = None
+        if depth >= Depth.SURROUNDINGS:
+            exits = Exits(nb, sb, None if whole else datapaths)
+            exit_of = exits.of_floating_ip
+        floating_ips = ports.floating_ips(nb, found, exit_of)
+        virtual = ports.virtual_ports(nb, sb, found, datapaths, exit_of)
+        mtus = ports.dhcp_mtus(nb, {each.dhcp for each in found.values() if each.dhcp})
+        offline = ports.offline_services(sb, found)
         by_row = ports.groups(nb, [each.row for each in found.values()], whole)
         groups = {name: by_row.pop(each.row, []) for name, each in found.items()}
         others = None
-        if other_rows:
+        if exits and depth >= Depth.OTHER_ROWS:
             ours = [each.port for each in found.values()]
-            others = OtherRows(nb, sb, ours, groups, whole)
+            others = OtherRows(nb, sb, ours, groups, exits.routers, whole)
             ours.clear()
         for name, each in found.items():
             network = networks.get(each.port.network or "", ports.Network())
@@ -183,7 +202,10 @@ class Ovn:
                 found,
                 name,
                 physical_networks=network.physical_networks,
-                mtu=network.mtu,
+                mtu=network.mtu or mtus.get(each.dhcp or ""),
+                vlan=network.vlan,
+                routed=exits.routed.get(each.port.network or "", ()) if exits else (),
+                offline_services=tuple(offline.get(name, ())),
                 floating_ips=tuple(floating_ips.get(name, ())),
                 virtual_ports=tuple(virtual.get(name, ())),
                 in_port_group=bool(groups[name]) if each.port.owner else None,
@@ -192,7 +214,7 @@ class Ovn:
                 conflicts=tuple(others.conflicts.get(name, ()) if others else ()),
                 detours=tuple(others.detours.get(name, ()) if others else ()),
             )
-        return others.gateways if others else None
+        return exits.gateways if exits else None
 
     def _distributed(self, nb_global: Json, matters: bool) -> bool | None:
         if said := as_dict(nb_global["external_ids"]).get("neutron:fip-distributed"):
@@ -206,7 +228,30 @@ class Ovn:
         )
 
 
+def _add_reports(
+    found: dict[str, ports.Found], said: Mapping[Host, Mapping[str, str]]
+) -> None:
+    """Add to each port what the chassis agents say of it."""
+    unfinished = {name: host.name for host in said for name in host.unfinished or ()}
+    arrivals = {
+        (host.name, key.removeprefix(ARRIVED)): text
+        for host, keys in said.items()
+        for key, text in keys.items()
+        if key.startswith(ARRIVED)
+    }
+    for name, each in found.items() if unfinished or arrivals else ():
+        row, binding = short_name(each.binding_row or ""), each.port.binding
+        arrival = arrivals.get(((binding and binding.chassis) or "", row))
+        if arrival or row in unfinished:
+            _update(
+                found,
+                name,
+                unfinished_on=unfinished.get(row),
+                arrival=arrival_in(arrival),
+            )
+
+
 def _update(found: dict[str, ports.Found], name: str, **changes: Json) -> None:
     each = found[name]
     port = dataclasses.replace(each.port, **changes)
-    found[name] = ports.Found(port, each.row, each.binding_row)
+    found[name] = ports.Found(port, each.row, each.binding_row, each.dhcp)

@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import itertools
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from neutron_ovn_migration.diagnosis.collect.fleet import chassis_names
 from neutron_ovn_migration.diagnosis.rules.evidence import (
     FloatingIp,
     Port,
     PortBinding,
+    ProviderNetwork,
     VirtualPort,
 )
 from neutron_ovn_migration.ovn.kube_ovn import owner_of
@@ -27,11 +28,16 @@ from neutron_ovn_migration.ovsdb.operations import (
 )
 from neutron_ovn_migration.ovsdb.reader import Reader
 
-_LSP = ["name", "type", "parent_name", "enabled", "options", "external_ids"]
+_LSP = [
+    *("name", "type", "parent_name", "enabled", "options", "external_ids"),
+    "dhcpv4_options",
+]
 _BINDING = [
     *("logical_port", "chassis", "additional_chassis", "up", "options"),
     *("datapath", "mac", "port_security"),
 ]
+#: Gives a distributed floating IP's network, by its NAT row and its address.
+ExitOf = Callable[[str, str], ProviderNetwork | None]
 #: One group can list every port.
 _GROUPS_A_REQUEST = 50
 # A large cloud has few distinct values, so its ports share them.
@@ -45,6 +51,8 @@ class Found:
     #: The UUIDs of its rows in NB and SB.
     row: str
     binding_row: str | None = None
+    #: The UUID of its DHCP_Options.
+    dhcp: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Group:
 class Network:
     physical_networks: tuple[str, ...] = ()
     mtu: int | None = None
+    vlan: int | None = None
     stateful: bool = False
     load_balanced: bool = False
 
@@ -73,18 +82,23 @@ def read(nb: Reader, sb: Reader, names: Collection[str] | None) -> Iterator[Foun
             [[key, "==", n] for key in ("name", "parent_name") for n in names],
         )
     )
-    unbound = {row["name"]: Found(_port(row), row["_uuid"]) for row in rows}
+    unbound = {
+        row["name"]: Found(_port(row), row["_uuid"], dhcp=_dhcp(row)) for row in rows
+    }
     chassis, wanted = chassis_names(sb.client), list(unbound)
     for row in sb.having("Port_Binding", _BINDING, "logical_port", wanted):
         if found := unbound.pop(row["logical_port"], None):
-            yield Found(
-                _with_binding(found.port, row, chassis), found.row, row["_uuid"]
-            )
+            port = _with_binding(found.port, row, chassis)
+            yield Found(port, found.row, row["_uuid"], found.dhcp)
     yield from unbound.values()
 
 
 def all_rows(nb: Reader, columns: list[str]) -> Iterator[Json]:
     return nb.children(PORTS, columns, "Logical_Switch", "ports")
+
+
+def _dhcp(row: Json) -> str | None:
+    return next(map(sys.intern, uuids_in(row["dhcpv4_options"])), None)
 
 
 def _port(row: Json) -> Port:
@@ -179,14 +193,38 @@ def _stateful(nb: Reader, owners: list[Json]) -> set[str]:
 
 
 def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Network]:
-    if not datapaths:
-        return {}
-    physical = collections.defaultdict(set)
-    where = _of_type("localnet", datapaths)
-    for row in sb.where("Port_Binding", ["datapath", "options"], *where):
-        physical[row["datapath"][1]].add(
-            as_dict(row["options"]).get("network_name", "")
+    return _networks(nb, sb, datapaths, _localnets(sb, datapaths))
+
+
+def provider_networks(
+    nb: Reader, sb: Reader, datapaths: Collection[str]
+) -> dict[str, ProviderNetwork]:
+    """Those among these datapaths."""
+    localnets = _localnets(sb, datapaths)
+    return {
+        datapath: ProviderNetwork(
+            physical_networks=each.physical_networks, mtu=each.mtu, vlan=each.vlan
         )
+        for datapath, each in _networks(nb, sb, localnets, localnets).items()
+    }
+
+
+def _localnets(sb: Reader, datapaths: Collection[str]) -> dict[str, list[Json]]:
+    found = collections.defaultdict(list)
+    columns = ["datapath", "options", "tag"]
+    if datapaths:
+        for row in sb.where("Port_Binding", columns, *_of_type("localnet", datapaths)):
+            if row["datapath"][1] in datapaths:
+                found[row["datapath"][1]].append(row)
+    return found
+
+
+def _networks(
+    nb: Reader,
+    sb: Reader,
+    datapaths: Collection[str],
+    localnets: Mapping[str, list[Json]],
+) -> dict[str, Network]:
     of_switch = {
         switch: row["_uuid"]
         for row in sb.by_uuid("Datapath_Binding", ["external_ids"], datapaths)
@@ -197,10 +235,12 @@ def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Ne
     stateful, found = _stateful(nb, switches), {}
     for row in switches:
         datapath = of_switch[row["_uuid"]]
-        mtu = as_dict(row["external_ids"]).get("neutron:mtu", "")
+        own = localnets.get(datapath, [])
+        names = {as_dict(each["options"]).get("network_name", "") for each in own}
         found[datapath] = Network(
-            tuple(sorted(physical[datapath])),
-            int(mtu) if physical[datapath] and mtu.isdecimal() else None,
+            tuple(sorted(names)),
+            _number(as_dict(row["external_ids"]).get("neutron:mtu", "")),
+            optional(own[0]["tag"]) if len(own) == 1 else None,
             row["_uuid"] in stateful,
             bool(
                 uuids_in(row["load_balancer"]) or uuids_in(row["load_balancer_group"])
@@ -209,18 +249,51 @@ def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Ne
     return found
 
 
-def floating_ips(nb: Reader, names: Collection[str]) -> dict[str, list[FloatingIp]]:
+def dhcp_mtus(nb: Reader, uuids: Iterable[str]) -> dict[str, int | None]:
+    return {
+        row["_uuid"]: _number(as_dict(row["options"]).get("mtu", ""))
+        for row in nb.by_uuid("DHCP_Options", ["options"], uuids)
+    }
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None
+
+
+def offline_services(sb: Reader, names: Collection[str]) -> dict[str, list[str]]:
+    """By port, the members of load balancers that have failed their health check."""
+    found = collections.defaultdict(list)
+    columns = ["logical_port", "ip", "port", "protocol"]
+    for status in ("offline", "error") if names else ():
+        for row in sb.where("Service_Monitor", columns, ["status", "==", status]):
+            if row["logical_port"] in names:
+                protocol = optional(row["protocol"]) or "tcp"
+                service = f"{row['ip']}, {protocol} port {row['port']}"
+                found[row["logical_port"]].append(service)
+    return found
+
+
+def floating_ips(
+    nb: Reader, names: Collection[str], exit_of: ExitOf | None
+) -> dict[str, list[FloatingIp]]:
     found = collections.defaultdict(list)
     columns = ["type", "logical_port", "external_ip", "external_mac"]
     for row in nb.having("NAT", columns, "logical_port", names):
         if row["type"] == "dnat_and_snat" and (port := optional(row["logical_port"])):
-            mac = optional(row["external_mac"])
-            found[port].append(FloatingIp(address=row["external_ip"], external_mac=mac))
+            address, mac = row["external_ip"], optional(row["external_mac"])
+            network = exit_of(row["_uuid"], address) if mac and exit_of else None
+            found[port].append(
+                FloatingIp(address=address, external_mac=mac, network=network)
+            )
     return found
 
 
 def virtual_ports(
-    nb: Reader, sb: Reader, names: Collection[str], datapaths: Collection[str]
+    nb: Reader,
+    sb: Reader,
+    names: Collection[str],
+    datapaths: Collection[str],
+    exit_of: ExitOf | None,
 ) -> dict[str, list[VirtualPort]]:
     """By each of these ports that may hold them."""
     if not datapaths:
@@ -234,7 +307,7 @@ def virtual_ports(
     if not ours:
         return {}
     chassis, found = chassis_names(sb.client), collections.defaultdict(list)
-    floating = floating_ips(nb, [row["logical_port"] for row, _ in ours])
+    floating = floating_ips(nb, [row["logical_port"] for row, _ in ours], exit_of)
     for row, parents in ours:
         port = VirtualPort(
             name=row["logical_port"],

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from neutron_ovn_migration.diagnosis.collect.fleet import chassis_names
-from neutron_ovn_migration.diagnosis.rules.evidence import Gateway
+from neutron_ovn_migration.diagnosis.rules.evidence import Gateway, ProviderNetwork
 from neutron_ovn_migration.ovsdb.operations import (
     Json,
     as_dict,
@@ -22,6 +22,7 @@ _PORT = [
     "gateway_chassis",
     "ha_chassis_group",
     "external_ids",
+    "options",
 ]
 
 
@@ -34,6 +35,8 @@ class RouterPort:
     network: str | None
     #: The chassis that may host it; None if it is on all.
     candidates: tuple[str, ...] | None
+    #: Whether each host puts routed packets on that switch's provider network itself.
+    leaves_locally: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +65,20 @@ class Routers:
     def all(self) -> list[Router]:
         return self._read(self._nb.where("Logical_Router", _ROUTER))
 
-    def serving(self, ports: Collection[str]) -> list[Router]:
-        """Those with one of these ports, unless that port is their way out."""
-        rows = self._nb.having("Logical_Router_Port", _PORT, "name", ports)
+    def serving(self, networks: Collection[str]) -> list[Router]:
+        """Those with a port on one of these datapaths, unless that is their way out."""
+        peers = {
+            peer
+            for network in networks
+            for row in self._sb.client.rows(
+                "Port_Binding",
+                ["options"],
+                ["datapath", "==", ["uuid", network]],
+                ["type", "!=", ""],
+            )
+            if (peer := as_dict(row["options"]).get("peer"))
+        }
+        rows = self._nb.having("Logical_Router_Port", _PORT, "name", peers)
         return self.having(
             "ports", [row["_uuid"] for row in rows if not _is_gateway(row)]
         )
@@ -84,20 +98,30 @@ class Routers:
         rows = self._bindings(peers, "datapath")
         return {peers[row["logical_port"]]: row["datapath"][1] for row in rows}
 
-    def gateways(self, routers: Iterable[Router]) -> Iterator[Gateway]:
+    def gateways(
+        self, routers: Iterable[Router], providers: Mapping[str, ProviderNetwork]
+    ) -> Iterator[Gateway]:
+        """`providers` is by datapath."""
+
+        def outside(ports: Iterable[RouterPort]) -> tuple[ProviderNetwork, ...]:
+            return tuple(filter(None, (providers.get(p.network or "") for p in ports)))
+
         found = {}  # By the name of the binding that its chassis claims.
         for router in routers:
             inner = tuple(sorted(router.inner_networks))
             gateway = Gateway(router=router.name, networks=inner)
             if router.chassis and router.ports:
                 found[router.ports[0].name] = dataclasses.replace(
-                    gateway, candidates=(router.chassis,)
+                    gateway, candidates=(router.chassis,), outside=outside(router.ports)
                 )
                 continue
             for port in router.ports:
                 if port.candidates is not None:
                     found[f"cr-{port.name}"] = dataclasses.replace(
-                        gateway, port=port.name, candidates=port.candidates
+                        gateway,
+                        port=port.name,
+                        candidates=port.candidates,
+                        outside=outside([port]),
                     )
         names = chassis_names(self._sb.client) if found else {}
         holders = {
@@ -136,6 +160,7 @@ class Routers:
                 atoms(row["networks"]),
                 networks.get(row["name"]),
                 tuple(names) if _is_gateway(row) else None,
+                _leaves_locally(row),
             )
 
         return [
@@ -161,3 +186,10 @@ def _is_gateway(row: Mapping[str, Json]) -> bool:
     return marked or bool(
         atoms(row["gateway_chassis"]) or optional(row["ha_chassis_group"])
     )
+
+
+def _leaves_locally(row: Mapping[str, Json]) -> bool:
+    options = as_dict(row["options"])
+    if _is_gateway(row):
+        return options.get("redirect-type") == "bridged"
+    return options.get("reside-on-redirect-chassis") != "true"

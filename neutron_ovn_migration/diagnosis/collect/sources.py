@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 
+from neutron_ovn_migration.chassis import survey
+from neutron_ovn_migration.chassis.hypervisor import Hypervisor
 from neutron_ovn_migration.conf.configuration import Configuration
 from neutron_ovn_migration.core.errors import (
     ConfigError,
@@ -13,18 +15,20 @@ from neutron_ovn_migration.core.errors import (
     UnreachableError,
 )
 from neutron_ovn_migration.diagnosis import snapshot
-from neutron_ovn_migration.diagnosis.collect import controller_log, fleet, hypervisor
+from neutron_ovn_migration.diagnosis.collect import controller_log, fleet, roll_call
+from neutron_ovn_migration.diagnosis.collect.depth import Depth
 from neutron_ovn_migration.diagnosis.collect.kubernetes import Kubernetes
 from neutron_ovn_migration.diagnosis.collect.openstack import Managers
 from neutron_ovn_migration.diagnosis.collect.ovn import Ovn
 from neutron_ovn_migration.diagnosis.collect.probe import Probe, probe
 from neutron_ovn_migration.diagnosis.rules import addresses
 from neutron_ovn_migration.diagnosis.rules.case import Case, no_such
-from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Hypervisor, Port
+from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Port
 from neutron_ovn_migration.kubevirt.vms import Vm
-from neutron_ovn_migration.openstack.apis import NovaApi
 from neutron_ovn_migration.openstack.clients import Clients, with_login
+from neutron_ovn_migration.openstack.nova import NovaApi
 from neutron_ovn_migration.ovn.clients import read_both
+from neutron_ovn_migration.ovsdb.client import TransactionError
 from neutron_ovn_migration.ovsdb.cluster import Prefer
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.service.supervisor import in_background
@@ -94,6 +98,24 @@ class Sources:
             )
         return nova
 
+    def be_patient(self, seconds: float) -> None:
+        """From now on, a read that Nova or Neutron fails is tried again for so long."""
+        for api in filter(None, self._clients[0]):
+            api.patience = seconds
+
+    def call_agents(self, host: str | None = None) -> str | None:
+        """Call that host's chassis agent, or all. Returns why not, if that cannot be."""
+        if self._options.from_snapshot is not None:
+            return "a snapshot cannot call them"
+        if not self._options.observe:
+            return "they are not called with --observe 0"
+        with self.ovn() as ovn:
+            try:
+                roll_call.call_agents(ovn.sb, ovn.names_of(host) if host else None)
+            except TransactionError as error:
+                return f"SB does not let us call them: {error}"
+        return None
+
     def probe(self, to: str | None) -> Probe:
         with self.ovn() as ovn:
             case = Case(ovn.read(()))
@@ -110,7 +132,7 @@ class Sources:
         node: str | None = None,
         moving_vms: bool = False,
         watch: bool = True,
-        other_rows: bool = False,
+        depth: Depth = Depth.PORTS,
     ) -> Case:
         """Evidence on the `named` ports or servers, which must exist, and more ports.
 
@@ -130,7 +152,7 @@ class Sources:
             )
             also = _Vms(vm, ovn.names_of(node) if node else set(), moving_vms)
             seconds = self._options.observe if watch else 0
-            evidence = self._read(ovn, scope, also, seconds, other_rows)
+            evidence = self._read(ovn, scope, also, seconds, depth)
             evidence = self._with_hypervisor(evidence, switch, ovn)
             if evidence.neutron:
                 with contextlib.nullcontext(ovn) if find else self.ovn() as leaders:
@@ -168,7 +190,7 @@ class Sources:
         scope: set[str] | None,
         also: _Vms,
         seconds: float,
-        other_rows: bool,
+        depth: Depth,
     ) -> Evidence:
         managers = Managers(*self._clients)
         kubeconfig = self.configuration.kubeconfig(self._options.kubeconfig)
@@ -195,7 +217,13 @@ class Sources:
             }
             return managers.ask(ports, suspects if scope is None else scope)
 
-        evidence = ovn.read(scope, seconds, ask, other_rows)
+        evidence = ovn.read(scope, seconds, ask, depth)
+        if depth >= Depth.SURROUNDINGS:
+            evidence = dataclasses.replace(
+                evidence,
+                computes=managers.computes(),
+                alive_for_neutron=managers.alive_for_neutron(),
+            )
         if seconds:
             ports = tuple(managers.ask_again(evidence.ports))
             evidence = dataclasses.replace(evidence, ports=ports)
@@ -209,7 +237,7 @@ class Sources:
             # Those of a VM whose pin is wrong are bound to no chassis.
             more = ovn.ports_of({each.key for each in kubernetes.vms}) - scope
             if more:
-                return self._read(ovn, scope | more, also, seconds, other_rows)
+                return self._read(ovn, scope | more, also, seconds, depth)
         return dataclasses.replace(evidence, unseen=unseen, vms=kubernetes.vms)
 
     def _start_on_switch(self) -> Future[Hypervisor] | None:
@@ -220,9 +248,10 @@ class Sources:
         ):
             return None
         switch = self.configuration.switch(options.ovs)
-        folder = conf.ovn_migration_chassis.state_dir
+        own = conf.ovn_migration_chassis
+        run_dir = survey.run_dir_beside(switch)
         return in_background(
-            lambda: hypervisor.read_database(switch, options.observe, folder)
+            lambda: survey.survey(switch, run_dir, options.observe, own.state_dir)
         )
 
     def _with_hypervisor(

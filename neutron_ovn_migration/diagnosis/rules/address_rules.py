@@ -1,8 +1,8 @@
 """Rules about the addresses behind a port: floating IPs and virtual ports."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from neutron_ovn_migration.diagnosis.rules import release_rules
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.evidence import (
     FloatingIp,
@@ -12,10 +12,6 @@ from neutron_ovn_migration.diagnosis.rules.evidence import (
 )
 from neutron_ovn_migration.diagnosis.rules.findings import Finding
 from neutron_ovn_migration.diagnosis.rules.traffic_rules import some
-from neutron_ovn_migration.ovn.reports import STOPPED
-
-#: The first release of each older branch in which a floating IP keeps its flows.
-_RESIDENCY_FIX: dict[tuple[int, ...], int] = {(23, 3): 3, (23, 6): 3, (23, 9): 1}
 
 
 def floating_ips(case: Case, port: Port) -> Iterator[Finding]:
@@ -142,19 +138,19 @@ def may_be_unannounced(case: Case, port: Port) -> bool:
     """Whether a physical switch may still send one of its MAC addresses to another host."""
     holder = case.holder(port)
     is_outside = port.physical_networks or _distributed(port.floating_ips)
-    return bool(is_outside and holder and holder.agent in (None, STOPPED))
+    return bool(is_outside and holder and not holder.has_agent)
 
 
 def floating_ip_may_be_dead(case: Case, port: Port) -> bool:
     """Its flows cannot be seen from here. A recompute is safe only after a migration."""
-    binding, version = port.binding, case.version
-    if not (binding and binding.up and version) or binding.claimed:
+    binding = port.binding
+    if not (binding and binding.up) or binding.claimed:
         return False
     holder = case.holder(port)
-    if holder and holder.unfinished is not None and holder.agent != STOPPED:
+    if holder and holder.unfinished is not None and holder.has_agent:
         return False  # Its agent would say so.
-    has_fault = version < (24, 3) and version[2] < _RESIDENCY_FIX.get(
-        version[:2], math.inf
+    has_fault = release_rules.LOSES_FLOATING_IPS.is_in(
+        release_rules.release_on(case, holder)
     )
     return has_fault and any(ip.external_mac for ip in port.floating_ips)
 

@@ -4,14 +4,9 @@ import difflib
 import re
 from collections.abc import Collection, Mapping
 
+from neutron_ovn_migration.chassis.hypervisor import Hypervisor, Interface
 from neutron_ovn_migration.core.errors import RefusedError, ambiguous
-from neutron_ovn_migration.diagnosis.rules.evidence import (
-    Evidence,
-    Host,
-    Hypervisor,
-    Interface,
-    Port,
-)
+from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Gateway, Host, Port
 from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.ovn.placement import near_names
 
@@ -53,6 +48,10 @@ class Case:
             elif port.device_id and not port.type:
                 self._of_server.setdefault(port.device_id, []).append(port)
         self.vms = {vm.key: vm for vm in evidence.vms or ()}
+        self._gateways: dict[str | None, list[Gateway]] = {}
+        for gateway in evidence.gateways or ():
+            for network in gateway.networks:
+                self._gateways.setdefault(network, []).append(gateway)
         self._hosts: dict[str, list[Host]] = {}
         for host in evidence.hosts:
             for name in {host.name, host.hostname}:
@@ -109,6 +108,9 @@ class Case:
     def subports(self, port: Port) -> list[Port]:
         return self._subports.get(port.name, [])
 
+    def gateways_of(self, port: Port) -> list[Gateway]:
+        return self._gateways.get(port.network, [])
+
     def matches(self, name: str) -> list[Host]:
         return self._hosts.get(name, [])
 
@@ -142,6 +144,10 @@ class Case:
         hypervisor = self.evidence.hypervisor
         return hypervisor if hypervisor and hypervisor.chassis == host.name else None
 
+    def surveyed(self, host: Host) -> Hypervisor | None:
+        """The same, or else its agent's report, which lacks what looked healthy."""
+        return self.seen_host(host) or host.survey
+
     def same_host(self, one: str, other: str) -> bool:
         return one == other or any(h in self.matches(other) for h in self.matches(one))
 
@@ -159,9 +165,13 @@ class Case:
         )
 
     def interface(self, port: Port, host: Host) -> Interface | None:
-        """One that works, if there is one."""
-        found = self.interfaces(port, host)
-        return min(found, key=lambda each: each.ofport in (None, -1), default=None)
+        return working(self.interfaces(port, host))
+
+    def announced_on(self, port: Port) -> Host | None:
+        """The destination on which its guest has shown itself."""
+        activated = port.binding.activated if port.binding else ()
+        later = (self.host(name) for name in port.requested_chassis[1:])
+        return next((host for host in later if host and host.name in activated), None)
 
     def stage(self, port: Port) -> str:
         """One of not-migrating, requested, claimed and activated."""
@@ -175,6 +185,11 @@ class Case:
     @property
     def version(self) -> tuple[int, ...]:
         return release_numbers(self.evidence.ovn_version)
+
+
+def working(interfaces: list[Interface]) -> Interface | None:
+    """One that works, or else any."""
+    return min(interfaces, key=lambda each: each.ofport in (None, -1), default=None)
 
 
 def release_numbers(release: str | None) -> tuple[int, ...]:

@@ -119,6 +119,8 @@ def claim(case: Case, port: Port, host: Host) -> Iterator[Finding]:
 
 def _how_to_get_a_claim(case: Case, port: Port, host: Host) -> str:
     plugged = case.interface(port, host)
+    if host.survey and host.survey.controller in ("silent", "gone"):
+        return "Mend that host's ovn-controller."
     fix = (
         "Look at that host's ovn-controller."
         if plugged
@@ -161,19 +163,8 @@ def down(case: Case, port: Port) -> Iterator[Finding]:
     facts = manager_rules.said(case, port) + (
         _plugged(case, port, home) if home else []
     )
-    if (
-        not holder
-        and home
-        and home.name in binding.claimed
-        and not case.destinations(port)
-    ):
-        yield finding(
-            "error",
-            "The port is bound to no chassis, since its host has missed the finish",
-            [*facts, f"{home.label!r} still has it only as an additional chassis"],
-            "Run 'ovn-appctl -t ovn-controller recompute' on that host while no other port "
-            "is migrating there. The chassis agent does so by itself.",
-        )
+    if missed := list(missed_finish(case, port)):
+        yield from missed
     elif not holder:
         runs = manager_rules.guest_runs(case, port)
         seen = home and case.seen_host(home)
@@ -200,6 +191,26 @@ def down(case: Case, port: Port) -> Iterator[Finding]:
             f"The port is bound to {holder.label!r}, but not up",
             facts,
             "Its flows are not in. Look at ovn-controller and ovs-vswitchd there.",
+        )
+
+
+def missed_finish(case: Case, port: Port) -> Iterator[Finding]:
+    """The port is claimed, and not bound."""
+    binding, home = port.binding, case.home(port)
+    if not (binding and home and port.steady) or case.holder(port):
+        return
+    if home.name in binding.claimed and not case.destinations(port):
+        yield Finding(
+            "port-down",
+            "error",
+            "The port is bound to no chassis, since its host has missed the finish",
+            [
+                *manager_rules.said(case, port),
+                f"{home.label!r} still has it only as an additional chassis",
+            ],
+            "Run 'ovn-appctl -t ovn-controller recompute' on that host while no other port "
+            "is migrating there. The chassis agent does so by itself.",
+            port.name,
         )
 
 

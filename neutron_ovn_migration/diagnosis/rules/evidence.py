@@ -6,8 +6,9 @@ Stored snapshots must keep opening: add fields with defaults, and rename none.
 
 from dataclasses import dataclass, field
 
-from neutron_ovn_migration.chassis.flap_detector import Flap
+from neutron_ovn_migration.chassis.hypervisor import Hypervisor
 from neutron_ovn_migration.kubevirt.vms import Vm
+from neutron_ovn_migration.ovn.reports import STOPPED, Arrival
 from neutron_ovn_migration.ovn.state import Chassis
 
 
@@ -44,6 +45,19 @@ class Host:
     ovn_version: str | None = None
     #: Its ovn-monitor-all.
     monitors_all: bool = False
+    #: Whether its ovn-cms-options offer it as a gateway.
+    is_gateway: bool = False
+    #: Its agent's release, and the options that are on. The first release gives neither.
+    agent_version: str | None = None
+    agent_jobs: tuple[str, ...] = ()
+    #: Whether its agent has left a roll call unanswered.
+    agent_is_dead: bool = False
+    #: Its agent's report. Of the interfaces and tunnels, it has those that look wrong.
+    survey: Hypervisor | None = None
+
+    @property
+    def has_agent(self) -> bool:
+        return self.agent not in (None, STOPPED) and not self.agent_is_dead
 
     @property
     def label(self) -> str:
@@ -74,9 +88,21 @@ class PortBinding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProviderNetwork:
+    """A switch that has a `localnet` port."""
+
+    #: A routed one has one for each segment, and a host needs just one of them.
+    physical_networks: tuple[str, ...]
+    mtu: int | None = None
+    vlan: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class FloatingIp:
     address: str
     external_mac: str | None = None
+    #: Where a distributed one's packets leave its port's host, if that was read.
+    network: ProviderNetwork | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +155,18 @@ class Gateway:
     chassis: str | None = None
     #: The networks behind it, by `Port.network`.
     networks: tuple[str, ...] = ()
+    #: The provider networks that its chassis must reach.
+    outside: tuple[ProviderNetwork, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute:
+    """A host's nova-compute, as Nova sees it."""
+
+    enabled: bool
+    up: bool
+    #: False while its cell does not answer.
+    is_known: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +202,14 @@ class NovaMigration:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NovaFailure:
+    status: str
+    #: Seconds since the epoch; 0 if unknown.
+    at: float = 0
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class NovaView:
     host: str | None
     #: Why the server may be moving; None if it is at rest.
@@ -172,6 +218,8 @@ class NovaView:
     status: str = ""
     #: The one that has not ended.
     migration: NovaMigration | None = None
+    #: Its latest migration, if that failed.
+    failure: NovaFailure | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -188,7 +236,11 @@ class Port:
     #: Whether its options and its binding were the same before and after the watch.
     steady: bool = True
     physical_networks: tuple[str, ...] = ()
+    #: Its network's, by Neutron or else by its DHCP options.
     mtu: int | None = None
+    vlan: int | None = None
+    #: Other provider networks to which its own host routes its traffic.
+    routed: tuple[ProviderNetwork, ...] = ()
     floating_ips: tuple[FloatingIp, ...] = ()
     neutron: NeutronView | None = None
     nova: NovaView | None = None
@@ -213,66 +265,10 @@ class Port:
     virtual_ports: tuple[VirtualPort, ...] = ()
     #: The chassis whose agent says that OVN has left the port's arrival undone.
     unfinished_on: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Interface:
-    name: str
-    #: Its `iface-id`; empty if it has only a guest's MAC address.
-    port: str
-    type: str = ""
-    ofport: int | None = None
-    error: str | None = None
-    ovn_installed: bool = False
-    #: Seen during the watch, or recorded by the chassis agent.
-    flaps: tuple[Flap, ...] = ()
-    bridge: str | None = None
-    iface_id_ver: str | None = None
-    attached_mac: str | None = None
-    admin_state: str | None = None
-    link_state: str | None = None
-    #: Whether NB is known to have no such port.
-    orphan: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tunnel:
-    name: str
-    #: The far end's.
-    chassis: str
-    remote_ip: str = ""
-    error: str | None = None
-    #: None without BFD. Else whether it was up at the watch's start or at its end.
-    bfd_up: bool | None = None
-    bfd_diagnostic: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class HostSettings:
-    """What ovn-controller reads from the Open_vSwitch row, and the bridges there are."""
-
-    hostname: str = ""
-    has_remote: bool = True
-    encap_types: tuple[str, ...] = ()
-    encap_ips: tuple[str, ...] = ()
-    integration_bridge: str = "br-int"
-    bridge_mappings: tuple[str, ...] = ()
-    bridges: tuple[str, ...] = ()
-    match_northd_version: bool = False
-    flow_based: bool = False
-    #: Whether ovs-vswitchd left a change unapplied for the whole watch.
-    switch_lags: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Hypervisor:
-    """One hypervisor's own OVS database."""
-
-    chassis: str
-    interfaces: tuple[Interface, ...] = ()
-    #: None if they were not read; nor were the tunnels then.
-    settings: HostSettings | None = None
-    tunnels: tuple[Tunnel, ...] = ()
+    #: What the agent of its host has measured, if it has just arrived.
+    arrival: Arrival | None = None
+    #: Its addresses and ports that a load balancer's health check has taken out.
+    offline_services: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -319,5 +315,8 @@ class Evidence:
     gateways: tuple[Gateway, ...] | None = None
     #: None if there is no sign of Neutron.
     driver: Driver | None = None
+    #: By host. Each is None if that manager was not asked.
+    computes: dict[str, Compute] | None = None
+    alive_for_neutron: dict[str, bool] | None = None
     #: Each layer that was not read, and why.
     unseen: dict[str, str] = field(default_factory=dict)

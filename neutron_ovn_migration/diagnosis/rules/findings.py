@@ -16,9 +16,14 @@ CODES = (
     "target-not-scheduled",
     "volume-not-shared",
     "not-migratable",
+    # What makes the advice of later findings unsafe.
+    "source-lost",
     # The host itself, which may be why it has no chassis.
+    "switch-down",
     "host-misconfigured",
     "controller-halted",
+    "compute-down",
+    "agent-down",
     # Names.
     "unknown-chassis",
     "ambiguous-chassis",
@@ -28,6 +33,7 @@ CODES = (
     "acks-disabled-beside-neutron",
     # The host's networks.
     "physical-network-missing",
+    "uplink-down",
     "no-tunnel",
     "tunnel-down",
     # What the manager wants.
@@ -51,6 +57,7 @@ CODES = (
     # The chassis.
     "chassis-dead",
     "chassis-behind",
+    "dead-for-neutron",
     "arrival-unfinished",
     "port-down",
     # The event.
@@ -66,6 +73,8 @@ CODES = (
     "subport-lagging",
     "subports-will-flap",
     "tunnel-mtu",
+    "mtu-too-small",
+    "load-balancer-offline",
     "floating-ip-centralized",
     "virtual-port-unbound",
     "virtual-port-contested",
@@ -109,7 +118,9 @@ class Finding:
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    unique = {(f.code, f.port, f.vm, f.summary): f for f in findings}
+    """Of two that say the same, the graver one stays."""
+    gravest_last = sorted(findings, key=lambda each: each.severity == "error")
+    unique = {(f.code, f.port, f.vm, f.summary): f for f in gravest_last}
     return sorted(
         unique.values(),
         key=lambda f: (f.severity == "info", CODES.index(f.code), f.port or ""),

@@ -48,7 +48,7 @@ def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
     if case.evidence.acks_enabled:
         return
     hosts = case.evidence.hosts
-    lacking = [host for host in hosts if host.agent in (None, reports.STOPPED)]
+    lacking = [host for host in hosts if not host.has_agent]
     if len(lacking) < len(hosts):
         for host in lacking:
             if to in (None, host):
@@ -155,6 +155,8 @@ def holder(case: Case, port: Port) -> Iterator[Finding]:
                 "is lost, evacuate the guest. With no manager, run 'port prepare --to' "
                 "with its new host, and then 'port finish'."
             )
+            if case.announced_on(port):
+                fix = "See source-lost: the guest has left that host."
             yield dataclasses.replace(finding, fix=fix)
         elif not case.destinations(port):
             yield dataclasses.replace(finding, severity="warning")

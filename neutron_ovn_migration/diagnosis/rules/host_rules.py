@@ -3,21 +3,18 @@
 import functools
 from collections.abc import Iterator
 
+from neutron_ovn_migration.chassis.hypervisor import HostSettings, Interface
 from neutron_ovn_migration.diagnosis.rules import addresses, manager_rules
-from neutron_ovn_migration.diagnosis.rules.case import Case
-from neutron_ovn_migration.diagnosis.rules.evidence import (
-    Host,
-    HostSettings,
-    Interface,
-    Port,
-)
+from neutron_ovn_migration.diagnosis.rules.case import Case, working
+from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
 from neutron_ovn_migration.diagnosis.rules.findings import Finding
 
 _TUNNEL_TYPES = {"geneve", "vxlan", "stt"}
 
 
-def settings(case: Case) -> Iterator[Finding]:
-    hypervisor = case.evidence.hypervisor
+def settings(case: Case, host: Host | None = None) -> Iterator[Finding]:
+    """With no `host`, those of the one whose database was read."""
+    hypervisor = case.surveyed(host) if host else case.evidence.hypervisor
     if not (hypervisor and (own := hypervisor.settings)):
         return
     name = hypervisor.chassis
@@ -96,42 +93,14 @@ def _unapplied(own: HostSettings, host: Host) -> Iterator[tuple[str, str, str]]:
             )
 
 
-def bridge_mappings(case: Case, port: Port, host: Host) -> Iterator[Finding]:
-    """SB repeats a mapping even if ovn-controller cannot use it."""
-    hypervisor = case.seen_host(host)
-    if not (hypervisor and (own := hypervisor.settings)):
-        return
-    if not {*port.physical_networks} & {*host.physical_networks}:
-        return  # NB and SB alone show that.
-    usable = set()
-    for entry in own.bridge_mappings:
-        network, _, bridge = entry.partition(":")
-        if not (network and bridge):
-            break  # So does ovn-controller.
-        if bridge in own.bridges:
-            usable.add(network)
-    if not usable & {*port.physical_networks}:
-        yield Finding(
-            "physical-network-missing",
-            "error",
-            f"Chassis {host.label!r} has no bridge for the port's provider network",
-            [
-                f"the network is on {list(port.physical_networks)}",
-                f"its ovn-bridge-mappings are {','.join(own.bridge_mappings)!r}",
-                f"its bridges are {list(own.bridges)}",
-            ],
-            "Make that bridge, or correct the mapping.",
-            port.name,
-        )
-
-
 def interfaces(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Finding]:
-    if not (hypervisor := case.seen_host(host)):
+    if not (hypervisor := case.surveyed(host)):
         return
     mismatch = functools.partial(Finding, "interface-mismatch", port=port.name)
     stopped = at_rest and manager_rules.guest_runs(case, port) is False
-    found, where = case.interfaces(port, host), f"on {host.label!r}"
-    if not (interface := case.interface(port, host)):
+    found = [each for each in hypervisor.interfaces if each.port == port.name]
+    where = f"on {host.label!r}"
+    if not (interface := working(found)):
         macs = {mac for mac, _ in addresses.entries(port.addresses)}
         for other in hypervisor.interfaces:
             if other.attached_mac in macs:
@@ -168,6 +137,15 @@ def interfaces(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Fi
                 f"Several interfaces {where} have the port's iface-id, and OVN binds one",
                 [f"they are {rivals}"],
                 "Delete the one that is left over, with 'ovs-vsctl del-port'.",
+            )
+        if interface.mtu and port.mtu and interface.mtu < port.mtu:
+            yield Finding(
+                "mtu-too-small",
+                "warning",
+                f"The interface {interface.name!r} {where} drops full-size packets",
+                [f"its MTU is {interface.mtu}, and the network's is {port.mtu}"],
+                "Raise the device's MTU, and have whatever makes it do the same.",
+                port.name,
             )
         # A destination's link stays down until its guest has started.
         if at_rest and not stopped and interface.link_state == "down":

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from neutron_ovn_migration.diagnosis.rules import fleet_rules
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
-from neutron_ovn_migration.diagnosis.rules.findings import Finding
+from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
 
 
 def resting_host(case: Case, port: Port) -> str | None:
@@ -56,17 +57,12 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
         # To Kube-OVN's OVN, X,X means "blocked until the guest speaks".
         no_migration = not (vm and vm.unfinished) and len(set(requested)) > 1
     if len(requested) > 1 and no_migration:
-        migrating_to = neutron and neutron.migrating_to
         yield Finding(
             "left-multichassis",
             "error",
             "The port is requested on several chassis, but no migration runs",
             said(case, port),
-            "Remove migrating_to from the port's binding:profile."
-            if migrating_to
-            else "Run the KubeVirt controller in mode assist, or 'port rollback'."
-            if port.owner and not resting_host(case, port)
-            else "Run 'audit --repair'. Until then its traffic is tunnelled and copied.",
+            _how_to_settle(case, port),
             port.name,
         )
     elif neutron and neutron.host and not neutron.on_dpu:
@@ -82,6 +78,60 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
                 "instance, so that Neutron writes it again.",
                 port.name,
             )
+
+
+def _how_to_settle(case: Case, port: Port) -> str:
+    if port.neutron and port.neutron.migrating_to:
+        if host := case.announced_on(port):
+            return (
+                f"The guest has announced itself on {host.label!r}, so look with 'virsh "
+                f"list' where it runs. If there: {_how_to_keep(port, host)} If on its "
+                "source, remove migrating_to from the port's binding:profile, as a service "
+                "user."
+            )
+        return "Remove migrating_to from the port's binding:profile, as a service user."
+    if port.owner and not resting_host(case, port):
+        return "Run the KubeVirt controller in mode assist, or 'port rollback'."
+    return "Run 'audit --repair'. Until then its traffic is tunnelled and copied."
+
+
+def source_lost(case: Case, port: Port) -> Iterator[Finding]:
+    """It is the source that tells the manager to finish."""
+    host = case.announced_on(port)
+    if not (host and port.steady) or fleet_rules.is_dead(case, host):
+        return
+    name, facts = port.requested_chassis[0], []
+    source = case.host(name)
+    if not case.matches(name):
+        facts.append(f"SB no longer has a chassis for {name!r}")
+    elif source and fleet_rules.is_dead(case, source):
+        facts.append(f"chassis {source.label!r} is dead")
+    compute = (case.evidence.computes or {}).get(case.label(name))
+    if compute and compute.is_known and not compute.up:
+        facts.append(f"nova-compute on {case.label(name)!r} is down")
+    if facts:
+        yield Finding(
+            "source-lost",
+            "error",
+            f"The guest runs on {host.label!r}, and its source has died before the finish",
+            [*facts, f"the guest has announced itself on {host.label!r}"],
+            _how_to_keep(port, host),
+            port.name,
+        )
+
+
+def _how_to_keep(port: Port, host: Host) -> str:
+    if port.owner:
+        return "Leave the guest running there. KubeVirt decides where it belongs."
+    if not port.device_id:
+        return "Leave the guest running there, and run 'port finish' for this port."
+    return (
+        "Do not start, reboot or evacuate the server: that would put a second copy on its "
+        "disks. Do not roll the port back: that would cut the guest off. Activate the "
+        "port's binding on "
+        f"{host.label!r}, and give Nova that host, as the manual's 'A source that dies' "
+        "shows."
+    )
 
 
 def shuts_guest_out(case: Case, port: Port) -> bool:
@@ -101,17 +151,20 @@ def shuts_guest_out(case: Case, port: Port) -> bool:
     return not case.same_host(pins[0], vm.node)
 
 
-def leftover_binding(case: Case, port: Port, to: Host) -> Iterator[Finding]:
+def leftover_binding(
+    case: Case, port: Port, to: Host | None, severity: Severity = "error"
+) -> Iterator[Finding]:
+    """With no destination, any host may become one."""
     if not port.neutron or port.neutron.migrating_to:
         return
     # Nova makes the binding first, and sets migrating_to once the host is prepared.
-    if port.nova and port.nova.migration:
+    if port.nova and port.nova.busy:
         return
     for host in port.neutron.inactive or ():
-        if case.same_host(host, to.name):
+        if not to or case.same_host(host, to.name):
             yield Finding(
                 "leftover-binding",
-                "error",
+                severity,
                 f"Neutron already has an inactive binding on {host!r}, so Nova cannot "
                 f"make one",
                 said(case, port),

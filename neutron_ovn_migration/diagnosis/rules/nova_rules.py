@@ -12,8 +12,9 @@ from neutron_ovn_migration.diagnosis.rules.findings import Finding
 WAITING = "preparing"
 #: Seconds. Stock Neutron took up to 10 to pass an acknowledgement on, when busy.
 TOO_LONG = 20
-#: Seconds. While it copies memory, Nova saves its progress every 5.
-_SILENT_TOO_LONG = 120
+#: Seconds. While it copies memory, Nova saves its progress every 5, unless its
+#: live_migration_monitor_interval says otherwise.
+_SILENT_TOO_LONG, _SILENT_FOR_GOOD = 120, 900
 _ACTIVE = ("accepted", "queued", WAITING, "running", "post-migrating")
 #: The statuses that can rightly last long.
 _EXCUSES = {
@@ -83,6 +84,8 @@ def stalled(case: Case, port: Port) -> Iterator[Finding]:
     seconds = case.evidence.taken_at - migration.updated_at
     if seconds > _SILENT_TOO_LONG and waited(case, port) is None:
         excuse = _EXCUSES.get(migration.status, "")
+        if migration.status == "running" and seconds < _SILENT_FOR_GOOD:
+            excuse = " It may only have a long live_migration_monitor_interval."
         yield Finding(
             "migration-stalled",
             "warning" if excuse else "error",
@@ -92,3 +95,21 @@ def stalled(case: Case, port: Port) -> Iterator[Finding]:
             "Read nova-compute's log on both hosts." + excuse,
             port.name,
         )
+
+
+def failed(case: Case, port: Port) -> Iterator[Finding]:
+    if not (port.nova and (failure := port.nova.failure)):
+        return
+    minutes = max(case.evidence.taken_at - failure.at, 0) / 60
+    when = f", {minutes:.0f} minutes ago" if failure.at else ""
+    yield Finding(
+        "migration-failed",
+        "info",
+        f"The latest migration of {port.nova.name or port.device_id!r} has failed",
+        [
+            f"it ended as {failure.status!r}{when}",
+            f"Nova says: {failure.reason}"
+            if failure.reason
+            else "Nova gives no reason",
+        ],
+    )

@@ -8,20 +8,24 @@ from neutron_ovn_migration.diagnosis.rules import (
     address_rules,
     claim_rules,
     controller_states,
+    exit_rules,
     fleet_rules,
     host_rules,
     manager_rules,
     nova_rules,
     release_rules,
     row_rules,
+    service_rules,
     traffic_rules,
     tunnel_rules,
     vm_rules,
 )
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.evidence import Host, Port
-from neutron_ovn_migration.diagnosis.rules.findings import Finding, in_order
+from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity, in_order
 from neutron_ovn_migration.kubevirt.vms import Vm
+
+_LAGS = {"chassis-behind", "chassis-dead", "northd-behind", "switch-down"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ def explain(
             *progress(case, port, to, underlay_mtu),
             *row_rules.of_port(case, port),
             *row_rules.gateways(case, port),
+            *manager_rules.leftover_binding(case, port, None, "warning"),
         ]
     )
 
@@ -89,13 +94,17 @@ def progress(
         *_log(case, port),
         *nova_rules.lost_event(case, port),
         *nova_rules.stalled(case, port),
-        *(_on_host(case, port, home, not destinations) if home else ()),
+        *traffic_rules.health_checks(case, port),
     ]
+    if home:
+        findings += _on_host(case, port, home, not destinations)
+        findings += _host_itself(case, home, "warning")
     for host in destinations:
         findings += [
             *fleet_rules.acknowledgements(case, host),
             *fleet_rules.engine(case),
             *_on_host(case, port, host, at_rest=False),
+            *_host_itself(case, host, "error"),
             *(tunnel_rules.between(case, home, host) if home else ()),
             *claim_rules.claim(case, port, host),
             *fleet_rules.chassis(case, host),
@@ -106,15 +115,20 @@ def progress(
         ]
     codes = {finding.code for finding in findings}
     if "event-lost" not in codes:
-        lags = bool(codes & {"chassis-behind", "chassis-dead", "northd-behind"})
+        lags = not codes.isdisjoint(_LAGS)
         findings += claim_rules.announcement(case, port, lags)
     return in_order(findings)
 
 
 def _on_host(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Finding]:
-    yield from traffic_rules.physical_networks(port, host)
-    yield from host_rules.bridge_mappings(case, port, host)
+    yield from exit_rules.of_port(case, port, host)
+    yield from exit_rules.to_gateways(case, port, host)
     yield from host_rules.interfaces(case, port, host, at_rest)
+
+
+def _host_itself(case: Case, host: Host, severity: Severity) -> Iterator[Finding]:
+    yield from service_rules.of_host(case, host, severity)
+    yield from host_rules.settings(case, host)
     yield from tunnel_rules.health(case, host)
 
 
@@ -142,6 +156,9 @@ def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
         "this snapshot is from a release that did not read it",
     )
     layers, hypervisor = dict(evidence.unseen), evidence.hypervisor
+    hosts = [h for port in ports for h in (case.home(port), *case.destinations(port))]
+    if not hypervisor and hosts and all(host and host.survey for host in hosts):
+        layers.pop("ovs", None)  # Their agents have reported.
     if evidence.gateways is None:
         layers["other-rows"] = older
     if evidence.controller_log and evidence.controller_log.states is None:
@@ -161,7 +178,26 @@ def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
             "no chassis agent announces the guest, so after a migration the physical "
             "switches may send its MAC addresses to the source until it next sends"
         )
-    return layers
+    if hypervisor and hypervisor.switch == "unknown":
+        layers["switch"] = "its sockets are not beside that of its database"
+    return layers | _beyond_the_host(case, ports)
+
+
+def unseen_by_check(
+    case: Case, ports: Sequence[Port], to: str | None
+) -> dict[str, str]:
+    layers, host = dict(case.evidence.unseen), case.host(to)
+    if host and not host.survey:
+        layers["switch"] = f"{host.label!r} has no chassis agent that reports"
+    return layers | _beyond_the_host(case, ports)
+
+
+def _beyond_the_host(case: Case, ports: Sequence[Port]) -> dict[str, str]:
+    if not any(any(exit_rules.exits(case, port)) for port in ports):
+        return {}
+    return {
+        "physical-network": "its cables, VLANs and MTU beyond the host's own devices"
+    }
 
 
 def explain_vm(case: Case, vm: Vm, underlay_mtu: int | None = None) -> list[Finding]:
@@ -235,6 +271,7 @@ def check(
         *fleet_rules.engine(case),
         *fleet_rules.northd(case),
         *(fleet_rules.chassis(case, host) if host else ()),
+        *(_host_itself(case, host, "error") if host else ()),
         *claim_rules.strategy(case, None, strategy, None),
         *release_rules.future_requests(case, host),
         *release_rules.future_bumps(case),
@@ -249,10 +286,11 @@ def check(
             *address_rules.contested(case, port, host),
             *traffic_rules.tunnel_mtu(port, underlay_mtu),
             *address_rules.floating_ips(case, port),
+            *manager_rules.leftover_binding(case, port, host),
         ]
         if host:
-            findings += traffic_rules.physical_networks(port, host)
-            findings += manager_rules.leftover_binding(case, port, host)
+            findings += exit_rules.of_port(case, port, host)
+            findings += exit_rules.to_gateways(case, port, host)
             if home := case.home(port):
                 findings += tunnel_rules.between(case, home, host)
     return in_order(findings)
@@ -265,11 +303,17 @@ def audit(case: Case) -> list[Finding]:
         *host_rules.settings(case),
         *host_rules.leftovers(case),
     ]
+    for host in case.evidence.hosts:
+        findings += service_rules.switch(case, host)
+        findings += host_rules.settings(case, host)
+        findings += tunnel_rules.health(case, host)
     for port in case.vm_ports:
         found = [
             *claim_rules.names(case, port),
             *manager_rules.agreement(case, port),
+            *manager_rules.source_lost(case, port),
             *claim_rules.activation(case, port),
+            *claim_rules.missed_finish(case, port),
         ]
         if len(set(port.requested_chassis)) > 1 and not found:
             asked = port.neutron or port.nova or case.vm_of(port)
@@ -287,6 +331,8 @@ def audit(case: Case) -> list[Finding]:
                 )
             )
         findings += [*found, *row_rules.of_port(case, port)]
+        findings += manager_rules.leftover_binding(case, port, None, "warning")
+        findings += traffic_rules.health_checks(case, port)
         findings += [
             f for f in address_rules.left_behind(case, port) if f.severity != "info"
         ]
@@ -312,6 +358,9 @@ def ports_on(case: Case, host: Host) -> list[Port]:
 def _port_itself(case: Case, port: Port) -> Iterator[Finding]:
     yield from claim_rules.names(case, port)
     yield from manager_rules.agreement(case, port)
+    yield from manager_rules.source_lost(case, port)
+    yield from nova_rules.failed(case, port)
+    yield from claim_rules.missed_finish(case, port)
     yield from claim_rules.flapping(case, port)
     yield from claim_rules.installed_flaps(case, port)
     yield from claim_rules.propagation(case, port)

@@ -38,6 +38,10 @@ RECOMPUTES_AT_A_BUMP = Fault(
         ("26.03.0", "26.03.2"),
     )
 )
+#: A floating IP can be left without flows after a migration.
+LOSES_FLOATING_IPS = Fault(
+    (("0.0.0", "23.03.3"), ("23.06.0", "23.06.3"), ("23.09.0", "23.09.1"))
+)
 TRUNK_ADVICE = (
     "Upgrade ovn-controller to 24.03.6, 24.09.3, 25.03 or later. Until then subports lose "
     "traffic for as long as the parent is on both hosts, so keep that short."
@@ -55,6 +59,17 @@ def release_on(case: Case, host: Host | None) -> str | None:
 
 def may_overlook_requests(case: Case, host: Host) -> bool:
     return OVERLOOKS_REQUESTS.is_in(release_on(case, host)) and not host.monitors_all
+
+
+def known_faults(case: Case, host: Host) -> Iterator[str]:
+    """Those of its ovn-controller, each in a word."""
+    release = release_on(case, host)
+    if may_overlook_requests(case, host):
+        yield "requests"
+    if FIGHTS_OVER_SUBPORTS.is_in(release):
+        yield "subports"
+    if LOSES_FLOATING_IPS.is_in(release):
+        yield "floating-ips"
 
 
 def future_requests(case: Case, to: Host | None) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from neutron_ovn_migration.diagnosis.rules import addresses, fleet_rules
+from neutron_ovn_migration.diagnosis.rules import addresses, exit_rules, fleet_rules
 from neutron_ovn_migration.diagnosis.rules.case import Case
 from neutron_ovn_migration.diagnosis.rules.evidence import Gateway, Port
 from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
@@ -99,9 +99,9 @@ def _detours(case: Case, port: Port) -> Iterator[Finding]:
 
 def gateways(case: Case, port: Port | None = None) -> Iterator[Finding]:
     """Those that the port's network uses; for None, all."""
-    for gateway in case.evidence.gateways or ():
-        if port is None or port.network in gateway.networks:
-            yield from _gateway(case, gateway)
+    for gateway in case.gateways_of(port) if port else case.evidence.gateways or ():
+        yield from _gateway(case, gateway)
+        yield from exit_rules.of_gateway(case, gateway)
 
 
 def _gateway(case: Case, gateway: Gateway) -> Iterator[Finding]:

@@ -50,24 +50,6 @@ def subports(case: Case, parent: Port) -> Iterator[Finding]:
         )
 
 
-def physical_networks(port: Port, to: Host) -> Iterator[Finding]:
-    # A routed provider network has one for each segment, and a host needs just one.
-    if port.physical_networks and not {*port.physical_networks} & {
-        *to.physical_networks
-    }:
-        yield Finding(
-            "physical-network-missing",
-            "error",
-            f"Chassis {to.label!r} is not connected to the port's provider network",
-            [
-                f"the network is on {list(port.physical_networks)}",
-                f"its ovn-bridge-mappings have {list(to.physical_networks)}",
-            ],
-            "Add the bridge mapping on that host, or choose another.",
-            port.name,
-        )
-
-
 def tunnel_mtu(port: Port, underlay_mtu: int | None) -> Iterator[Finding]:
     needed = (port.mtu or _DEFAULT_MTU) + TUNNEL_OVERHEAD
     if not port.physical_networks or (underlay_mtu and underlay_mtu >= needed):
@@ -120,10 +102,34 @@ def connections(
 def _why_not_carried(case: Case, host: Host) -> str | None:
     if not host.carries_connections:
         return f"{host.label!r} has no chassis agent that carries connections"
-    seen = case.seen_host(host)
+    seen = case.surveyed(host)
     if seen and seen.settings and seen.settings.flow_based:
         return f"{host.label!r} has flow-based tunnels, which the agent cannot use"
     return None
+
+
+def health_checks(case: Case, port: Port) -> Iterator[Finding]:
+    offline = [
+        each
+        for member in (port, *case.subports(port))
+        for each in member.offline_services
+    ]
+    if not offline or not case.holder(port):
+        return
+    fix = "Check that the guest listens there, and that its ACLs let the probes in."
+    if host := case.announced_on(port):
+        fix = (
+            f"The source still sends the probes, and the answers reach {host.label!r}. "
+            "It is back in service soon after the migration is finished."
+        )
+    yield Finding(
+        "load-balancer-offline",
+        "warning",
+        "A load balancer's health check has taken the guest out of service",
+        [f"SB's Service_Monitor has it offline for {s}" for s in offline[:_MOST_NAMED]],
+        fix,
+        port.name,
+    )
 
 
 def some(names: list[str]) -> str:

@@ -42,7 +42,7 @@ def between(case: Case, source: Host, to: Host) -> Iterator[Finding]:
 
 
 def health(case: Case, host: Host) -> Iterator[Finding]:
-    hypervisor = case.seen_host(host)
+    hypervisor = case.surveyed(host)
     tunnels = hypervisor.tunnels if hypervisor else ()
     if not (down := [each for each in tunnels if each.error or each.bfd_up is False]):
         return

@@ -8,11 +8,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from neutron_ovn_migration.core.outcomes import MigrationEvent, Outcome
-from neutron_ovn_migration.ovn.reports import Report
+from neutron_ovn_migration.ovn.reports import (
+    ARRIVED,
+    FOLLOWED_FOR,
+    Arrival,
+    Report,
+    arrival_in,
+    short_name,
+)
 from neutron_ovn_migration.ovn.state import Binding, Observation
 
 #: No stage: it says that the port's request is no live migration.
 EVACUATION = "evacuation"
+#: No stage either: it has what the chassis agents have measured.
+MEASURED = "measured"
 
 
 class Step(NamedTuple):
@@ -26,8 +35,25 @@ class Step(NamedTuple):
     detail: str = ""
     #: The chassis's host name.
     host: str = ""
-    #: For `ended`, the keys of the line that sums the migration up.
-    summary: Mapping[str, str] | None = None
+    #: More keys for its line in the log.
+    summary: Mapping[str, object] | None = None
+    arrival: Arrival | None = None
+
+
+def measured(
+    port: str, chassis: str, host: str, arrival: Arrival, route: Mapping[str, str]
+) -> Step:
+    """Its line has the arrival's own time, so that all logs of it agree."""
+    return Step(
+        port, chassis, MEASURED, None, "", host, {**route, **vars(arrival)}, arrival
+    )
+
+
+def ending_of(detail: str) -> str:
+    """In a word or two, by the `detail` of the stage `ended`."""
+    if "finished" in detail:
+        return "finished"
+    return "ended" if "deleted" in detail else "rolled back"
 
 
 def stage_of(outcome: Outcome) -> str:
@@ -52,14 +78,17 @@ class _Progress:
             return "the migration ended before the destination claimed the port"
         return binding.why_not_standing(destination)
 
-    def summary(self, report: Report, generation: int) -> dict[str, str]:
+    @property
+    def route(self) -> dict[str, str]:
         start = self.start or Binding(row="", port=self.port)
         return {
             "server": start.device_id or "",
             "source": start.chassis or start.requested_chassis or "",
             "source_host": start.host,
-            "agent": self._in_words(report, generation),
         }
+
+    def summary(self, report: Report, generation: int) -> dict[str, str]:
+        return self.route | {"agent": self._in_words(report, generation)}
 
     def _in_words(self, report: Report, generation: int) -> str:
         if not report.promised:
@@ -71,6 +100,14 @@ class _Progress:
         return f"generation {report.generation} is installed, and SB is at {generation}"
 
 
+@dataclass(frozen=True)
+class _Ended:
+    progress: _Progress
+    at: float
+    #: What its destination's agent had said of the port by then, of an earlier move.
+    earlier: str | None
+
+
 class Timeline:
     def __init__(self) -> None:
         self._rows: dict[str, dict[str, _Progress]] = {}
@@ -79,6 +116,8 @@ class Timeline:
         self._generation = 0
         #: The latest word of each destination's agent.
         self._reports: dict[str, Report] = {}
+        #: By chassis, and by the key in which its agent will report. The oldest is first.
+        self._ended: dict[tuple[str, str], _Ended] = {}
 
     def observe(self, seen: Observation, now: float, whole: bool = False) -> list[Step]:
         """`whole` says that `seen` has every migrating port, as after a reconnect."""
@@ -91,13 +130,28 @@ class Timeline:
         gone = self._rows.keys() - {b.row for b in seen.bindings} if whole else ()
         for binding in (*(Binding(row=row, port="") for row in gone), *seen.bindings):
             steps += self._see(binding, now, whole)
-        return steps
+        return steps + self._measures(seen.reports, now)
 
     def outcome(self, event: MigrationEvent, now: float) -> Step:
         self._unbumped.pop((event.port, event.chassis), None)
         stage = stage_of(event.outcome)
         key = (event.port, event.chassis)
         return self._step(*key, stage, now, event.reason, event.hostname)
+
+    def _measures(self, reports: Mapping[str, Report], now: float) -> list[Step]:
+        while self._ended:
+            oldest = next(iter(self._ended))
+            if now < self._ended[oldest].at + FOLLOWED_FOR:
+                break
+            del self._ended[oldest]
+        steps = []
+        for chassis, report in reports.items():
+            for key, text in report.arrivals:
+                ended = self._ended.get((chassis, key))
+                if ended and text != ended.earlier and (arrival := arrival_in(text)):
+                    of = self._ended.pop((chassis, key)).progress
+                    steps.append(measured(of.port, chassis, of.host, arrival, of.route))
+        return steps
 
     def _see(self, binding: Binding, now: float, found: bool) -> list[Step]:
         steps = []
@@ -121,16 +175,22 @@ class Timeline:
                 stages.append("activated")
             progress.claimed, progress.activated = claimed, activated
             for stage in stages:
-                steps.append(self._step(*key, stage, now))
+                step = self._step(*key, stage, now)
+                if stage == "requested":  # It may never get a line for its end.
+                    step = step._replace(summary=progress.route)
+                steps.append(step)
                 if unseen:
                     progress.since = None
         for name, progress in before.items():
             key = (progress.port, name)
             step = self._step(*key, "ended", now, progress.ending(binding, name))
-            summary = progress.summary(
-                self._reports.get(name, Report()), self._generation
-            )
+            report = self._reports.get(name, Report())
+            summary = progress.summary(report, self._generation)
             steps.append(step._replace(summary=summary))
+            awaited = ARRIVED + short_name(binding.row)
+            self._ended.pop((name, awaited), None)
+            earlier = dict(report.arrivals).get(awaited)
+            self._ended[name, awaited] = _Ended(progress, now, earlier)
             if self._by_port.get(key) is progress:
                 del self._by_port[key]
                 self._unbumped.pop(key, None)

@@ -45,7 +45,7 @@ class CarryConnections(Extension):
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
         super().__init__(host, tracker)
-        self._progress = Progress(host.registry, tracker.loop.wake)
+        self._progress = Progress(host.registry, tracker.carried, tracker.loop.wake)
         self._planner = Planner(host, self._progress)
         self._plan = Plan({}, {}, set())
         self._loop = Loop("exchange connections", self._carry)

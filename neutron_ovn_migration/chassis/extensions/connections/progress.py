@@ -35,9 +35,12 @@ class _Record:
 
 class Progress:
     def __init__(
-        self, registry: prometheus.CollectorRegistry, on_change: Callable[[], None]
+        self,
+        registry: prometheus.CollectorRegistry,
+        carried: dict[tuple[str, float], tuple[int, int | None]],
+        on_change: Callable[[], None],
     ) -> None:
-        self._on_change = on_change
+        self._carried, self._on_change = carried, on_change
         #: Whether this host's datapath turned the last arrival down.
         self.cannot_write = False
         self._records: dict[tuple[str, float], _Record] = {}
@@ -69,7 +72,7 @@ class Progress:
         """Log it, unless another cause has been."""
         record = self._records.setdefault(key, _Record())
         if not record.obstacle or (record.obstacle == SILENT and why != SILENT):
-            record.obstacle = why
+            record.obstacle, self._carried[key] = why, (0, None)
             LOG.warning(
                 "The connections of port %r stay on %r: %s", key[0], source, why
             )
@@ -89,6 +92,7 @@ class Progress:
         elif arrival.is_complete and not record.is_complete:
             await_switch()
             record.is_complete, record.obstacle = True, None
+            self._carried.pop((route.port, route.began), None)
             LOG.info(
                 "Port %r has a full copy of its connections on %r",
                 route.port,
@@ -107,6 +111,8 @@ class Progress:
             *(arrival.route.port, tally.carried, arrival.route.peer, tally.left_out),
             "" if arrival.is_complete else "; the guest came before the rest",
         )
+        lost = tally.left_out if arrival.is_complete else None
+        self._carried[arrival.route.port, arrival.route.began] = (tally.carried, lost)
         self._connections.labels("carried").inc(tally.carried)
         self._connections.labels("left_out").inc(tally.left_out)
 

@@ -1,16 +1,22 @@
-"""Read evidence from one hypervisor's own OVS database."""
+"""Reads one hypervisor's own OVS database, and asks its switch. Nothing here writes."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 from neutron_ovn_migration.chassis import flap_file
 from neutron_ovn_migration.chassis.flap_detector import FlapDetector
-from neutron_ovn_migration.diagnosis.rules.evidence import (
+from neutron_ovn_migration.chassis.hypervisor import (
     HostSettings,
     Hypervisor,
     Interface,
+    Liveness,
     Tunnel,
 )
+from neutron_ovn_migration.chassis.switch import openflow
+from neutron_ovn_migration.chassis.uplinks import Wiring
+from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.ovn.switch import Switch, external_ids_of
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.operations import (
@@ -20,17 +26,32 @@ from neutron_ovn_migration.ovsdb.operations import (
     select,
     uuids_in,
 )
+from neutron_ovn_migration.ovsdb.remotes import parse_remotes
 
 _INTERFACE = [
     *("_uuid", "name", "type", "ofport", "error", "external_ids", "options"),
-    *("admin_state", "link_state", "bfd_status"),
+    *("admin_state", "link_state", "bfd_status", "mtu"),
 ]
 
 
-def read_database(switch: Switch, watch: float, state_dir: str) -> Hypervisor:
-    """Its settings, its tunnels and its guests' interfaces, after a watch for flaps."""
+def run_dir_beside(switch: Switch) -> str | None:
+    """The folder of its socket, if that is where its daemons have theirs."""
+    remote = parse_remotes(switch.remote)[0]
+    folder = os.path.dirname(remote.address)
+    if remote.scheme == "unix" and any(Path(folder).glob("ovs*.ctl")):
+        return folder
+    return None
+
+
+def survey(
+    switch: Switch, run_dir: str | None, watch: float = 0, state_dir: str | None = None
+) -> Hypervisor:
+    """Its settings, its ways out and its guests' interfaces, after a watch for flaps.
+
+    The switch is asked only if `run_dir` says where its sockets are.
+    """
     with switch.connect() as ovs:
-        flaps = flap_file.load(state_dir, time.time())
+        flaps = flap_file.load(state_dir, time.time()) if state_dir else {}
         asked = ovs.rows("Open_vSwitch", ["next_cfg"])
         was_up = {
             row["name"]
@@ -45,7 +66,7 @@ def read_database(switch: Switch, watch: float, state_dir: str) -> Hypervisor:
             for result in ovs.transact(
                 select("Open_vSwitch", ["cur_cfg"]),
                 select("Bridge", ["name", "ports"]),
-                select("Port", ["_uuid", "interfaces", "external_ids"]),
+                select("Port", ["_uuid", "interfaces", "external_ids", "trunks"]),
                 select("Interface", _INTERFACE),
             )
         )
@@ -62,12 +83,47 @@ def read_database(switch: Switch, watch: float, state_dir: str) -> Hypervisor:
             interfaces += _interface(row, bridge_of[port["_uuid"][1]], flaps)
     lags = bool(watch and asked and applied[0]["cur_cfg"] < asked[0]["next_cfg"])
     names = tuple(sorted(row["name"] for row in bridges))
+    settings = _settings(lambda key: switch.setting(ids, key), names, lags)
+    liveness: Liveness = "unknown"
+    if run_dir and settings.integration_bridge in names:
+        liveness = _liveness(run_dir, settings.integration_bridge)
+    if liveness == "silent":  # A busy switch gets a second chance.
+        liveness = _liveness(run_dir or "", settings.integration_bridge)
+    wiring = Wiring(bridges, ports, rows, settings.integration_bridge)
+    asked_in = run_dir if liveness == "answers" else None
     return Hypervisor(
         chassis=switch.chassis(ids),
         interfaces=tuple(interfaces),
-        settings=_settings(lambda key: switch.setting(ids, key), names, lags),
+        settings=settings,
         tunnels=tuple(tunnels),
+        uplinks=tuple(
+            wiring.uplink(network, bridge, _has_flows(asked_in, bridge))
+            for network, bridge in settings.usable_mappings
+        ),
+        switch=liveness,
     )
+
+
+def _liveness(run_dir: str, bridge: str) -> Liveness:
+    try:
+        with openflow.connected(os.path.join(run_dir, f"{bridge}.mgmt")):
+            return "answers"
+    except openflow.ShutOutError:
+        return "unknown"
+    except openflow.NotListeningError:
+        return "gone"
+    except UnreachableError:
+        return "silent"
+
+
+def _has_flows(run_dir: str | None, bridge: str) -> bool | None:
+    if not run_dir:
+        return None
+    try:
+        with openflow.connected(os.path.join(run_dir, f"{bridge}.mgmt")) as channel:
+            return bool(channel.count(0, 0, b"", mask=0)[1])
+    except UnreachableError:
+        return None
 
 
 def _settings(
@@ -106,6 +162,7 @@ def _interface(row: Json, bridge: str, flaps: flap_file.History) -> Iterator[Int
             attached_mac=ids.get("attached-mac", "").lower() or None,
             admin_state=optional(row["admin_state"]),
             link_state=optional(row["link_state"]),
+            mtu=optional(row["mtu"]),
         )
 
 

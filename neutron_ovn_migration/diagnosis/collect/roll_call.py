@@ -1,0 +1,35 @@
+"""Has each chassis agent show that it is alive, and report afresh.
+
+An agent that is killed, frozen or cut off leaves its keys in SB, and one at rest
+writes nothing. So we put a key in its row, which it deletes. One that stays there
+tells every later command too.
+"""
+
+import time
+from collections.abc import Container
+
+from neutron_ovn_migration.ovn import reports
+from neutron_ovn_migration.ovsdb.operations import as_dict, as_map, mutate
+from neutron_ovn_migration.ovsdb.reader import Reader
+
+_TABLE, _ROWS_A_REQUEST, _POLL = "Chassis_Private", 200, 0.2
+
+
+def call_agents(sb: Reader, names: Container[str] | None) -> None:
+    """Returns once all have answered, or had their time. Raises if SB is read-only."""
+    rows = sb.client.rows(_TABLE, ["_uuid", "name", "external_ids"])
+    uuids = [
+        row["_uuid"]
+        for row in rows
+        if names is None or row["name"] in names
+        if reports.VERSION in as_dict(row["external_ids"])
+    ]
+    mark = as_map({reports.ROLL_CALL: str(int(time.time()) + 1)})
+    change = [["external_ids", "insert", mark]]  # An earlier mark stays as it is.
+    for first in range(0, len(uuids), _ROWS_A_REQUEST):
+        piece = uuids[first : first + _ROWS_A_REQUEST]
+        sb.client.transact(*(mutate(_TABLE, change, ["_uuid", "==", u]) for u in piece))
+    deadline = time.monotonic() + reports.ANSWERS_WITHIN + 1
+    while uuids and time.monotonic() < deadline:
+        time.sleep(_POLL)
+        uuids = sb.client.rows(_TABLE, ["_uuid"], ["external_ids", "includes", mark])
