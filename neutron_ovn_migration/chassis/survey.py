@@ -16,6 +16,7 @@ from neutron_ovn_migration.chassis.hypervisor import (
 )
 from neutron_ovn_migration.chassis.switch import openflow
 from neutron_ovn_migration.chassis.uplinks import Wiring
+from neutron_ovn_migration.conf.options import OVS_RUN_DIR
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.ovn.switch import Switch, external_ids_of
 from neutron_ovn_migration.ovsdb.client import Client
@@ -35,11 +36,15 @@ _INTERFACE = [
 
 
 def run_dir_beside(switch: Switch) -> str | None:
-    """The folder of its socket, if that is where its daemons have theirs."""
+    """The folder of its socket, if that is where ovs-vswitchd has its own."""
     remote = parse_remotes(switch.remote)[0]
-    folder = os.path.dirname(remote.address)
-    if remote.scheme == "unix" and any(Path(folder).glob("ovs*.ctl")):
-        return folder
+    if remote.scheme != "unix":
+        return None
+    folder = Path(remote.address).parent
+    # After a clean exit, nothing of ovs-vswitchd's is left there.
+    usual = Path(os.getenv("OVS_RUNDIR") or OVS_RUN_DIR)
+    if folder.resolve() == usual.resolve() or any(folder.glob("ovs-vswitchd.*")):
+        return str(folder)
     return None
 
 

@@ -5,6 +5,7 @@ import logging.handlers
 import os
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from keystoneauth1 import adapter
 
@@ -14,6 +15,8 @@ from neutron_ovn_migration.service.files import check_size
 
 _VARIABLES = ("OS_CLOUD", "OS_AUTH_URL", "OS_AUTH_TYPE")
 _UNUSABLE = "cannot use the OpenStack login:"
+_CREDENTIAL = "application_credential"
+_NEEDS_TYPE = "; set auth_type to v3applicationcredential"
 
 
 def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | None:
@@ -42,7 +45,7 @@ def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | Non
         raise ConfigError(f"{_UNUSABLE} {_cause(error, logged)}") from None
     finally:
         log.removeHandler(skipped)
-    _check_types(region.config.get("auth") or {})
+    _check_auth(region.config)
     network, compute = (
         adapter.Adapter(
             session,
@@ -71,11 +74,15 @@ def _check_inputs(usual_files: list[str]) -> None:
         check_size(path)
 
 
-def _check_types(auth: Mapping[str, object]) -> None:
-    """YAML reads an unquoted 2024-01-01 as a date, which no request can carry."""
+def _check_auth(settings: Mapping[str, Any]) -> None:
+    auth = settings.get("auth") or {}
     for name, value in auth.items():
-        if isinstance(value, datetime.date | bytes):
+        if isinstance(value, datetime.date | bytes):  # As YAML reads 2024-01-01.
             raise ConfigError(f"{_UNUSABLE} its {name} is not text; put it in quotes")
+    if settings.get("auth_type") == "password" and not auth.get("password"):
+        is_credential = any(key.startswith(_CREDENTIAL) for key in settings)
+        hint = _NEEDS_TYPE if is_credential else ""
+        raise ConfigError(f"{_UNUSABLE} it has no password{hint}")
 
 
 def _cause(error: Exception, logged: list[object]) -> str:
@@ -84,8 +91,6 @@ def _cause(error: Exception, logged: list[object]) -> str:
         if mark := getattr(each, "problem_mark", None):
             return f"bad YAML in line {mark.line + 1} of {mark.name!r}"
     if found := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
-        cause = f"its auth_type takes no {found[1]}"
-        if found[1].startswith("application_credential"):
-            return f"{cause}; set auth_type to v3applicationcredential"
-        return cause
+        hint = _NEEDS_TYPE if found[1].startswith(_CREDENTIAL) else ""
+        return f"its auth_type takes no {found[1]}{hint}"
     return keystone.describe(error)

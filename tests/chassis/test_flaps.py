@@ -2,9 +2,11 @@ import time
 
 import requests
 
+from neutron_ovn_migration import finish_port
 from neutron_ovn_migration.chassis.flap_detector import FlapDetector
 from neutron_ovn_migration.lab import wait_until
 from tests.support.diagnosis import ask
+from tests.support.steps import claim
 
 
 def test_a_fight_for_a_port_is_logged_counted_and_explained(
@@ -42,6 +44,19 @@ def test_a_window_with_nothing_between_its_two_writes_is_seen(lab, chassis_agent
                 }
             )
     agent.wait_for_log("ovn-installed was set for")
+
+
+def test_a_blink_during_a_migration_is_no_flap(lab, chassis_agent):
+    host, agent = lab.chassis["dst"], chassis_agent(lab)
+    claim(lab, "p")
+    wait_until(lambda: host.is_installed("p"))
+    agent.wait_for_log("claimed")
+    name = host.guest("p").interface
+    host.vsctl("remove", "Interface", name, "external_ids", "ovn-installed")
+    host.vsctl("set", "Interface", name, "external_ids:ovn-installed=true")
+    finish_port(lab.databases, "p")
+    agent.wait_for_log("finished")
+    assert "flaps on" not in agent.log
 
 
 def flaps(*times):

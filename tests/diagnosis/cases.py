@@ -62,11 +62,31 @@ def add_provider_network(lab, *hosts):
         *("lsp-set-options", "uplink", "network_name=public", "--"),
         *("set", "Logical_Switch", "net", "external_ids:neutron\\:mtu=9000"),
     )
-    for host in hosts:
-        lab.chassis[host].vsctl(
-            *("add-br", "br-ex", "--", "set", "Bridge", "br-ex"),
-            f"datapath_type={'netdev' if lab.datapath == 'netdev' else 'system'}",
-            *("--", "set", "Open_vSwitch", "."),
-            "external_ids:ovn-bridge-mappings=public:br-ex",
+    connect(lab, *hosts)
+
+
+def connect(lab, *hosts):
+    """Give each a bridge for "public", with the device "nic"."""
+    for name in hosts:
+        if (host := lab.chassis[name]).namespace:
+            host.namespace.ip("link add nic type veth peer name far", "link set far up")
+        host.vsctl(
+            *("add-br", "br-ex", "--", "add-port", "br-ex", "nic", "--"),
+            *(
+                "set",
+                "Bridge",
+                "br-ex",
+                f"datapath_type={'netdev' if host.namespace else 'system'}",
+            ),
         )
+        set_link(host, "nic", "up")
+        set_on(lab, name, ovn_bridge_mappings="public:br-ex")
     lab.settle()
+
+
+def set_link(host, device, state):
+    if host.namespace:
+        host.namespace.ip(f"link set {device} {state}")
+    else:
+        host.vswitchd.appctl("netdev-dummy/set-admin-state", device, state)
+    host.vsctl("wait-until", "Interface", device, f"link_state={state}")

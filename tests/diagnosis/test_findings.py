@@ -11,7 +11,7 @@ from neutron_ovn_migration.diagnosis.rules.findings import CODES
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ovsdb.locks import Locks
 from neutron_ovn_migration.readiness import election
-from tests.diagnosis import host_cases, row_cases  # noqa: F401 (they register)
+from tests.diagnosis import exit_cases, host_cases, row_cases  # noqa: F401 (they register)
 from tests.diagnosis.cases import (
     CASES,
     add_provider_network,

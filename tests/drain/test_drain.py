@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from neutron_ovn_migration.cli.main import _run
-from neutron_ovn_migration.drain import drain as module
+from neutron_ovn_migration.drain import plan
 from neutron_ovn_migration.lab import wait_until
 from tests.diagnosis.test_commands import on_a_terminal
 from tests.drain.nova import Nova
@@ -16,6 +16,7 @@ from tests.support.command import remotes, run, the_one_error
 @pytest.fixture
 def nova(lab, recorder, config, cleanup):
     cleanup.callback((nova := Nova(lab, recorder)).close)
+    lab.nbctl("lsp-del", "p")
     for name in "abc":
         nova.boot(name)
     nova.boot("far", "dst")
@@ -40,9 +41,17 @@ def test_it_empties_a_host_so_many_at_a_time(nova, recorder):
     assert (set(nova.hosts().values()), nova.most_at_once) == ({"dst"}, 2)
     assert (document["empty"], len(recorder.requests)) == (True, 3)
     assert "is enabled" in document["warnings"][0]
-    nova.services["src"] = "disabled"
+    nova.services["src"]["status"] = "disabled"
     again = run("drain", "src", *nova.flags)
     assert (again.returncode, again.stderr) == (0, "")
+
+
+def test_the_table_has_what_the_agents_have_measured(lab, nova, chassis_agent):
+    for host in lab.chassis:
+        chassis_agent(lab, host)
+    for server in drain(nova, "--parallel", 3, code=0)["servers"]:
+        assert (server["source"], server["destination"]) == ("src", "dst")
+        assert 0 < server["gap"] < server["seconds"] + 1
 
 
 def test_a_dry_run_writes_nothing_and_lists_what_cannot_move(lab, nova, recorder):
@@ -75,14 +84,13 @@ def test_it_stops_with_the_cause_at_a_destination_that_freezes(nova):
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ("refused", "Nova refused: Instance is locked"),
-        ("rolled back", "ended as 'error', and the server is ACTIVE: see 'openstack"),
+        ("rolled back", "ended as 'error', and the server is ACTIVE: The guest's CPU"),
         ("task left", "task stays 'migrating'"),
         ("port left behind", "SB has it up on 'src'"),
     ],
 )
 def test_it_stops_at_the_first_failure(nova, monkeypatch, capsys, fault, reason):
-    monkeypatch.setattr(module, "_GRACE", 3)
+    monkeypatch.setattr(plan, "GRACE", 3)
     nova.faults["b"] = fault
     assert _run(["drain", "src", "--json", *nova.flags]) == 1
     document = json.loads(capsys.readouterr().out)
@@ -103,9 +111,12 @@ def test_it_stops_when_the_sources_service_goes_down(nova):
     assert (first["state"], first["reason"][-7:]) == ("stuck", "is down")
 
 
-def test_it_warns_of_a_server_that_this_ovn_does_not_know(lab, nova):
+def test_it_warns_of_a_server_that_this_ovn_or_nova_does_not_know(lab, nova):
     lab.nbctl("lsp-del", nova.servers["b"]["port"])
-    assert "'b' has no port" in drain(nova, "--dry-run", code=0)["warnings"][-1]
+    nova.delete("c")
+    _, stray, portless = drain(nova, "--dry-run", code=0)["warnings"]
+    assert "Nova does not know it" in stray
+    assert "'b' has no port" in portless
 
 
 def test_after_an_interrupt_it_says_what_is_in_flight_and_carries_on(nova, background):
@@ -130,6 +141,8 @@ def test_after_an_interrupt_it_says_what_is_in_flight_and_carries_on(nova, backg
         (["scr"], "did you mean 'src'"),
         (["src", "--to", "src"], "both the source and the destination"),
         (["src", "--parallel", 0], "1 or more"),
+        (["src", "--skip", "z"], "no server with the name or ID 'z'"),
+        (["src", "--then", "/no/such"], "not a program"),
     ],
 )
 def test_refusals(nova, words, cause):

@@ -33,31 +33,43 @@ class Recorder:
         self.requests = []
         self.answer = self.accept
         #: What a GET returns, by path without the query; anything else is a 404.
-        self.pages = {}
+        self.pages = {
+            "/v2.1/os-services": {"services": []},
+            "/v2.0/agents": {"agents": []},
+        }
+        #: Given a request's method and path, it may return an answer of its own.
+        self.meddle = lambda method, path: None
         recorder = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 request = Request(self.path, dict(self.headers), body)
-                answer = recorder.answer(request)
-                status, reply = answer if isinstance(answer, tuple) else (answer, {})
+                answer = self.meddled() or recorder.answer(request)
+                status, *rest = answer if isinstance(answer, tuple) else (answer, {})
                 request.status = status
                 recorder.requests.append(request)
-                self.reply(status, reply)
+                self.reply(status, *rest)
+
+            do_PUT = do_POST
 
             def do_GET(self):
                 recorder.query = dict(parse_qsl(self.path.partition("?")[2]))
                 page = recorder.pages.get(self.path.partition("?")[0], (404, {}))
-                page = page() if callable(page) else page
+                page = self.meddled() or (page() if callable(page) else page)
                 self.reply(*(page if isinstance(page, tuple) else (200, page)))
 
-            def reply(self, status, reply):
-                data = json.dumps(reply).encode()
+            def meddled(self):
+                return recorder.meddle(self.command, self.path.partition("?")[0])
+
+            def reply(self, status, reply, headers=None):
+                data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(data)))
                 self.send_header("X-Subject-Token", "a-secret-token")
+                for header in (headers or {}).items():
+                    self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(data)
 
@@ -131,6 +143,18 @@ class Recorder:
                 {"host": other, "status": "INACTIVE", "vif_type": vif_type}
                 for other, vif_type in (inactive or {}).items()
             ]
+        }
+
+    def show_hosts(self, down=(), dead=(), hosts=("src", "dst")):
+        """Those are `down` for Nova, and these `dead` for Neutron."""
+        self.pages["/v2.1/os-services"] = {
+            "services": [
+                {"host": h, "status": "enabled", "state": "down" if h in down else "up"}
+                for h in hosts
+            ]
+        }
+        self.pages["/v2.0/agents"] = {
+            "agents": [{"host": h, "alive": h not in dead} for h in hosts]
         }
 
     def neutron_config(self):

@@ -7,6 +7,7 @@ from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.sandbox import TIMEOUT, Sandbox, wait_until
+from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovsdb.client import Client
 from neutron_ovn_migration.ovsdb.cluster import connect
 from neutron_ovn_migration.ovsdb.operations import Json
@@ -55,6 +56,8 @@ class Database:
     ) -> None:
         self._sandbox, self._schema, self._schema_file = sandbox, schema, schema_file
         self._homes = [folder / str(member) for member in range(members)]
+        if schema is VSWITCH:  # As on a real host, beside the switch's sockets.
+            self._homes = [folder]
         self._addresses = [f"unix:{home}/raft" for home in self._homes]
         if tls:
             ports = sandbox.reserve_ports(members)
