@@ -24,6 +24,8 @@ BENCHMARKS = {
     "idle_agent": "footprint",
     "endurance": "footprint",
     "diagnosis": "diagnosis_cost",
+    "fleet_check": "maintenance",
+    "drain_cpu": "maintenance",
     "sb_load": "sb_load",
     "failover": "failover",
     "qemu": "real_chassis",

@@ -18,14 +18,14 @@ _NAMED = [f"port-0-{n}" for n in range(100)]
 
 
 @dataclasses.dataclass
-class _Cost:
+class Cost:
     cpu: float
     bytes: int
     megabytes: float
     longest_request: float
 
 
-def _cost(lab: Lab, *words: str) -> _Cost:
+def cost_of(lab: Lab, *words: str) -> Cost:
     before, peak = sum(os.times()[2:4]), 0.0
     with Counter(lab.nb) as nb, Counter(lab.sb) as sb:
         argv = [*COMMAND, *words, "--nb", nb.remote, "--sb", sb.remote]
@@ -37,7 +37,7 @@ def _cost(lab: Lab, *words: str) -> _Cost:
     if process.returncode:
         raise RuntimeError(f"{words[0]} ended with {process.returncode}")
     cpu = sum(os.times()[2:4]) - before
-    return _Cost(cpu, nb.bytes + sb.bytes, peak, max(nb.longest, sb.longest))
+    return Cost(cpu, nb.bytes + sb.bytes, peak, max(nb.longest, sb.longest))
 
 
 def diagnosis() -> list[Result]:
@@ -49,12 +49,12 @@ def diagnosis() -> list[Result]:
                 lab.simulated.acknowledge(name, lab.sb_generation)
             fill(lab, size)
         check = ("check", *_NAMED, "--to", "dst")
-        rounds = [[_cost(lab, *check) for lab in labs] for _ in range(5)]
+        rounds = [[cost_of(lab, *check) for lab in labs] for _ in range(5)]
         costs = {
             "check": max((each[1] for each in rounds), key=lambda c: c.longest_request),
-            "status": _cost(labs[1], "status"),
-            "explain": _cost(labs[1], "explain", _NAMED[0]),
-            "audit": _cost(labs[1], "audit"),
+            "status": cost_of(labs[1], "status"),
+            "explain": cost_of(labs[1], "explain", _NAMED[0]),
+            "audit": cost_of(labs[1], "audit"),
         }
 
     def ratio(field: str) -> float:

@@ -106,6 +106,16 @@ class Cloud:
         self._once("hosts", self._nova_manage, "cell_v2", "discover_hosts")
         self._say("The cloud is up")
 
+    def start_host(self, node):
+        """A compute that has been powered off. It does not wait for Nova."""
+        self._start_chassis(node)
+        self._start_compute(node)
+        self.start_agent(node)
+
+    def start_agent(self, node, *flags):
+        own = ["--ovs", f"unix:{node.folder}/ovs.sock", *flags]
+        node.serve("agent", "neutron-ovn-migration", "chassis", "agent", *own)
+
     def down(self):
         for node in reversed(self.nodes.values()):
             node.power_off()
@@ -152,13 +162,13 @@ class Cloud:
         """One on each compute meanwhile, with these lines in [ovn_migration_chassis]."""
         try:
             for node in self.computes:
-                flags = ["--ovs", f"unix:{node.folder}/ovs.sock"]
+                flags = []
                 if options:
                     file = node.folder / "chassis.conf"
                     file.write_text(f"[ovn_migration_chassis]\n{options}\n")
                     flags += ["--config-file", file]
                 node.log("agent").write_text("")
-                node.serve("agent", "neutron-ovn-migration", "chassis", "agent", *flags)
+                self.start_agent(node, *flags)
             for node in self.computes:
                 log = node.log("agent")
                 wait_until(lambda log=log: "Watching chassis" in log.read_text(), log)
@@ -346,12 +356,7 @@ class Cloud:
             *("--no-wait", "init", "--", "set", "Open_vSwitch", "."),
             *(f'external_ids:{key}="{value}"' for key, value in external_ids.items()),
         )
-        remote = f"unix:{node.folder}/ovs.sock"
-        node.serve(
-            "ovs-vswitchd",
-            *(programs.require("ovs-vswitchd"), remote, "--disable-system"),
-            *("-vsyslog:off", "--pidfile"),
-        )
+        self.start_switch(node)
         node.serve("taps", "bash", "-c", _KEEP_TAPS_UP)
         # A userspace tunnel leaves through a bridge that has its address.
         for bridge, device in (("br-phy", "underlay"), ("br-ex", "provider")):
@@ -384,6 +389,13 @@ class Cloud:
             for other in (self.gateway, *self.computes):
                 switch.call("tnl/neigh/set", "br-phy", *_tunnel(other))
         self.start_ovn_controller(node)
+
+    def start_switch(self, node):
+        remote = f"unix:{node.folder}/ovs.sock"
+        node.serve(
+            *("ovs-vswitchd", programs.require("ovs-vswitchd"), remote),
+            *("--disable-system", "-vsyslog:off", "--pidfile"),
+        )
 
     def start_ovn_controller(self, node):
         remote = f"unix:{node.folder}/ovs.sock"

@@ -24,8 +24,8 @@ def boot(api):
     """Start a server, which is deleted after the module. Wait for it with `at_rest`."""
     servers = []
 
-    def start(host, *networks, name="guest"):
-        servers.append(Server(api, host, networks or ["net1"], name))
+    def start(host, *networks, name="guest", group=None):
+        servers.append(Server(api, host, networks or ["net1"], name, group))
         return servers[-1]
 
     yield start

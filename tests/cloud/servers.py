@@ -18,7 +18,7 @@ def slowly(probe, what, timeout=400):
 
 
 class Server:
-    def __init__(self, api, host, networks, name="guest"):
+    def __init__(self, api, host, networks, name="guest", group=None):
         """Each network is a name, or a port."""
         self._api, self.nova = api, api.compute
         self.id = self.nova.create_server(
@@ -32,6 +32,7 @@ class Server:
                 else {"port": n.id}
                 for n in networks
             ],
+            **({"scheduler_hints": {"group": group}} if group else {}),
         ).id
 
     @property

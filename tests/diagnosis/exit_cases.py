@@ -1,5 +1,6 @@
 """Faults on the ways out of a host, and of its services. Each starts from its near miss."""
 
+from neutron_ovn_migration import prepare_port, wait_for_port
 from neutron_ovn_migration.lab import wait_until
 from tests.diagnosis.cases import (
     add_provider_network,
@@ -14,7 +15,6 @@ from tests.diagnosis.cases import (
 )
 from tests.support.diagnosis import UUID, ask
 from tests.support.http import SERVER
-from tests.support.steps import claim
 
 
 def add_localnet(lab, switch, *hosts):
@@ -26,8 +26,13 @@ def add_localnet(lab, switch, *hosts):
     connect(lab, *hosts)
 
 
-def activate(lab, port):
-    claim(lab, port)
+def prepare(lab, port):
+    prepare_port(lab.databases, port, to="dst")
+    lab.chassis["dst"].plug(port)
+    wait_for_port(lab.databases, port)
+
+
+def announce(lab, port):
     lab.chassis["dst"].guest(port).announce()
     wait_until(lambda: lab.activated(port))
 
@@ -161,7 +166,8 @@ def a_member_that_a_late_finish_has_taken_out(lab, managed):
         *("--", "add", "Load_Balancer", "web", "health_check", "@h"),
     )
     wait_until(lambda: "offline" in lab.sbctl("list", "Service_Monitor"))
-    activate(lab, "p")
+    prepare(lab, "p")
+    announce(lab, "p")
     yield question("explain", "p")
 
 
@@ -204,10 +210,9 @@ def a_source_that_has_died_after_the_cut_over(lab, managed):
     managed.neutron.show_port(UUID, "src", "dst")
     managed.neutron.show_server(SERVER, "src", "migrating", "MIGRATING", ["running"])
     managed.neutron.show_hosts(down=["src"])
-    claim(lab, UUID)
+    prepare(lab, UUID)
     assert "source-lost" not in ask(lab, "audit", evidence=flags)["codes"]
-    lab.chassis["dst"].guest(UUID).announce()
-    wait_until(lambda: lab.activated(UUID))
+    announce(lab, UUID)
     assert ask(lab, "audit", evidence=flags)["errors"] == ["source-lost"]
     yield question("explain", UUID, evidence=flags)
 
@@ -217,7 +222,8 @@ def the_same_source_after_its_reboot(lab, managed):
     flags = managed() + managed.with_nova
     managed.neutron.show_port(UUID, "src", "dst")
     managed.neutron.show_server(SERVER, "src", migrations=["error"])
-    activate(lab, UUID)
+    prepare(lab, UUID)
+    announce(lab, UUID)
     yield question("explain", UUID, evidence=flags)
 
 

@@ -57,10 +57,12 @@ def a_setting_that_has_not_reached_sb(lab, managed):
 
 
 @provokes("host-misconfigured", "error", "ovs-vswitchd does not apply changes")
-def a_frozen_switch(lab, managed):
+def a_frozen_switch_whose_sockets_are_out_of_reach(lab, managed):
     with (host := lab.chassis["src"]).stalled():
         host.vsctl("--no-wait", "set", "Open_vSwitch", ".", "next_cfg=999")
-        yield question("explain", "p", evidence=ovs(lab, "src"))
+        yield question(
+            "explain", "p", evidence=["--ovs", host.ovs.leader().listen("tcp")]
+        )
 
 
 @provokes("controller-halted", "error", "paused by hand", "debug/resume")
@@ -120,6 +122,7 @@ def a_guest_that_has_landed_without_its_provider_network(lab, managed):
 @provokes("physical-network-missing", "error", "has no bridge", "public:br-ex")
 def a_mapping_to_a_bridge_that_is_gone(lab, managed):
     add_provider_network(lab, "src")
+    nb(lab, "clear Logical_Switch net external_ids")  # Its MTU is above the devices'.
     assert is_quiet(lab, "src")
     lab.chassis["src"].vsctl("del-br", "br-ex")
     yield question("explain", "p", evidence=ovs(lab, "src"))

@@ -211,7 +211,8 @@ def test_repair_clears_an_activation_that_outlived_its_request(sim, repair):
 
 def on_a_terminal(*arguments):
     ours, theirs = pty.openpty()
-    environment = command.environment(TERM="xterm", COLUMNS="200", NO_COLOR="")
+    environment = command.environment(TERM="xterm", COLUMNS="200")
+    environment.pop("NO_COLOR", None)
     with subprocess.Popen(
         [*command.COMMAND, *arguments], stdout=theirs, env=environment
     ):

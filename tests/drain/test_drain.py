@@ -43,7 +43,7 @@ def test_it_empties_a_host_so_many_at_a_time(nova, recorder):
     assert "is enabled" in document["warnings"][0]
     nova.services["src"]["status"] = "disabled"
     again = run("drain", "src", *nova.flags)
-    assert (again.returncode, again.stderr) == (0, "")
+    assert (again.returncode, again.stderr.strip()) == (0, "")
 
 
 def test_the_table_has_what_the_agents_have_measured(lab, nova, chassis_agent):

@@ -158,7 +158,10 @@ def test_metrics_count_what_happens_and_names_stay_text(
         ("waiting",): 0,
     }
     assert {key: found.get(key) for key in expected} == expected
-    assert "\x1b" not in get(tcp_port, "/metrics").text + running.log
+    log = running.log.replace(
+        "\x1b[00m\n", "\n"
+    )  # An older oslo.log ends each line so.
+    assert "\x1b" not in get(tcp_port, "/metrics").text + log
     used = set(re.findall(r"ovn_migration_(\w+)", ALERTS.read_text()))
     assert used <= {name for name, *_ in found}
 

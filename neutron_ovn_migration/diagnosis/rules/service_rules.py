@@ -44,7 +44,7 @@ def switch(case: Case, host: Host) -> Iterator[Finding]:
         yield Finding(
             "switch-down",
             "error",
-            f"ovs-vswitchd on {host.label!r} {state}, so its guests are cut off",
+            f"ovs-vswitchd on {host.label!r} {state}, so its guests lose traffic",
             ["its integration bridge takes no OpenFlow connection"],
             "Start it, or see in its log why it hangs. Move no guest there meanwhile.",
         )

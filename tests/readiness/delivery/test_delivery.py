@@ -1,6 +1,7 @@
 """From real claims to receivers that fail."""
 
 import threading
+import time
 import uuid
 
 import pytest
@@ -113,7 +114,7 @@ def test_a_rollback_during_a_login_is_not_overtaken(sim, agent, recorder, login)
             Inbox().holds_only()
         return 201, keystone_token(["admin"], recorder.url)
 
-    recorder.answer = answer
+    recorder.answer, expected = answer, [201, 401, 201][: 2 * login - 1]
     running = agent(
         sim,
         "[ovn_migration]\nnotifiers = nova\n[nova]\nauth_type = v3password\n"
@@ -121,10 +122,10 @@ def test_a_rollback_during_a_login_is_not_overtaken(sim, agent, recorder, login)
     )
     with sim.simulated.acknowledging():
         claim(sim, "p")
-        running.wait_for_log('"stage": "notified"')
-    assert [request.status for request in recorder.requests] == [201, 401, 201][
-        : 2 * login - 1
-    ]
+        wait_until(lambda: len(recorder.requests) >= len(expected), "the login")
+        time.sleep(1)  # For an event that would follow it.
+    assert [request.status for request in recorder.requests] == expected
+    assert '"stage": "notified"' not in running.log
 
 
 def test_a_notifier_that_returns_nonsense_is_tried_again(sim, watch):
