@@ -112,3 +112,4 @@ class Hypervisor:
     uplinks: tuple[Uplink, ...] | None = None
     switch: Liveness = "unknown"
     controller: Liveness = "unknown"
+    will_shut_down: bool = False

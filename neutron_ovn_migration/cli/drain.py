@@ -159,11 +159,13 @@ def _report(
 ) -> None:
     from neutron_ovn_migration.diagnosis.rules.findings import in_order
     from neutron_ovn_migration.drain.plan import IN_FLIGHT, State
+    from neutron_ovn_migration.drain.window import HostState
 
     drains, hosts = window.drains, list(window.hosts.values())
     moves = [move for drain in drains for move in drain.moves]
     findings = in_order(finding for drain in drains for finding in drain.findings)
-    is_empty = len(drains) == len(hosts) and all(drain.is_empty for drain in drains)
+    is_empty = all(each.state is not HostState.PLANNED for each in hosts)
+    is_empty &= all(drain.is_empty for drain in drains)
     if arguments.json:
         document = {
             "host": hosts[0].host,

@@ -115,7 +115,7 @@ def _joined(ports: list[Migration]) -> ServerMigration:
 
 def _ending(port: Migration) -> str:
     if port.arrival:
-        return "broken" if port.arrival.problem else "finished"
+        return "broken" if port.arrival.is_broken else "finished"
     return ending_of(port.ending) if "ended" in port.stages else "unfinished"
 
 

@@ -16,6 +16,8 @@ _OUTCOMES = ("acknowledged", "unverified", "cancelled", "timed_out")
 _NOVA = ("TellNova", "NovaNotifier")
 #: Seconds by which northd may follow the driver's word that a request is an evacuation.
 _REQUEST_WITHIN = 60
+#: Seconds by which an agent's time may differ from the engine's.
+_CLOCKS_DIFFER = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,7 @@ class Line:
     carried: Count | None = None
     lost: Count | None = None
     problem: str = ""
+    mended: bool = False
 
 
 @dataclass
@@ -110,6 +113,7 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
                 carried=line.carried,
                 lost=line.lost,
                 problem=line.problem,
+                mended=line.mended,
             )
         elif line.stage == "notified":
             # When Nova first had it, or else when the last notifier did.
@@ -149,8 +153,11 @@ def _starts_another(migration: Migration, line: Line) -> bool:
     if line.stage == "held":  # A chassis agent's log has no end of a migration.
         return bool(migration.stages.keys() & {"held", "ended", MEASURED})
     if line.stage == MEASURED:  # The engine's line and the agent's have the same time.
-        return migration.stages.get(MEASURED, line.at) != line.at
+        is_late = line.at > migration.stages.get("ended", math.inf) + _CLOCKS_DIFFER
+        return is_late or migration.stages.get(MEASURED, line.at) != line.at
     if line.stage not in ("requested", "claimed"):
         return False
+    if line.at > migration.stages.get(MEASURED, math.inf) + _CLOCKS_DIFFER:
+        return True  # The log with the first one's end is missing.
     over = min(migration.stages.get(s, math.inf) for s in ("ended", "cancelled"))
     return line.at >= over and ("ended" in migration.stages or line.stage == "claimed")

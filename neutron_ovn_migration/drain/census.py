@@ -9,7 +9,12 @@ from dataclasses import dataclass, field
 
 from neutron_ovn_migration.core.errors import UnreachableError
 from neutron_ovn_migration.diagnosis.collect.sources import Sources
-from neutron_ovn_migration.drain.plan import Move, first_move, move_under_way
+from neutron_ovn_migration.drain.plan import (
+    Move,
+    first_move,
+    move_of_port_left,
+    move_under_way,
+)
 from neutron_ovn_migration.openstack.compute import latest
 from neutron_ovn_migration.openstack.nova import NovaApi
 from neutron_ovn_migration.openstack.rest import is_uuid, timestamp
@@ -30,18 +35,21 @@ def take_census(sources: Sources, host: str) -> Census:
     # Before the list, so that a server which arrives meanwhile is in one of the two.
     under_way = _under_way(nova, host)
     servers = {each.id: each for each in nova.servers_on(host)}
+    moves = {}
     for name in sorted((with_ports | nova.guests_of_hypervisor(host)) - servers.keys()):
-        server = nova.server(name)
+        server = nova.server_in_earnest(name)
         if server and server.host == host:
             servers[name] = server
-        elif not server and name in with_ports:
+        elif server and name in with_ports:
+            moves[name] = move_of_port_left(server, host)
+        elif name in with_ports:
             census.strays.append(name)
     service = nova.compute_services().get(host)
     if not (service and service.is_known):
         raise UnreachableError(
             f"the cell of {host!r} does not answer, so Nova's list of it proves nothing"
         )
-    moves = under_way | {name: first_move(each) for name, each in servers.items()}
+    moves |= under_way | {name: first_move(each) for name, each in servers.items()}
     census.moves = sorted(moves.values(), key=lambda move: (move.name, move.server))
     return census
 
@@ -52,9 +60,10 @@ def _under_way(nova: NovaApi, host: str) -> dict[str, Move]:
     for migration in nova.migrations_of_host(host):
         if migration.ended or not migration.server:
             continue
-        server = nova.server(migration.server)
+        server = nova.server_in_earnest(migration.server)
         last = latest(nova.migrations(migration.server))
-        if server and server.host != host and last and last.id == migration.id:
+        is_outdated = last and last.id > migration.id
+        if server and server.host != host and not is_outdated:
             age = time.time() - timestamp(migration.changed_at)
             if move := move_under_way(server, migration, host, age):
                 moves[server.id] = move

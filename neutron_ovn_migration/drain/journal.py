@@ -31,6 +31,8 @@ class Entry:
     stage: Stage
     #: The host as it was before the program.
     before: Row
+    #: The program's process, which outlives a drain that is killed.
+    process: str | None = None
 
 
 class Journal:
@@ -62,19 +64,37 @@ class Journal:
 @contextlib.contextmanager
 def opened(*identity: str) -> Iterator[Journal]:
     """The journal of the window that these words stand for. One process may have it."""
+    path = _path(identity, "jsonl")
+    with _locked(path, "the same drain is running already") as file:
+        yield Journal(path, file)
+
+
+@contextlib.contextmanager
+def holding(cloud: str, host: str) -> Iterator[None]:
+    """Meanwhile no other window of this user's may disable or enable that host."""
+    path = _path((cloud, host), "lock")
+    with _locked(path, f"another drain is at work on {host!r}"):
+        yield
+
+
+def _path(identity: tuple[str, ...], suffix: str) -> Path:
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    path = Path(home, "neutron-ovn-migration", f"drain-{digest}.jsonl")
+    return Path(home, "neutron-ovn-migration", f"drain-{digest}.{suffix}")
+
+
+@contextlib.contextmanager
+def _locked(path: Path, refusal: str) -> Iterator[BinaryIO]:
     with contextlib.ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(open(path, "a+b", buffering=0))
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise RefusedError("the same drain is running already") from None
+            raise RefusedError(refusal) from None
         except OSError as error:
             raise ConfigError(
                 f"cannot keep the drain's progress in {str(path)!r}: {error.strerror}; "
                 "XDG_STATE_HOME names another folder"
             ) from None
-        yield Journal(path, file)
+        yield file

@@ -25,6 +25,8 @@ _EXPLAIN_EVERY = 10
 _SHOWS_WITHIN = 5
 #: Seconds for which a server must be missing to count as deleted.
 _MISSING_FOR = 5
+#: Seconds after which Nova's message to its conductor or a compute counts as lost.
+_HALFWAY_FOR = 600
 
 
 class Mover:
@@ -50,6 +52,8 @@ class Mover:
         self._explain_at = self._began + patience
         #: When its migration was first seen to have ended, and it to be missing.
         self._ended = self._missing_since = math.inf
+        #: Since when Nova has shown a task with no migration, or the reverse.
+        self._halfway_since = math.inf
         #: The error of a request that Nova may not have taken, and when to repeat it.
         self._unanswered: UnreachableError | None = None
         self._failures, self._resend_at = 0, 0.0
@@ -135,12 +139,20 @@ class Mover:
         self._ended = (
             min(self._ended, now) if migration and migration.ended else math.inf
         )
+        if migration:
+            is_halfway = not (migration.ended or server.task_state)
+        else:
+            is_halfway = bool(server.task_state)
+        self._halfway_since = min(self._halfway_since, now) if is_halfway else math.inf
         if migration or server.task_state == "migrating":
             self._unanswered = None
         if migration and server.task_state and now > self._ended + plan.GRACE:
             said = f"Nova's migration ended as {migration.status!r}"
             task = f"the server's task stays {server.task_state!r}"
             self._give_up(State.FAILED, f"{said}, and {task}")
+        elif is_halfway and now > self._halfway_since + _HALFWAY_FOR:
+            lacks = "its server has no task" if migration else "has no record of it"
+            self._give_up(State.STUCK, f"Nova has begun the migration, and {lacks}")
         elif server.task_state or (migration and not migration.ended):
             if now >= self._explain_at:
                 self._look_into(migration)

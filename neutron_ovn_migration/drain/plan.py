@@ -111,6 +111,12 @@ def move_under_way(
     return move
 
 
+def move_of_port_left(server: Server, host: str) -> Move:
+    """For a server that Nova has elsewhere. Its guest may still run here."""
+    reason = f"Nova has it on {server.host!r}, but a port of it is bound to this host"
+    return Move(server.id, server.name, State.UNMOVABLE, host, reason=reason)
+
+
 def why_unfit(before: Row, now: Row, findings: list[Finding]) -> str | None:
     """Why a host may not take guests again, by its row before its maintenance and now."""
     if before.chassis and not now.chassis:

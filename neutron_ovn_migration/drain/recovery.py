@@ -68,7 +68,7 @@ class _Heart:
     def why_not_beating(self) -> str | None:
         service, now = self._nova.compute_services().get(self._host), time.monotonic()
         if not (service and service.up):
-            self._up_since = math.inf
+            self._up_since, self._seen = math.inf, set()
             return "its nova-compute is down"
         self._up_since = min(self._up_since, now)
         if service.updated_at:

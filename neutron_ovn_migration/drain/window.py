@@ -2,16 +2,12 @@
 
 import contextlib
 import enum
-import shutil
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from neutron_ovn_migration.core.errors import (
-    ConfigError,
     RefusedError,
     UnreachableError,
 )
@@ -20,6 +16,7 @@ from neutron_ovn_migration.diagnosis.rules.case import no_such
 from neutron_ovn_migration.diagnosis.rules.fitness import Row
 from neutron_ovn_migration.diagnosis.rules.traffic_rules import some
 from neutron_ovn_migration.drain import journal, plan, recovery
+from neutron_ovn_migration.drain import program as programs
 from neutron_ovn_migration.drain.drain import Drain, Policy
 from neutron_ovn_migration.drain.journal import Entry, Journal
 from neutron_ovn_migration.drain.plan import Move, State
@@ -91,12 +88,13 @@ class Window:
     def rehearse(self, program: str | None) -> bool:
         """Change nothing. Returns whether the check has found no error."""
         if program is not None:
-            _find(program)
+            programs.find(program)
         self._require_up(self.hosts)
         for host in self.hosts:
             if program is None:
                 self._warn_if_enabled(host)
-            self._check(host, probe=False)
+            drain = self._check(host, probe=False)
+            self._judge(drain, drain.remaining)
         findings = (finding for drain in self.drains for finding in drain.findings)
         return not any(finding.severity == "error" for finding in findings)
 
@@ -125,18 +123,20 @@ class Window:
 
     def maintain(self, program: str, timeout: float) -> bool:
         """Returns whether the program has run for all hosts, and they are fit again."""
-        path = _find(program)
-        identity = (self._sources.databases.sb, program, *sorted(self.hosts))
-        with journal.opened(*identity) as record:
+        path = programs.find(program)
+        cloud = self._sources.databases.sb
+        with journal.opened(cloud, program, *sorted(self.hosts)) as record:
             self._require_up(self.hosts.keys() - record.entries.keys())
             for host, entry in record.entries.items():
                 if entry.stage == "done" and host in self.hosts:
                     self._set(host, HostState.DONE, "an earlier run did it")
             # A host that an earlier run has left out of service comes first.
             for host in sorted(self.hosts, key=lambda name: name not in record.entries):
-                is_done = self.hosts[host].state is HostState.DONE
-                if not (is_done or self._maintain(host, path, timeout, record)):
-                    break
+                if self.hosts[host].state is HostState.DONE:
+                    continue
+                with journal.holding(cloud, host):
+                    if not self._maintain(host, path, timeout, record):
+                        break
             if self._done() == self.hosts.keys():
                 record.finish()
                 return True
@@ -155,14 +155,21 @@ class Window:
     ) -> bool:
         """Returns whether the next host may begin."""
         entry = record.entries.get(host)
+        if entry and programs.still_runs(entry.process):
+            self._set(
+                host, HostState.IN_MAINTENANCE, "an earlier run's program still runs"
+            )
+            while programs.still_runs(entry.process):
+                time.sleep(1)
         if not entry or entry.stage == "begun":
             before = entry.before if entry else self._look_at(host)
             self._disable(host, FOR_A_WHILE)
             drain = self._drain(host, self._done())
             if not self._judge(drain, [m for m in drain.remaining if not m.is_stopped]):
-                return self._leave(drain)
-            record.note(entry := Entry(host, "begun", before))
-            if not self._run(program, drain):
+                # A program that has begun may have left the host broken.
+                return not entry and self._leave(drain)
+            entry = Entry(host, "begun", before)
+            if not self._run(program, drain, entry, record):
                 return False
             record.note(entry := replace(entry, stage="ran"))
         self._set(host, HostState.IN_MAINTENANCE, "its program has run")
@@ -191,22 +198,23 @@ class Window:
         self._enable(drain.host)  # The other hosts may need its room.
         return True
 
-    def _run(self, program: str, drain: Drain) -> bool:
+    def _run(self, program: str, drain: Drain, entry: Entry, record: Journal) -> bool:
         host = drain.host
+        if self._service(host).enabled:
+            self._set(host, HostState.FAILED, "somebody has enabled it meanwhile")
+            return False
         if stopped := [move.name for move in drain.remaining]:
             self._warn(f"stopped servers stay on {host!r}: {', '.join(stopped)}")
+        record.note(entry)
         self._set(host, HostState.IN_MAINTENANCE, f"running {program}")
-        try:
-            # Our own output may be JSON.
-            code = subprocess.call([program, host], stdout=sys.stderr.fileno())
-        except OSError as error:
-            self._set(host, HostState.FAILED, f"cannot run {program}: {error.strerror}")
-            return False
-        if code:
-            self._set(host, HostState.FAILED, f"{program} ended with {code}")
-        return not code
+        if why := programs.run(
+            program, host, lambda process: record.note(replace(entry, process=process))
+        ):
+            self._set(host, HostState.FAILED, why)
+        return not why
 
     def _check(self, host: str, probe: bool) -> Drain:
+        self.hosts[host].state = HostState.DRAINING
         time.sleep(max(self._list_at - time.monotonic(), 0))
         self.drains.append(drain := Drain(self._sources, host, self._policy))
         drain.list_host()
@@ -216,7 +224,6 @@ class Window:
         return drain
 
     def _drain(self, host: str, preferred: set[str]) -> Drain:
-        self.hosts[host].state = HostState.DRAINING
         drain = self._check(host, probe=True)
         if not drain.has_failed:
             services = self._nova.compute_services().values() if preferred else ()
@@ -309,9 +316,3 @@ class Window:
                 f"--skip: Nova has no server with the name or ID {name!r}"
             )
         return server.id
-
-
-def _find(program: str) -> str:
-    if not (path := shutil.which(program)):
-        raise ConfigError(f"--then: {program!r} is not a program that can be run")
-    return path

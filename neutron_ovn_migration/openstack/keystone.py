@@ -169,6 +169,10 @@ def _get_token(
             f"{failed}: auth_url answers 401 before any login; is it Keystone's?"
         ) from None
     except exceptions.HttpError as error:
+        if error.http_status in (400, 403):
+            raise LoginRefusedError(
+                f"{failed}: Keystone refused the login ({error.http_status})"
+            ) from None
         raise UnreachableError(
             f"{failed}: Keystone answered {error.http_status}"
         ) from None

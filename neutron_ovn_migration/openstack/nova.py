@@ -74,6 +74,12 @@ class NovaApi(RestApi):
         found = self._find("server", Server, "servers", server)
         return found and msgspec.structs.replace(found, id=server)
 
+    def server_in_earnest(self, server: str) -> Server | None:
+        """None only if the list lacks it too, since a proxy can answer 404."""
+        found = self.server(server)
+        listed = () if found else self._servers(uuid=server)
+        return found or next((each for each in listed if each.id == server), None)
+
     def find_server(self, name: str) -> Server | None:
         """By its ID or its name, in any project."""
         if is_uuid(name) and (server := self.server(name)):
@@ -139,8 +145,13 @@ class NovaApi(RestApi):
         return list(self._migrations(instance_uuid=server))
 
     def migrations_of_host(self, host: str) -> list[Migration]:
-        found = self._migrations(host=host)
-        return [each for each in found if host in (each.source, each.destination)]
+        """A policy can hide both hosts of each, and Nova's filter still works then."""
+        return [
+            each
+            for each in self._migrations(host=host)
+            if host in (each.source, each.destination)
+            or not (each.source or each.destination)
+        ]
 
     def migration_statuses(self, server: str) -> list[str]:
         return [migration.status for migration in self.migrations(server)]

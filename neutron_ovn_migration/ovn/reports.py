@@ -55,8 +55,13 @@ class Arrival:
     #: Its connections that were carried, and those that could not be.
     carried: Count | None = None
     lost: Count | None = None
-    #: What OVN has left undone, if it has.
+    #: What OVN has left undone for some seconds, and whether that has passed since.
     problem: str = ""
+    mended: bool = False
+
+    @property
+    def is_broken(self) -> bool:
+        return bool(self.problem) and not self.mended
 
 
 def arrival_in(text: str | None) -> Arrival | None:
@@ -80,6 +85,7 @@ def of_all_ports(arrivals: Sequence[Arrival | None]) -> Arrival | None:
         carried=sum(carried) if len(carried) == len(arrivals) else None,
         lost=sum(lost) if len(lost) == len(arrivals) else None,
         problem="; ".join(each.problem for each in known if each.problem),
+        mended=not any(each.is_broken for each in known),
     )
 
 

@@ -174,7 +174,7 @@ def test_it_follows_a_chassis_that_registers_again(lab, chassis_agent, watch):
     wait_until(lambda: marks(lab))
     claim(lab, "p")
     assert (inbox.wait().outcome, marks(lab)["agent"]) == ("ready", "relay,verify")
-    assert marks(lab)["ovn-version"] == lab.version
+    assert wait_until(lambda: marks(lab).get("ovn-version")) == lab.version
 
 
 def test_it_works_under_rbac(ovn_lab_factory, make_tls, chassis_agent, watch):

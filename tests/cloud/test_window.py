@@ -120,6 +120,14 @@ def test_it_names_a_host_whose_agent_switch_or_compute_is_stopped(cloud, servers
     slowly(lambda: not alarms(), "a healthy cloud")
 
 
+def test_it_names_a_host_that_is_about_to_reboot(cloud, servers):
+    node, folder = cloud.computes[0], "/run/systemd/shutdown"
+    node.sh(f"mkdir -p {folder}; touch {folder}/scheduled")
+    found = alarms()
+    node.sh(f"rm {folder}/scheduled")
+    assert found == {"hv1": ["shutdown-scheduled"]}
+
+
 @pytest.mark.timeout(2400)
 def test_a_rolling_reboot_loses_no_connection(cloud, api, servers, program):
     log = cloud.ctl.log("neutron")

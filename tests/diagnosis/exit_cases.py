@@ -1,5 +1,7 @@
 """Faults on the ways out of a host, and of its services. Each starts from its near miss."""
 
+import json
+
 from neutron_ovn_migration import prepare_port, wait_for_port
 from neutron_ovn_migration.lab import wait_until
 from tests.diagnosis.cases import (
@@ -183,6 +185,14 @@ def an_agent_that_was_stopped(lab, managed):
     with lab.chassis["dst"].agent():
         assert "agent-down" not in ask(lab, "check")["codes"]
     yield question("check")
+
+
+@provokes("shutdown-scheduled", "error", "'dst'")
+def a_destination_that_is_about_to_reboot(lab, managed):
+    survey = json.dumps({"chassis": "dst", "will_shut_down": True})
+    key = 'external_ids:"ovn-migration:survey"'
+    lab.sbctl("set", "Chassis_Private", "dst", f"{key}={json.dumps(survey)}")
+    yield question("check", "--to", "dst")
 
 
 @provokes("compute-down", "error", "nova-compute on 'dst'")

@@ -1,6 +1,7 @@
 """`check` of the whole fleet, with real agents, and their reports in place of --ovs."""
 
 import json
+import time
 from importlib import metadata
 
 import pytest
@@ -54,6 +55,10 @@ def test_a_healthy_fleet_has_a_row_a_host_and_is_left_as_it_was(
 
 def test_an_agent_that_is_killed_is_named_by_every_later_command(lab, agents):
     agents["dst"].kill()
+    earlier = f'external_ids:"ovn-migration:roll-call"={int(time.time()) - 10}'
+    lab.sbctl(
+        "set", "Chassis_Private", "dst", earlier
+    )  # Of a check that was interrupted.
     report = ask(lab, "check")
     assert (report["errors"], column(report, "agent")) == (
         ["agent-down"],

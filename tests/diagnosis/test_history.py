@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from neutron_ovn_migration.diagnosis import history, timelines
 from tests.support.command import run, the_one_error
 
 #: 2026-12-01T00:00Z
@@ -85,3 +86,16 @@ def test_a_date_that_is_none(timeline):
     assert "'last month' is not a date" in the_one_error(
         timeline("--since", "last month"), 2
     )
+
+
+def test_a_log_that_is_missing_does_not_join_two_migrations():
+    def endings(*found):
+        parsed = timelines.read_lines(f"timeline {json.dumps(line)}" for line in found)
+        return [row.ending for row in history.by_server(timelines.migrations(parsed))]
+
+    failed = list(lines("web", "p", START, ending="the migration was rolled back"))
+    before, after = (
+        [line for line in lines("web", "p", at, gap=0.1) if line["stage"] == "measured"]
+        for at in (START - DAY, START + DAY)
+    )
+    assert endings(*before, *failed, *after) == ["finished", "rolled back", "finished"]

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from neutron_ovn_migration.drain import mover
 from tests.drain.nova import HOST
 
 
@@ -110,6 +111,35 @@ def test_what_another_hosts_server_still_needs(
     assert [reason in each["reason"] for each in document["servers"]] == (
         [True] if reason else []
     )
+
+
+@pytest.mark.parametrize("fault", ["a 404", "a silent cell", "hidden hosts"])
+def test_an_unconfirmed_resize_is_found_all_the_same(cloud, recorder, fault):
+    cloud.boot("far", "dst", "VERIFY_RESIZE")
+    route = (None, None) if fault == "hidden hosts" else ("other", "dst")
+    cloud.record("far", "finished", *route)
+
+    def meddle(_, path):
+        if fault == "a 404" and path.endswith(cloud.servers["far"]["id"]):
+            return 404, {}
+        is_silent = fault == "a silent cell" and "instance_uuid" in recorder.query
+        return (200, {"migrations": []}) if is_silent else None
+
+    recorder.meddle = meddle
+    assert states(cloud.drain("other", code=1)) == {"far": "unmovable"}
+
+
+def test_a_port_that_is_still_bound_there_counts(cloud):
+    cloud.show("a", "ERROR", None, "dst")
+    assert "is bound to this host" in cloud.drain("src", code=1)["servers"][0]["reason"]
+
+
+def test_a_request_that_never_reaches_the_conductor_does_not_hang_it(
+    cloud, recorder, monkeypatch
+):
+    monkeypatch.setattr(mover, "_HALFWAY_FOR", 0.5)
+    recorder.answer = lambda _: cloud.show("a", "MIGRATING", "migrating", "src") or 202
+    assert states(cloud.drain("src", code=1))["a"] == "stuck"
 
 
 @pytest.mark.parametrize("answer", [(429, {}), (503, {}), (200, b"<html>"), (404, b"")])

@@ -1,11 +1,11 @@
 """Several hosts in turn, with a program for each."""
 
 import signal
-import subprocess
+import threading
 
 import pytest
 
-from neutron_ovn_migration.drain import window
+from neutron_ovn_migration.drain import program as programs
 from neutron_ovn_migration.lab import wait_until
 from tests.drain.conftest import HOSTS
 from tests.support.command import run, the_one_error
@@ -16,16 +16,15 @@ def program(cloud, monkeypatch, tmp_path):
     """It notes each host with its servers and its status, and then calls `also`."""
     (path := tmp_path / "reboot").write_text("#!/bin/sh\necho noise\n")
     path.chmod(0o755)
-    call = subprocess.call
+    call = programs.run
 
-    def noting(argv, **options):
-        (host,) = argv[1:]
+    def noting(path, host, started):
         servers = "".join(name for name, on in cloud.hosts().items() if on == host)
         noting.calls.append((host, servers, cloud.services[host]["status"]))
-        return noting.also(host) or call(argv, **options)
+        return noting.also(host) or call(path, host, started)
 
     noting.calls, noting.also, noting.path = [], lambda host: None, path
-    monkeypatch.setattr(window.subprocess, "call", noting)
+    monkeypatch.setattr(programs, "run", noting)
     return noting
 
 
@@ -47,7 +46,7 @@ def test_each_host_is_disabled_emptied_and_enabled_and_done_ones_are_preferred(
     # The stand-in's scheduler takes the last host.
     routes = [(each["name"], each["destination"]) for each in document["servers"]]
     assert routes[3:] == [("d", "src"), ("a", "src"), ("b", "dst"), ("c", "src")]
-    assert not list(tmp_path.glob("state/*/*"))
+    assert not list(tmp_path.glob("state/*/*.jsonl"))
 
 
 def test_a_done_host_that_is_full_is_passed_over(cloud, program):
@@ -105,7 +104,7 @@ def test_a_failure_stops_it_with_the_host_disabled_until_it_is_run_again(
     if fault == "a move":
         cloud.faults["b"] = "rolled back"
     elif fault == "the program":
-        program.also = lambda host: 7
+        program.also = lambda host: "it ended with 7"
     else:
         program.also = lambda host: cloud.services[host].update(state="down")
     words = ("src", "dst", "--then", program.path, "--fit-timeout", 2)
@@ -144,20 +143,51 @@ def test_several_hosts_end_empty_with_no_program(cloud):
     assert set(cloud.hosts().values()) == {"dst"}
 
 
-def test_a_real_program_is_interrupted_and_a_second_run_is_refused_meanwhile(
-    cloud, background, tmp_path
+def test_a_host_whose_program_has_failed_is_not_enabled_unseen(cloud, program):
+    program.also = lambda host: "it ended with 7"
+    cloud.drain("dst", "--then", program.path, code=1)
+    cloud.boot("x", "dst", "RESCUE")
+    assert results(cloud.drain("dst", "--then", program.path, code=1)) == ["occupied"]
+    assert statuses(cloud)[1] == "disabled"
+
+
+def test_the_program_does_not_run_for_a_host_that_somebody_has_enabled(
+    cloud, program, recorder
 ):
+    def meddle(*_):
+        if cloud.migrations:
+            cloud.services["src"]["status"] = "enabled"
+
+    recorder.meddle = meddle
+    cloud.drain("src", "--then", program.path, code=1)
+    assert program.calls == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_two_programs_never_run_for_one_host(cloud, background, tmp_path, stop):
+    calls, go = tmp_path / "calls", tmp_path / "go"
     (path := tmp_path / "reboot").write_text(
-        f'#!/bin/sh\necho "$# $1" >>{tmp_path}/calls\n[ -e {tmp_path}/go ] || exec sleep 60\n'
+        f"""#!/bin/sh
+        trap 'sleep 0.2; echo ended >>{calls}; exit 1' INT
+        echo "$# $1" >>{calls}
+        for _ in $(seq 600); do [ -e {go} ] && break; sleep 0.1; done
+        echo ended >>{calls}
+        """
     )
     path.chmod(0o755)
     words = ("drain", "dst", "--then", path, *cloud.flags)
     first = background(*words)
-    wait_until((tmp_path / "calls").exists, "the program", 60)
+    wait_until(calls.exists, "the program", 60)
     assert "running already" in the_one_error(run(*words), 2)
-    first.process.send_signal(signal.SIGINT)
-    assert (first.process.wait(20), statuses(cloud)[1]) == (130, "disabled")
-    (tmp_path / "go").touch()
+    assert (
+        "at work on 'dst'"
+        in cloud.drain("dst", "other", "--then", path, code=2)["error"]
+    )
+    first.process.send_signal(stop)
+    first.process.wait(40)
+    assert statuses(cloud)[1] == "disabled"
+    (timer := threading.Timer(3, go.touch)).start()
     cloud.drain("dst", "--then", path, code=0)
-    assert (tmp_path / "calls").read_text() == "1 dst\n" * 2
+    timer.join()
+    assert calls.read_text() == "1 dst\nended\n" * 2
     assert statuses(cloud) == ["enabled"] * 3

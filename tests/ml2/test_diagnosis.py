@@ -1,8 +1,11 @@
 """`explain`, `check` and `timeline` against the real Neutron API and its log."""
 
+import contextlib
 import json
+import socket
 
 import pytest
+import requests
 
 from tests.ml2.cloud import HAS_TAP
 from tests.ml2.conftest import on
@@ -55,3 +58,21 @@ def test_the_workers_log_lines_make_one_timeline(cloud, boot):
     assert [found[key] for key in ("server", "source", "host", "ending", "agent")] == [
         *(server.id, "src", "dst", "the migration finished", "no report")
     ]
+
+
+@pytest.mark.slow
+def test_the_worker_that_runs_the_engine_serves_metrics_once_the_port_is_free(
+    cloud, boot, tcp_port
+):
+    def page():
+        with contextlib.suppress(requests.ConnectionError):
+            return requests.get(f"http://127.0.0.1:{tcp_port}/metrics", timeout=20).text
+        return ""
+
+    with socket.create_server(("127.0.0.1", tcp_port)):
+        known = cloud.restart(f"[ovn_migration]\nmetrics = {tcp_port}\n")
+        assert eventually(lambda: "cannot serve metrics" in cloud.log[known:])
+    server = boot(real=True).begin()
+    assert server.hears_all()
+    server.activate()
+    assert eventually(lambda: 'migrations_total{ending="finished"} 1.0' in page())

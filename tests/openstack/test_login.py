@@ -78,12 +78,12 @@ def test_a_server_that_never_finishes_its_answer(log_in):
         thread.join()
 
 
-@pytest.mark.parametrize(("status", "sent"), [(401, 1), (503, 3)])
+@pytest.mark.parametrize(("status", "sent"), [(401, 1), (403, 1), (503, 3)])
 def test_only_a_refused_password_is_not_sent_again(log_in, recorder, status, sent):
     recorder.answer = lambda request: (status, {"error": {"message": SECRET}})
     neutron, nova = log_in()
     for ask in (nova.server, neutron.port, nova.server):
-        with pytest.raises(LoginRefusedError if status == 401 else UnreachableError):
+        with pytest.raises(LoginRefusedError if status < 500 else UnreachableError):
             ask(SERVER)
     assert len(recorder.requests) == sent
 

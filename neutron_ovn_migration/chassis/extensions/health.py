@@ -5,6 +5,7 @@ It writes when what it sees has changed, so a host at rest costs SB nothing.
 
 import collections
 import dataclasses
+import os
 import time
 from collections.abc import Mapping
 from importlib import metadata
@@ -26,6 +27,8 @@ from neutron_ovn_migration.ovsdb.client import NoAnswerError
 _LOOK_EVERY, _CONFIRM_AFTER = 5, 1
 #: A report has at most so many interfaces, and so many tunnels.
 _MOST_LISTED = 10
+#: systemd has this file from a `shutdown -r +1` until the shutdown.
+_SHUTDOWN = "/run/systemd/shutdown/scheduled"
 
 
 class ReportHealth(Extension):
@@ -56,10 +59,11 @@ class ReportHealth(Extension):
         found, now = state.external_ids, time.monotonic()
         call = found.get(keys.ROLL_CALL, self._answered)
         is_called = call != self._answered
-        if now < self._due and not is_called:
-            return self._due - now
+        is_new = keys.VERSION not in found  # As after the chassis has registered anew.
+        due = self._due - _LOOK_EVERY + _CONFIRM_AFTER if is_new else self._due
+        if now < due and not is_called:
+            return due - now
         before, self._seen = self._seen, self._look()
-        is_new = keys.VERSION not in found
         if self._seen != before and not (is_called or is_new):
             self._due = time.monotonic() + _CONFIRM_AFTER  # It may be passing.
             return _CONFIRM_AFTER
@@ -86,6 +90,7 @@ class ReportHealth(Extension):
         part = dataclasses.replace(
             whole,
             controller=controller,
+            will_shut_down=os.path.exists(_SHUTDOWN),
             interfaces=tuple(_suspects(whole, host.chassis.ports() or {})),
             tunnels=tuple(broken[:_MOST_LISTED]),
         )

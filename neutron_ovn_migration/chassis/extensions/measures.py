@@ -173,6 +173,7 @@ class MeasureMigrations(Extension):
             carried=carried,
             lost=lost,
             problem=arriving.problem,
+            mended=bool(arriving.problem) and not migration.left_undone,
         )
         self._say(reports.ARRIVED, migration, msgspec.json.encode(arrival).decode())
         route = {

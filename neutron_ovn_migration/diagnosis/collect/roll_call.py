@@ -9,7 +9,7 @@ import time
 from collections.abc import Container
 
 from neutron_ovn_migration.ovn import reports
-from neutron_ovn_migration.ovsdb.operations import as_dict, as_map, mutate
+from neutron_ovn_migration.ovsdb.operations import Json, as_dict, as_map, mutate
 from neutron_ovn_migration.ovsdb.reader import Reader
 
 _TABLE, _ROWS_A_REQUEST, _POLL = "Chassis_Private", 200, 0.2
@@ -18,18 +18,28 @@ _TABLE, _ROWS_A_REQUEST, _POLL = "Chassis_Private", 200, 0.2
 def call_agents(sb: Reader, names: Container[str] | None) -> None:
     """Returns once all have answered, or had their time. Raises if SB is read-only."""
     rows = sb.client.rows(_TABLE, ["_uuid", "name", "external_ids"])
-    uuids = [
-        row["_uuid"]
+    called = {
+        row["_uuid"][1]: said
         for row in rows
         if names is None or row["name"] in names
-        if reports.VERSION in as_dict(row["external_ids"])
-    ]
-    mark = as_map({reports.ROLL_CALL: str(int(time.time()) + 1)})
-    change = [["external_ids", "insert", mark]]  # An earlier mark stays as it is.
+        if reports.VERSION in (said := as_dict(row["external_ids"]))
+    }
+    now, uuids = int(time.time()) + 1, list(called)
+    change = [["external_ids", "insert", _mark(now)]]  # An earlier mark stays as it is.
     for first in range(0, len(uuids), _ROWS_A_REQUEST):
-        piece = uuids[first : first + _ROWS_A_REQUEST]
+        piece = (["uuid", each] for each in uuids[first : first + _ROWS_A_REQUEST])
         sb.client.transact(*(mutate(_TABLE, change, ["_uuid", "==", u]) for u in piece))
-    deadline = time.monotonic() + reports.ANSWERS_WITHIN + 1
-    while uuids and time.monotonic() < deadline:
-        time.sleep(_POLL)
-        uuids = sb.client.rows(_TABLE, ["_uuid"], ["external_ids", "includes", mark])
+    earlier = (
+        reports.generation_in(said, reports.ROLL_CALL) for said in called.values()
+    )
+    for at in {now, *earlier} if called else ():
+        unanswered = ["external_ids", "includes", _mark(at)]
+        # A mark from the future is of a clock that is wrong.
+        while time.time() < min(at, now) + reports.ANSWERS_WITHIN:
+            if not sb.client.rows(_TABLE, ["_uuid"], unanswered):
+                break
+            time.sleep(_POLL)
+
+
+def _mark(at: int) -> Json:
+    return as_map({reports.ROLL_CALL: str(at)})

@@ -22,6 +22,7 @@ CODES = (
     "switch-down",
     "host-misconfigured",
     "controller-halted",
+    "shutdown-scheduled",
     "compute-down",
     "agent-down",
     # Names.

@@ -21,6 +21,14 @@ def of_host(case: Case, host: Host, severity: Severity) -> Iterator[Finding]:
             ["its chassis agent says so"],
             "Start it, or see in its log whether it is busy or frozen.",
         )
+    if host.survey and host.survey.will_shut_down:
+        yield Finding(
+            "shutdown-scheduled",
+            severity,
+            f"A shutdown of {host.label!r} is scheduled",
+            ["its chassis agent says so"],
+            "Move no guest there until it is over, or cancel it with 'shutdown -c'.",
+        )
     if host.agent_is_dead:
         yield from agent(host, "warning")
     if compute := compute_on(case, host):
