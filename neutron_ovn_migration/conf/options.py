@@ -105,7 +105,8 @@ OVN_MIGRATION: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "metrics",
-        help="[HOST:]PORT on which a service serves /metrics, /healthz and /readyz. "
+        help="[HOST:]PORT on which a service, or the Neutron worker that runs the engine, "
+        "serves /metrics, /healthz and /readyz. "
         "Off if unset, and on loopback unless HOST is given.",
     ),
 ]

@@ -145,7 +145,8 @@ class Node:
         try:
             yield
         finally:
-            self.signal(service, signal.SIGCONT)
+            if self.pid:
+                self.signal(service, signal.SIGCONT)
 
     def connect(self, device, other, other_device):
         """A cable, which ends with either node."""

@@ -97,7 +97,15 @@ class Server:
         return self._float(port)
 
     def migrate_and_finish_late(self, cloud, host, seconds):
-        """Nova on the source stands still from before the cut-over."""
+        source = self.now.compute_host
+        with self.before_the_finish(cloud, host):
+            time.sleep(seconds)
+            pin = cloud.ovn("ovn-nbctl", "lsp-get-options", self._first_port.id)
+            assert f"requested-chassis={source},{host}" in pin
+
+    @contextlib.contextmanager
+    def before_the_finish(self, cloud, host):
+        """The guest runs there, and Nova on the source stands still."""
         source, name = cloud.nodes[self.now.compute_host], self.now.instance_name
         source.virsh("migrate-setspeed", name, "1")
         self.migrate(host)
@@ -108,9 +116,7 @@ class Server:
             source.virsh("migrate-setspeed", name, "1000")
             state = cloud.nodes[host].virsh
             slowly(lambda: "running" in state("domstate", name), "the cut-over")
-            time.sleep(seconds)
-            pin = cloud.ovn("ovn-nbctl", "lsp-get-options", self._first_port.id)
-            assert f"requested-chassis={source.name},{host}" in pin
+            yield
 
     @property
     def _first_port(self):

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import json
 import math
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 from tests.cloud import traffic
 from tests.cloud.servers import slowly
+from tests.support.manual import DOCS
 
 HOSTS = ("hv1", "hv2", "hv3")
 COMMAND = "neutron-ovn-migration"
@@ -179,3 +181,41 @@ def test_another_meets_a_refusal_and_an_interrupt_and_ends_right(
         done = run(*words)
     assert (done.returncode, cycles(cloud), disabled(api)) == (0, order, [])
     api.compute.delete_server_group(group)
+
+
+def test_the_manuals_steps_keep_a_guest_whose_source_has_died(cloud, api, servers):
+    server = servers["web"]
+    source, (port,) = cloud.nodes[server.now.compute_host], server.ports
+    to = next(name for name in HOSTS if name != source.name)
+    page = (DOCS / "troubleshooting.md").read_text()
+    statements = re.search(r"```sql\n(.*?)```", page, re.S)[1].split(";")[:-1]
+    with server.before_the_finish(cloud, to):
+        source.power_off()
+    slowly(lambda: run("explain", "web", "--json").returncode, "Nova to notice", 200)
+    run("explain", "web")
+    for question in (["explain", "web"], ["audit"]):
+        assert ask(*question)[1]["findings"][0]["code"] == "source-lost"
+    with traffic.talking(server, traffic.through(server.floating_ip)) as stalls:
+        as_service = api.connect_as(username="nova", project_name="service")
+        as_service.network.put(
+            f"/ports/{port.id}/bindings/{to}/activate"
+        ).raise_for_status()
+        migration = server.migration.uuid
+        for statement in statements:
+            cloud.sql(statement.replace("DEST", to).replace("SERVER", server.id))
+        api.placement.delete(f"/allocations/{migration}").raise_for_status()
+        run(
+            "bindings",
+            "clean",
+            "web",
+            "--apply",
+            "--config-file",
+            cloud.ctl.folder / "neutron/neutron.conf",
+        )
+        cloud.start_host(source)
+        slowly(lambda: not alarms(), "a healthy cloud")
+    assert max(stalls.values()) < math.inf
+    assert ask("explain", "web")[1]["findings"] == []
+    server.migrate(source.name)
+    assert server.result() == ("completed", source.name)
+    assert server.answers(server.floating_ip)

@@ -118,7 +118,8 @@ def test_a_rollback_during_a_login_is_not_overtaken(sim, agent, recorder, login)
     running = agent(
         sim,
         "[ovn_migration]\nnotifiers = nova\n[nova]\nauth_type = v3password\n"
-        f"auth_url = {recorder.url}/v3\nuser_id = u\npassword = p\nproject_id = s\n",
+        f"auth_url = {recorder.url}/v3\nuser_id = u\npassword = p\nproject_id = s\n"
+        + recorder.neutron_config(),  # So that only the notifier logs in.
     )
     with sim.simulated.acknowledging():
         claim(sim, "p")
