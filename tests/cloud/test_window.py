@@ -5,6 +5,7 @@ import datetime
 import json
 import math
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -52,7 +53,8 @@ def run(*words):
     done = subprocess.run(
         [COMMAND, *map(str, words)], stdout=subprocess.PIPE, text=True
     )
-    print(*words, done.stdout, sep="\n")
+    print(*words)
+    print(done.stdout)
     return done
 
 
@@ -213,6 +215,8 @@ def test_the_manuals_steps_keep_a_guest_whose_source_has_died(cloud, api, server
             cloud.ctl.folder / "neutron/neutron.conf",
         )
         cloud.start_host(source)
+        source.virsh("undefine", server.now.instance_name)
+        shutil.rmtree(source.folder / "instances" / server.id)
         slowly(lambda: not alarms(), "a healthy cloud")
     assert max(stalls.values()) < math.inf
     assert ask("explain", "web")[1]["findings"] == []

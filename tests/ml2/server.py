@@ -60,7 +60,16 @@ class Server:
         return host if self.real else f"id-of-{host}"
 
     def _port(self, **fields):
-        port = self.cloud.create("port", network_id=self.cloud.network, **fields)
+        def create():
+            made = self.cloud.create("port", network_id=self.cloud.network, **fields)
+            if made["binding:vif_type"] != "binding_failed":
+                return made
+            self.cloud.api(
+                "DELETE", f"ports/{made['id']}"
+            )  # A worker lacks the host yet.
+            return None
+
+        port = wait_until(create, "a port that is bound")
         self.lab.ports[port["id"]] = Port(port["id"], port["mac_address"], "")
         return port["id"]
 
