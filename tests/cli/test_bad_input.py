@@ -6,9 +6,11 @@ import socket
 
 import pytest
 
+from neutron_ovn_migration import UnreachableError
 from neutron_ovn_migration.lab import programs
 from neutron_ovn_migration.lab.ovn.database import Database
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
+from neutron_ovn_migration.ovsdb.cluster import connect
 from tests.ovsdb.test_connections import tls_options
 from tests.support.command import remotes, run, the_one_error
 
@@ -139,3 +141,21 @@ def test_a_silent_server_is_exit_3(config):
             timeout,
         )
     assert "no answer in time" in the_one_error(done, 3)
+
+
+@pytest.mark.parametrize(
+    ("listens", "dialled", "hint"),
+    [
+        ("ssl", "tcp", "use ssl:"),
+        ("tcp", "ssl", "may not speak TLS"),
+        ("tcp", "tcp", None),
+    ],
+)
+def test_the_wrong_scheme_is_named(ovn_lab_factory, make_tls, listens, dialled, hint):
+    lab = ovn_lab_factory((), tls=(tls := make_tls()))
+    address = lab.sb.leader().listen(listens).partition(":")[2]
+    if not hint:  # A server that is down is no matter of TLS.
+        lab.sb.leader().kill()
+    with pytest.raises(UnreachableError) as caught:
+        connect(f"{dialled}:{address}", SOUTHBOUND, 5, tls)
+    assert hint in str(caught.value) if hint else "TLS" not in str(caught.value)

@@ -215,7 +215,7 @@ def test_the_manuals_steps_keep_a_guest_whose_source_has_died(cloud, api, server
             cloud.ctl.folder / "neutron/neutron.conf",
         )
         cloud.start_host(source)
-        source.virsh("undefine", server.now.instance_name)
+        cloud.vsctl(source, "del-port", f"tap{port.id[:11]}")
         shutil.rmtree(source.folder / "instances" / server.id)
         slowly(lambda: not alarms(), "a healthy cloud")
     assert max(stalls.values()) < math.inf

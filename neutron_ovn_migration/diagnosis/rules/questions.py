@@ -178,6 +178,8 @@ def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
             "no chassis agent announces the guest, so after a migration the physical "
             "switches may send its MAC addresses to the source until it next sends"
         )
+    if not ports and (blind := sum(not case.surveyed(h) for h in evidence.hosts)):
+        layers["switches"] = f"{blind} hosts have no chassis agent; give --ovs on each"
     if hypervisor and hypervisor.switch == "unknown":
         layers["switch"] = "its sockets are not beside that of its database"
     return layers | _beyond_the_host(case, ports)
