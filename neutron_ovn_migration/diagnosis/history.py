@@ -66,7 +66,9 @@ def by_server(migrations: Sequence[Migration]) -> list[ServerMigration]:
     latest: dict[str, list[Migration]] = {}
     for migration in sorted(migrations, key=lambda each: each.began):
         group = latest.get(migration.server) if migration.server else None
-        if not (group and _belongs(migration, group)):
+        if group and (retried := _retried(migration, group)):
+            group.remove(retried)
+        elif not (group and _belongs(migration, group)):
             groups.append(group := [])
             latest[migration.server] = group
         group.append(migration)
@@ -84,6 +86,13 @@ def totals(rows: Sequence[ServerMigration]) -> Totals:
         gap=_spread([(r.gap, r.label) for r in moved if r.gap is not None]),
         seconds=_spread([(r.seconds, r.label) for r in moved if r.seconds is not None]),
     )
+
+
+def _retried(migration: Migration, group: list[Migration]) -> Migration | None:
+    if "requested" in migration.stages:
+        return None
+    same = (each for each in group if each.port == migration.port)
+    return next((each for each in same if each.was_withdrawn), None)
 
 
 def _belongs(migration: Migration, group: list[Migration]) -> bool:

@@ -64,6 +64,11 @@ class Migration:
     def began(self) -> float:
         return min(self.stages.values())
 
+    @property
+    def was_withdrawn(self) -> bool:
+        """Whether its claim went, and its request stayed."""
+        return self.outcome == "cancelled" and "ended" not in self.stages
+
 
 def read_log(path: str) -> Iterator[Line]:
     return read_lines(logfiles.lines(path))
@@ -99,7 +104,7 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
             continue
         migration = current.get(key := (line.port, line.chassis))
         if migration is None or _starts_another(migration, line):
-            migration = current[key] = Migration(*key)
+            migration = current[key] = _after(migration, line)
             found.append(migration)
         migration.host = migration.host or line.host
         migration.server = migration.server or line.server
@@ -131,6 +136,15 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
             elif line.stage == "ended":
                 migration.ending, migration.agent = line.detail, line.agent
     return _without(evacuations, found)
+
+
+def _after(before: Migration | None, line: Line) -> Migration:
+    """A new attempt. After a claim that was withdrawn, it is of the same request."""
+    migration = Migration(line.port, line.chassis)
+    if before and before.was_withdrawn and line.stage == "claimed":
+        migration.server, migration.source = before.server, before.source
+        migration.source_host = before.source_host
+    return migration
 
 
 def _without(evacuations: list[Line], found: list[Migration]) -> list[Migration]:

@@ -35,7 +35,7 @@ class NeutronPort(msgspec.Struct, frozen=True, kw_only=True):
 
 class PortBinding(msgspec.Struct, frozen=True):
     host: str
-    status: str
+    status: str = ""
     vif_type: str = ""
     vif_details: dict[str, Any] | None = None
 

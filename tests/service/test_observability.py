@@ -106,7 +106,9 @@ def test_notified_is_novas_event_and_an_evacuation_has_no_row(tmp_path):
         ("a", "id-2", 12),
         ("b", "id-2", 12),
     ]
-    header, first, _ = (row.split() for row in run("timeline", log).stdout.splitlines())
+    header, first, _ = (
+        row.split() for row in run("timeline", log, "--stages").stdout.splitlines()
+    )
     assert (first[1], first[header.index("promoted")]) == ("hv2", "4.000")
 
 
@@ -120,11 +122,16 @@ def test_a_retry_gets_a_row_of_its_own(sim, agent, tmp_path):
         sim.simulated.claim({"p": "dst"})
         running.wait_for_log("outcome=ready")
     (log := tmp_path / "log").write_text(running.log)
-    rows = [line.split() for line in run("timeline", log).stdout.splitlines()[1:]]
+    rows = [
+        line.split()
+        for line in run("timeline", log, "--stages").stdout.splitlines()[1:]
+    ]
     assert [row[:3] for row in rows] == [
         ["p", "dst", "cancelled"],
         ["p", "dst", "ready"],
     ]
+    (row,) = json.loads(run("timeline", log, "--json").stdout)["servers"]
+    assert (row["server"], row["outcome"]) == (SERVER, "ready")
 
 
 def test_metrics_count_what_happens_and_names_stay_text(
