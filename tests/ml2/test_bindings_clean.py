@@ -6,7 +6,7 @@ import pytest
 
 from neutron_ovn_migration.conf.configuration import read_files
 from neutron_ovn_migration.core.writes import Writes
-from neutron_ovn_migration.openstack import apis
+from neutron_ovn_migration.openstack import neutron
 from neutron_ovn_migration.openstack.bindings import Cleaner
 from tests.ml2.conftest import on
 from tests.support import command
@@ -88,7 +88,7 @@ def test_every_page_of_ports_is_read(cloud, boot, monkeypatch):
     server = boot(5)
     server.bind()
     server.tell_nova()
-    monkeypatch.setattr(apis, "PAGE_SIZE", 2)
+    monkeypatch.setattr(neutron, "PAGE_SIZE", 2)
     plan = cleaner_of(cloud).plan()
     assert sorted(found.port for found in plan) == sorted(server.ports)
 
@@ -104,7 +104,7 @@ def test_paging_survives_the_deletion_of_its_marker(cloud, monkeypatch):
             cloud.api("DELETE", f"ports/{query['marker']}")
         return ask(method, **query)
 
-    monkeypatch.setattr(apis, "PAGE_SIZE", 1)
+    monkeypatch.setattr(neutron, "PAGE_SIZE", 1)
     monkeypatch.setattr(api, "_ask", after_a_deletion)
     listed = [port["id"] for port in api.ports() if port["id"] in made]
     assert (sorted(listed), len(deleted)) == (sorted(made), 1)
