@@ -1,5 +1,6 @@
 """What Nova's and Neutron's HTTP APIs have in common."""
 
+import collections
 import contextlib
 import functools
 import urllib.parse
@@ -25,6 +26,8 @@ from neutron_ovn_migration.service.retries import patiently
 T = TypeVar("T")
 
 PAGE_SIZE = 200
+#: After so many markers that are gone, a list is read from its start again.
+_MOST_STEPS_BACK = 10
 
 
 def timestamp(text: object) -> float:
@@ -75,13 +78,13 @@ class RestApi:
     ) -> Iterator[T]:
         """Every item of a collection, page by page."""
         seen: set[str] = set()
-        markers: list[str] = []
+        markers = collections.deque[str](maxlen=_MOST_STEPS_BACK)
 
         def read() -> tuple[list[T], bool]:
             marker = markers[-1] if markers else None
             answer = self._request("GET", *path, marker=marker, **query)
             if answer is None:
-                if not markers[1:]:
+                if not markers:
                     raise UnreachableError(
                         f"{self._service} answered 404 to GET /{'/'.join(path)}; is "
                         "the endpoint right?"
@@ -94,12 +97,13 @@ class RestApi:
 
         while True:
             items, has_more = patiently(read, self.patience)
-            page = [item for item in items if marker_of(item) not in seen]
-            seen.update(filter(None, map(marker_of, page)))
-            markers[:] = filter(None, map(marker_of, page))
-            yield from page
-            if not (page and has_more and markers):
+            yield from [item for item in items if marker_of(item) not in seen]
+            names = list(filter(None, map(marker_of, items)))
+            # A server that ignores the marker would be asked for ever.
+            if not (has_more and names) or (markers and markers[-1] == names[-1]):
                 return
+            seen.update(names)
+            markers.extend(names)
 
     def _request(
         self,

@@ -96,17 +96,17 @@ def test_every_page_of_ports_is_read(cloud, boot, monkeypatch):
 def test_paging_survives_the_deletion_of_its_marker(cloud, monkeypatch):
     made = {cloud.create("port", network_id=cloud.network)["id"] for _ in range(5)}
     api, deleted = cleaner_of(cloud)._neutron, set()
-    ask = api._ask
+    ask = api._request
 
-    def after_a_deletion(method, **query):
+    def after_a_deletion(*words, **query):
         if query["marker"] in made and not deleted:
             deleted.add(query["marker"])
             cloud.api("DELETE", f"ports/{query['marker']}")
-        return ask(method, **query)
+        return ask(*words, **query)
 
     monkeypatch.setattr(neutron, "PAGE_SIZE", 1)
-    monkeypatch.setattr(api, "_ask", after_a_deletion)
-    listed = [port["id"] for port in api.ports() if port["id"] in made]
+    monkeypatch.setattr(api, "_request", after_a_deletion)
+    listed = [port.id for port in api.ports() if port.id in made]
     assert (sorted(listed), len(deleted)) == (sorted(made), 1)
     for port in made - deleted:
         cloud.api("DELETE", f"ports/{port}")

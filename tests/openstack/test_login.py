@@ -157,3 +157,26 @@ def test_a_token_that_is_malformed(log_in, recorder, answer):
 def test_a_list_of_servers_that_is_malformed(log_in, recorder, answer):
     recorder.pages["/v2.1/servers/detail"] = answer
     assert isinstance(failure(log_in), UnreachableError)
+
+
+@pytest.mark.parametrize("refused", [0, 1, 3, 12])
+def test_a_404_in_the_midst_of_a_list_loses_no_server(log_in, recorder, refused):
+    usual = {
+        "status": "ACTIVE",
+        "OS-EXT-STS:task_state": None,
+        "OS-EXT-SRV-ATTR:host": "a",
+    }
+    names, answers = [f"s{n}" for n in range(30)], [(404, {})] * refused
+
+    def page():
+        marker = recorder.query.get("marker")
+        if answers and (marker == "s19" or len(answers) < refused):
+            return answers.pop()
+        first = names.index(marker) + 1 if marker else 0
+        servers = [usual | {"id": name} for name in names[first : first + 2]]
+        return {"servers": servers, "servers_links": [{"rel": "next"}]}
+
+    recorder.pages["/v2.1/servers/detail"] = page
+    _, nova = log_in()
+    nova.patience = 10
+    assert [server.id for server in nova.servers_on("a")] == names
