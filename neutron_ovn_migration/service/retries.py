@@ -1,6 +1,5 @@
 """Trying again, with back-off, while a service is away or busy."""
 
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -27,15 +26,15 @@ def patiently(job: Callable[[], T], patience: float) -> T:
     """Run it, and again after each UnreachableError in the next `patience` seconds."""
     if not patience:
         return job()
-    deadline = time.monotonic() + patience
 
-    def pause(state: tenacity.RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        return pause_after(error, state.attempt_number)
+    def pause(retry_state: tenacity.RetryCallState) -> float:
+        # tenacity 6 goes by that parameter's name.
+        error = retry_state.outcome.exception() if retry_state.outcome else None
+        return pause_after(error, retry_state.attempt_number)
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(UnreachableError),
-        stop=lambda _: time.monotonic() > deadline,
+        stop=tenacity.stop_after_delay(patience),
         wait=pause,
         reraise=True,
     )(job)
