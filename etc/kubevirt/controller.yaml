@@ -46,6 +46,10 @@ spec:
     spec:
       serviceAccountName: ovn-migration
       priorityClassName: "system-cluster-critical"
+      tolerations:
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
       # A drain is when it is needed, so keep the replicas apart.
       topologySpreadConstraints:
         - maxSkew: 1

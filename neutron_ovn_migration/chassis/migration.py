@@ -116,6 +116,11 @@ class Migration:
         return bool(signs and self.interfaces) and not self.is_over_here
 
     @property
+    def is_pods(self) -> bool:
+        """Whether a pod is behind the port, whose kernel has the guest's addresses."""
+        return any(each.is_pods for each in self.interfaces)
+
+    @property
     def with_subports(self) -> list[OwnPort]:
         return [self.port, *(each for each in self.children if each.tag)]
 
@@ -184,6 +189,29 @@ def _guest_is(least: DomainState, migration: Migration) -> bool:
     return guest.has_sent or _is_activated(migration)
 
 
+def _is_unpinned_pod(migration: Migration) -> bool:
+    """Kube-OVN may remove a pin at any moment. Who has the port then proves nothing."""
+    return migration.is_pods and not migration.port.pin
+
+
+def _is_finished(migration: Migration) -> bool:
+    port = migration.port
+    if _is_unpinned_pod(migration):
+        return Stage.ACTIVATED in migration.reached
+    if migration.direction is Direction.ARRIVING:
+        return port.resident and not direction_of(port)
+    return bool(port.pin) and HERE not in port.pin
+
+
+def _is_rolled_back(migration: Migration) -> bool:
+    port = migration.port
+    if _is_unpinned_pod(migration):
+        return Stage.ACTIVATED not in migration.reached
+    if migration.direction is Direction.ARRIVING:
+        return not port.resident and HERE not in port.pin
+    return set(port.pin) <= {HERE}
+
+
 STAGES: Mapping[Direction, Mapping[Stage, Callable[[Migration], object]]] = {
     Direction.ARRIVING: {
         Stage.REQUESTED: lambda m: True,
@@ -193,16 +221,16 @@ STAGES: Mapping[Direction, Mapping[Stage, Callable[[Migration], object]]] = {
         Stage.ACTIVATED: _is_activated,
         Stage.GUEST_ARRIVED: lambda m: _guest_is(DomainState.PAUSED, m),
         Stage.GUEST_RUNNING: lambda m: _guest_is(DomainState.RUNNING, m),
-        Stage.FINISHED: lambda m: m.port.resident and not direction_of(m.port),
-        Stage.ROLLED_BACK: lambda m: not m.port.resident and HERE not in m.port.pin,
+        Stage.FINISHED: _is_finished,
+        Stage.ROLLED_BACK: _is_rolled_back,
     },
     Direction.LEAVING: {
         Stage.REQUESTED: lambda m: True,
         Stage.PLUGGED: lambda m: m.interfaces,
         Stage.ACTIVATED: lambda m: set(m.port.activated) - {HERE},
         Stage.GUEST_RESUMED: lambda m: _guest_is(DomainState.RUNNING, m),
-        Stage.FINISHED: lambda m: m.port.pin and HERE not in m.port.pin,
-        Stage.ROLLED_BACK: lambda m: set(m.port.pin) <= {HERE},
+        Stage.FINISHED: _is_finished,
+        Stage.ROLLED_BACK: _is_rolled_back,
     },
 }
 #: These are lost when they cease to hold. The others last.

@@ -168,8 +168,8 @@ KUBEVIRT: list[cfg.Opt] = [
     cfg.BoolOpt(
         "hold",
         default=False,
-        help="Annotate each target launcher once OVN is ready for its guest, which "
-        "ends the wait of the chart's init container. Not in mode observe.",
+        help="Refuse to start without the right to release held launchers. They are "
+        "released with this option or without.",
     ),
     cfg.StrOpt(
         "namespace_selector",

@@ -13,6 +13,7 @@ from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.kubevirt import lease
 from neutron_ovn_migration.kubevirt.api import Api
 from neutron_ovn_migration.kubevirt.cluster import Cluster
+from neutron_ovn_migration.kubevirt.egress import EgressCheck
 from neutron_ovn_migration.kubevirt.events import Events, Reason
 from neutron_ovn_migration.kubevirt.hold import Hold, Outcomes
 from neutron_ovn_migration.kubevirt.permissions import check_permissions
@@ -20,6 +21,7 @@ from neutron_ovn_migration.kubevirt.reconciler import Reconciler
 from neutron_ovn_migration.kubevirt.recorder import EventRecorder
 from neutron_ovn_migration.kubevirt.work import WorkQueue
 from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts
+from neutron_ovn_migration.ovn.placement import check_strategy_for_pods
 from neutron_ovn_migration.ovn.ports import RowChangedError
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.readiness.agent import Agent
@@ -63,7 +65,11 @@ class Controller:
         namespace_selector: str = "",
         explain: Callable[[str], str] = "neutron-ovn-migration explain --vm {}".format,
     ) -> None:
-        """`explain` gives the command that an Event recommends for a VM."""
+        """`explain` gives the command that an Event recommends for a VM.
+
+        With `hold`, it does not start without the right to release launchers.
+        """
+        check_strategy_for_pods(strategy)
         self._queue = WorkQueue()
         self._cluster = Cluster(api, self._queue.add, namespace_selector)
         self._selects = bool(namespace_selector)
@@ -79,13 +85,9 @@ class Controller:
         self._lease_namespace = None if mode == "observe" else lease_namespace
         self._lease = lease.Lease(api, lease_namespace)
         self._events = Events(api, self.registry)
-        self._hold = None
-        if hold and mode == "observe":
-            LOG.warning(
-                "Mode observe releases no hold, so each lasts until its deadline"
-            )
-        elif hold:
-            self._hold = Hold(api, self._ovn, self._events, self._outcomes)
+        self._expects_holds = hold
+        self._hold = Hold(api, self._ovn, self._events, self._outcomes)
+        self._egress = EgressCheck(self._ovn, self._events)
         self._reconciler = Reconciler(
             self._cluster,
             self._ovn,
@@ -130,7 +132,7 @@ class Controller:
         check_permissions(
             self._api,
             self._lease_namespace,
-            holds=bool(self._hold),
+            holds=self._expects_holds,
             selects=self._selects,
         )
         self._cluster.list_all()
@@ -212,10 +214,18 @@ class Controller:
     def _reconcile(self, key: str) -> float | None:
         if not self._is_ours(key):
             self._reconciler.forget(key)
-            return None
+            self._egress.forget(key)
+            if not self.in_charge:
+                return None
+            why = "the controller does not look after its namespace"
+            return self._hold.review(self._cluster.cached(key), why)
         delays = [self._reconciler.reconcile(key)]
-        if self._hold:
-            delays.append(self._hold.review(self._cluster.cached(key)))
+        vm = self._cluster.cached(key)
+        if self._mode == "observe":
+            delays.append(self._hold.review(vm, "mode observe does not wait for flows"))
+        else:
+            delays.append(self._hold.review(vm))
+        delays.append(self._egress.review(vm))
         return min((delay for delay in delays if delay is not None), default=None)
 
     def _is_ours(self, key: str) -> bool:
@@ -225,7 +235,7 @@ class Controller:
         return runner.outcomes() if (runner := self._engine.runner) else {}
 
     def _outcome(self, event: MigrationEvent) -> None:
-        if self._hold and (key := self._ovn.owner(event.port)):
+        if key := self._ovn.owner(event.port):
             self._queue.add(key)
         if event.outcome is Outcome.READY:
             note = f"{event.port!r} has its flows on {event.hostname or event.chassis}"
@@ -237,9 +247,7 @@ class Controller:
 
     def _seen_in_sb(self, port: str, activated: bool) -> None:
         if activated:
-            self._record(
-                port, Reason.ACTIVATED, f"The guest announced itself on {port!r}"
-            )
+            self._record(port, Reason.ACTIVATED, f"{port!r} is open on the target")
         else:
             note = f"Two nodes take {port!r} from each other, which loses packets"
             self._record(port, Reason.FLAPPING, note)

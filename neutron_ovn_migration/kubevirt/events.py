@@ -11,9 +11,7 @@ from collections import OrderedDict
 
 import prometheus_client as prometheus
 
-from neutron_ovn_migration.core.errors import (
-    ConfigError,
-)
+from neutron_ovn_migration.core.errors import ConfigError
 from neutron_ovn_migration.core.text import printable
 from neutron_ovn_migration.kubevirt.api import (
     Api,
@@ -46,11 +44,20 @@ class Reason(enum.Enum):
     LEFT_ALONE = "LeftAlone"
     REPAIRED = "Repaired"
     STALLED = "Stalled"
+    HOLD_EXPIRED = "HoldExpired"
+    EGRESS_ELSEWHERE = "EgressElsewhere"
     FLAPPING = "BindingFlapping"
     COMPETING_WRITER = "CompetingWriter"
 
 
-_WARNINGS = (Reason.REPAIRED, Reason.STALLED, Reason.FLAPPING, Reason.COMPETING_WRITER)
+_WARNINGS = (
+    Reason.REPAIRED,
+    Reason.STALLED,
+    Reason.HOLD_EXPIRED,
+    Reason.EGRESS_ELSEWHERE,
+    Reason.FLAPPING,
+    Reason.COMPETING_WRITER,
+)
 
 
 class Events:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from neutron_ovn_migration.kubevirt.vms import (
@@ -169,9 +170,20 @@ def _pod(found: Json) -> tuple[str, Pod]:
             text(container, "name") == HOLD_CONTAINER and _runs(container)
             for container in _items(found, "status", "initContainerStatuses")
         ),
+        hold_ended_at=_hold_ended_at(found),
         # A launcher inherits its VMI's annotations, so only this value counts.
         released=bool(migration) and text(notes, RELEASED) == migration,
     )
+
+
+def _hold_ended_at(pod: Json) -> float | None:
+    for container in _items(pod, "status", "initContainerStatuses"):
+        ending = dig(container, "state", "terminated")
+        if text(container, "name") == HOLD_CONTAINER and ending is not None:
+            if when := text(ending, "finishedAt"):
+                return datetime.strptime(when, "%Y-%m-%dT%H:%M:%S%z").timestamp()
+            return 0
+    return None
 
 
 def _is_ready(pod: Json) -> bool:

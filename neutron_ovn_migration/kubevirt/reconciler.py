@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 
+from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.kubevirt.cluster import Cluster
 from neutron_ovn_migration.kubevirt.plan import (
     Action,
@@ -18,6 +19,9 @@ from neutron_ovn_migration.kubevirt.recorder import Changes, EventRecorder
 from neutron_ovn_migration.kubevirt.vms import Vm
 from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts, VmPort
 from neutron_ovn_migration.ovn.ports import RowChangedError
+from neutron_ovn_migration.service.logs import get_logger
+
+LOG = get_logger(__name__)
 
 REPAIRS_A_MINUTE = 5
 #: When Kube-OVN's CNI gives up on a launcher's network.
@@ -110,6 +114,7 @@ class Reconciler:
                 self._recorder.gave_way(vm, REPAIRS_A_MINUTE)
                 return state.repairs[0][0] + _MINUTE - time.monotonic()
             self._ovn.write(changes, lambda: self._check_may_write(read_at))
+            self._open_for_guest(vm, desired, changes)
             if repair:
                 state.repairs += [(time.monotonic(), port.name) for port in changes]
                 self._recorder.repaired(
@@ -124,6 +129,24 @@ class Reconciler:
         if desired.migration is None:
             state.migration_uid = state.target = ""
         return self._watch_progress(vm, desired, ports, state)
+
+    def _open_for_guest(self, vm: Vm, desired: DesiredState, changes: Changes) -> None:
+        """Unblock the ports of a guest that has arrived unannounced, as with masquerade.
+
+        Their new pin does that too, but only once ovn-northd has got to it.
+        """
+        if desired.action is not Action.PIN:
+            return
+        blocked = [
+            port.name
+            for port in changes
+            if port.placement.strategy and port.placement.chassis[1:] == desired.nodes
+        ]
+        try:
+            if blocked:
+                self._ovn.activate(blocked, desired.nodes[0])
+        except MigrationError as error:
+            LOG.warning("VM %r has to wait for ovn-northd: %s", vm.key, error)
 
     def _observe(
         self, vm: Vm, desired: DesiredState, ports: list[VmPort], state: VmState
@@ -185,7 +208,7 @@ class Reconciler:
         state.waiting_since = min(state.waiting_since, now)
         volumes = vm.instance.volumes if vm.instance else ()
         attaches = not state.unwritten and any(not v.hotplug for v in volumes)
-        patience = STALLED_AFTER + _ATTACH_WITHIN * attaches
+        patience = STALLED_AFTER + _ATTACH_WITHIN if attaches else STALLED_AFTER
         if now < state.waiting_since + patience:
             return state.waiting_since + patience - now
         if self._ovn.are_claimed({port.name for port in ports}):

@@ -113,6 +113,8 @@ class Pod:
     #: Whether it has the hold's init container, and whether that is running.
     has_hold: bool = False
     held: bool = False
+    #: When that container ended, in seconds since the epoch; 0 if that is not reported.
+    hold_ended_at: float | None = None
     #: Whether it has the annotation that lets that container end.
     released: bool = False
 

@@ -129,15 +129,24 @@ class Lab:
         elif on:
             self.simulated.bind(on, *names)
 
-    def add_traveller(self, name: str, on: str, switch: str = "net") -> Traveller:
-        """Create a VM port, with a guest that can take its connections to any chassis."""
+    def add_traveller(
+        self,
+        name: str,
+        on: str,
+        switch: str = "net",
+        external_ids: dict[str, str] | None = None,
+    ) -> Traveller:
+        """Create a VM port, with a guest that can take its connections to any chassis.
+
+        `external_ids` are for its interface.
+        """
         self._insert_ports(
             switch, {name: {"options": as_map({"requested-chassis": on})}}
         )
         inside = namespace.Namespace(self._sandbox)
         guest = Traveller(self.ports[name], inside, self.chassis.values())
         self._cleanup.callback(guest.close)
-        guest.plug(on)
+        guest.plug(on, external_ids=external_ids)
         self._wait_for_bindings([name], ["up", "==", True])
         guest.resume(on)
         return guest

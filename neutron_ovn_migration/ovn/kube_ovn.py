@@ -7,19 +7,24 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from neutron_ovn_migration.ovn.placement import REQUESTED, Placement, placement_of
-from neutron_ovn_migration.ovn.ports import write_placements
+from neutron_ovn_migration.ovn.placement import (
+    KUBE_OVN,
+    REQUESTED,
+    Placement,
+    placement_of,
+)
+from neutron_ovn_migration.ovn.ports import activate, write_placements
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import NORTHBOUND, PORTS, SOUTHBOUND
 from neutron_ovn_migration.ovsdb.compat import Row
+from neutron_ovn_migration.ovsdb.operations import as_dict, select
 from neutron_ovn_migration.ovsdb.reconnecting import ReconnectingClient
 from neutron_ovn_migration.ovsdb.remotes import Databases
 from neutron_ovn_migration.ovsdb.replica import Replica
 from neutron_ovn_migration.service.supervisor import Supervisor
 
-VENDOR = "kube-ovn"
 _OWNER = re.compile(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*")
-_OURS = [["external_ids", "includes", ["map", [["vendor", VENDOR]]]]]
+_OURS = [["external_ids", "includes", ["map", [["vendor", KUBE_OVN]]]]]
 _NB = dataclasses.replace(
     NORTHBOUND, columns={PORTS: ("name", "type", "options", "external_ids")}
 )
@@ -33,13 +38,20 @@ _SB = dataclasses.replace(
 #: A port that has just lost its pin may change hands twice before the repair. Newer
 #: OVN lets a fight change hands every 2 s.
 _FIGHT, _FIGHT_WITHIN = 3, 6
+#: Seconds. An activation only saves time, so it must not keep a worker for long.
+_ACTIVATE_WITHIN = 2
 
 
 def owner_of(external_ids: Mapping[str, str]) -> str | None:
     """NAMESPACE/NAME of the VMI or the pod. Port names cannot be parsed for it."""
     owner = external_ids.get("pod", "")
-    ours = external_ids.get("vendor") == VENDOR and _OWNER.fullmatch(owner)
+    ours = external_ids.get("vendor") == KUBE_OVN and _OWNER.fullmatch(owner)
     return owner if ours else None
+
+
+def egress_node(external_ids: Mapping[str, str]) -> str | None:
+    """The node through which the members of this port group reach the outside, if any."""
+    return external_ids.get("node") if "subnet" in external_ids else None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -80,8 +92,11 @@ class KubeOvnPorts:
     def watching(self, supervisor: Supervisor) -> Iterator[None]:
         databases = self._databases
         self._writer = ReconnectingClient(databases, NORTHBOUND)
+        impatient = dataclasses.replace(databases, timeout=_ACTIVATE_WITHIN)
+        self._activator = ReconnectingClient(impatient, SOUTHBOUND)
         with (
             contextlib.closing(self._writer),
+            contextlib.closing(self._activator),
             self.northbound.running(supervisor),
             self.southbound.running(supervisor),
         ):
@@ -91,6 +106,7 @@ class KubeOvnPorts:
     def catch_up(self) -> bool:
         """Call it often. Returns whether every VM needs another look."""
         self._writer.close_if_idle()
+        self._activator.close_if_idle()
         with self.northbound.lock:
             if reloaded := self.northbound.reloaded():
                 present = {row.name for row in self.northbound.rows(PORTS)}
@@ -141,6 +157,27 @@ class KubeOvnPorts:
         """All or none, and only if the options are as given and `check` does not raise."""
         writes = [(p.uuid, p.name, dict(p.options), new) for p, new in changes.items()]
         write_placements(functools.partial(self._writer.transact, check=check), writes)
+
+    def activate(self, ports: Collection[str], node: str) -> None:
+        """Open these ports on that node, if they are still blocked there."""
+        with self.southbound.lock:
+            chassis = [
+                (str(row.uuid), row.name)
+                for row in self.southbound.rows("Chassis")
+                if node in (row.name, row.hostname)
+            ]
+        for uuid, name in chassis:
+            activate(self._activator.transact, ports, uuid, name)
+
+    def egress_groups(self, port: VmPort) -> dict[str, str]:
+        """Ask NB for the port's groups that choose its way out, each with its node."""
+        is_member = ["ports", "includes", ["uuid", port.uuid]]
+        query = select("Port_Group", ["name", "external_ids"], is_member)
+        return {
+            row["name"]: node
+            for row in self._writer.transact(query)[0]["rows"]
+            if (node := egress_node(as_dict(row["external_ids"])))
+        }
 
     def _see_port(self, table: str, event: str, row: Row, old: Row) -> None:
         if event == "delete":

@@ -16,7 +16,7 @@ _NEEDS = dataclasses.replace(
     VSWITCH,
     columns={
         "Open_vSwitch": ("external_ids",),
-        "Bridge": ("name", "external_ids", "ports", "datapath_type"),
+        "Bridge": ("name", "external_ids", "ports", "datapath_type", "other_config"),
         "Port": ("interfaces", "external_ids"),
         "Interface": ("name", "ofport", "ifindex", "external_ids"),
         "SSL": ("private_key", "certificate", "ca_cert"),
@@ -26,7 +26,7 @@ _NEEDS = dataclasses.replace(
 
 @dataclasses.dataclass
 class _BridgeView:
-    """The integration bridge."""
+    """What is kept of a bridge."""
 
     external_ids: dict[str, str] = dataclasses.field(default_factory=dict)
     datapath_type: str = ""
@@ -96,6 +96,16 @@ class LocalSwitch:
     def uplinks(self) -> set[int]:
         """The ofports of the patch ports that lead to provider networks."""
         return self._view().uplinks
+
+    @property
+    def sticky_bridges(self) -> dict[str, set[int]]:
+        """The provider bridges that have Kube-OVN's MAC learning, with their patch ports."""
+        with self.replica.lock:
+            return {
+                row.name: _view_of(row).uplinks
+                for row in self.replica.rows("Bridge")
+                if row.other_config.get("mac-learning-fallback") == "false"
+            }
 
     def interfaces(self) -> list[LocalInterface]:
         with self.replica.lock:

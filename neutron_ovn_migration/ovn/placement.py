@@ -14,6 +14,8 @@ from neutron_ovn_migration.ovn.state import Binding, Chassis, split_list
 REQUESTED, STRATEGY = "requested-chassis", "activation-strategy"
 #: `garp`, `na` and lists need OVN 25.09.
 STRATEGIES = ("rarp", "garp", "na")
+#: The `vendor` in the external_ids of Kube-OVN's rows.
+KUBE_OVN = "kube-ovn"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,16 @@ def activation_strategy(text: str, vif_type: str = "ovs") -> str:
     return "" if vif_type == "vhostuser" else ",".join(dict.fromkeys(names))
 
 
+def check_strategy_for_pods(strategy: str) -> None:
+    """Refuse a strategy that a pod of Kube-OVN's would trip before its guest is there."""
+    if tripped := sorted(set(split_list(strategy)) - {"rarp"}):
+        raise ConfigError(
+            f"the activation strategy must not have {' or '.join(tripped)} on Kube-OVN, "
+            f"whose CNI announces the address from the target pod before the guest is "
+            f"there; use rarp"
+        )
+
+
 def resolve(name: str, fleet: Sequence[Chassis]) -> str:
     """Return the name of the one chassis with this name or host name."""
     if not name or "," in name:
@@ -76,6 +88,8 @@ def near_names(name: str, fleet: Sequence[Chassis]) -> list[str]:
 def plan_prepare(
     state: PortState, to: str, source: str | None, strategy: str
 ) -> Placement:
+    if state.external_ids.get("vendor") == KUBE_OVN:
+        check_strategy_for_pods(strategy)
     current, binding = state.placement, state.binding
     destination = resolve(to, state.fleet)
     # northd skips an unknown first entry, which hands the port to the second.

@@ -1,6 +1,6 @@
 """Read one port's placement, and change it if nobody else has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.ovn.placement import (
@@ -125,6 +125,26 @@ def write_placements(
         raise RowChangedError(
             f"another writer keeps changing the options of port {names}"
         ) from None
+
+
+def activate(
+    transact: Callable[..., object], ports: Iterable[str], uuid: str, name: str
+) -> None:
+    """Set ACTIVATED as the chassis with this UUID and name does at a guest's RARP.
+
+    A port that is no longer on its way there is left as it is.
+    """
+    arriving = [
+        [column, "includes", ["uuid", uuid]]
+        for column in ("additional_chassis", "requested_additional_chassis")
+    ]
+    mark = [["options", "insert", as_map({ACTIVATED: name})]]
+    transact(
+        *(
+            mutate("Port_Binding", mark, ["logical_port", "==", port], *arriving)
+            for port in ports
+        )
+    )
 
 
 def clear_activation(sb: Client, port: str) -> bool:

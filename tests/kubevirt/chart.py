@@ -26,10 +26,18 @@ def helm(*arguments, kubeconfig="/dev/null", **values):
 
 
 def rendered(*flags, **values):
-    """By kind."""
+    """By kind, and the chassis agent's by "chassis" and their kind."""
     done = helm("template", CHART, *flags, **values)
     assert done.returncode == 0, done.stderr
-    return {item["kind"]: item for item in yaml.safe_load_all(done.stdout) if item}
+    return by_kind(yaml.safe_load_all(done.stdout))
+
+
+def by_kind(objects):
+    found = {}
+    for item in filter(None, objects):
+        whose = "chassis " if item["metadata"]["name"].endswith("-chassis") else ""
+        found[whose + item["kind"]] = item
+    return found
 
 
 @contextlib.contextmanager

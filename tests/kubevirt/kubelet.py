@@ -55,7 +55,9 @@ class InitContainer:
             if "deletionTimestamp" in found["metadata"]:
                 self.process.terminate()
             time.sleep(0.02)
-        self._report({"terminated": {"exitCode": self.process.returncode}})
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        ending = {"exitCode": self.process.returncode, "finishedAt": now}
+        self._report({"terminated": ending})
 
     def _project(self, pod):
         for item in self._items:

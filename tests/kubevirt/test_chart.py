@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ from tests.kubevirt.chart import (
     CHART,
     MANIFESTS,
     ControllerPod,
+    by_kind,
     helm,
     installed,
     rendered,
@@ -41,6 +43,13 @@ from tests.support.manual import DOCS
 
 HOLD = {"mode": "assist", "hold": {"enabled": True}}
 MONITORED = {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}}
+PLACED = {
+    "hostNetwork": True,
+    "nodeSelector": {"kube-ovn/role": "master"},
+    "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
+    "affinity": {"podAntiAffinity": {}},
+}
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/ovn-migration"
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/ovn-migration"
 
 
@@ -77,7 +86,7 @@ def test_the_plain_manifests_are_the_charts(tmp_path):
 
     def objects(folder):
         pages = (page.read_text() for page in folder.glob("*.yaml"))
-        return {o["kind"]: o for page in pages for o in yaml.safe_load_all(page)}
+        return by_kind(o for page in pages for o in yaml.safe_load_all(page))
 
     assert objects(MANIFESTS) == objects(tmp_path) != {}
 
@@ -92,6 +101,7 @@ def test_the_plain_manifests_are_the_charts(tmp_path):
             "disruptionBudget": {"enabled": False},
             "priorityClassName": "",
         },
+        {"chassis": {"hostNetwork": False, "runAsUser": 0}} | PLACED | HOLD | MONITORED,
         {"namespaceSelector": {"a": "1", "b/c": True}, "tls": {"enabled": True}} | HOLD,
         {
             "image": {"tag": "1", "pullSecrets": ["x"]},
@@ -110,12 +120,70 @@ def test_the_server_accepts_each_variant(kube, values):
         values.get("namespaceSelector")
     )
     assert ("Role" in objects) == ("mode" in values)
+    assert ("chassis DaemonSet" in objects) == ("mode" in values)
+
+
+def pod_spec(workload):
+    return workload["spec"]["template"]["spec"]
+
+
+def test_placing_the_controller_leaves_an_agent_on_every_node():
+    objects = rendered(mode="assist", **PLACED)
+    assert pod_spec(objects["Deployment"]).items() >= PLACED.items()
+    agent = pod_spec(objects["chassis DaemonSet"])
+    assert agent["nodeSelector"] == {"kubernetes.io/os": "linux"}
+    assert agent["tolerations"] == [{"operator": "Exists"}]
+
+
+def test_the_agent_can_do_without_privileges():
+    values = {"mode": "own", "chassis": {"hostNetwork": False}}
+    agent = pod_spec(rendered(**values)["chassis DaemonSet"])
+    context = agent["containers"][0]["securityContext"]
+    assert (context["runAsUser"], context["capabilities"]) == (65534, {"drop": ["ALL"]})
+    assert not {"hostNetwork", "hostPID"} & agent.keys()
+
+
+def test_the_agent_starts_with_the_charts_configuration(
+    ovn_lab_factory, background, config, tcp_port, tmp_path
+):
+    lab = ovn_lab_factory(("a",))
+    values = {"config": {"ovn_migration": {"metrics": "[::]:9476"}}}
+    objects = rendered(mode="assist", **values, **the_labs_remotes(lab))
+    text = objects["chassis ConfigMap"]["data"]["chassis.conf"]
+    assert "metrics = [::]:9477" in text
+    text += f"\n[ovn_migration_chassis]\nstate_dir = {tmp_path}\n"
+    flags = ["--ovs", lab.chassis["a"].ovs_remote, "--metrics", tcp_port]
+    agent = background("chassis", "agent", "--config-file", config(text), *flags)
+    agent.wait_for_log("Watching chassis")
+    wait_until(lambda: requests.get(f"http://127.0.0.1:{tcp_port}/readyz").ok)
+    assert "carry connections" in agent.log
+    assert "WARNING" not in agent.log
+
+
+def test_the_right_to_release_outlasts_the_hold_by_one_upgrade(kube):
+    confinement = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+    seen = []
+    with installed(kube, **HOLD) as upgrade:
+        for _ in range(2):
+            upgrade(mode="assist")
+            may_release = "pods/status" in str(kube.call("GET", ROLE)["rules"])
+            seen.append((may_release, len(kube.call("GET", confinement)["items"])))
+    assert seen == [(True, 1), (False, 0)]
+
+
+def test_it_renders_with_the_values_of_the_first_release(tmp_path):
+    """With --reuse-values, helm takes those in place of the chart's own."""
+    shutil.copytree(CHART, chart := tmp_path / "chart")
+    shutil.copy(Path(__file__).parents[1] / "functional/data/values.yaml", chart)
+    done = helm("template", chart, "--kube-version", "1.36.0", **HOLD)
+    assert "kind: DaemonSet" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
         ({"hold": {"enabled": True}}, "needs mode assist or own"),
+        ({"chassis": {"ovsRunDir": "run"}}, "ovsRunDir"),
         ({"mode": "asist"}, "mode"),
         ({"hold": {"enable": True}}, "enable"),
         ({"hold": {"timeout": 900}}, "timeout"),

@@ -177,6 +177,11 @@ def in_no_group(vm):
     pass
 
 
+@provokes("egress-elsewhere", "warning", "'b'", question=["check", "--from", "a"])
+def after_a_cancellation(vm):
+    vm.net.route_egress("b")
+
+
 def flags(world):
     return ["--kubeconfig", world.kube.ours]
 
@@ -282,3 +287,27 @@ def test_a_retry_that_begins_during_the_repairs_watch_is_spared(world, backgroun
     running.process.wait(30)
     retry.join()
     assert ("skipped" in running.output, placement(vm)) == (True, "a,b+rarp")
+
+
+@pytest.mark.parametrize(("version", "warns"), [("v1.15.22", True), ("v1.16.0", False)])
+def test_a_fault_that_this_kube_ovn_has_mended_is_not_named(world, version, warns):
+    world.vm(hostname="w")
+    world.lab.nbctl("set", "NB_Global", ".", f"external_ids:kube-ovn-version={version}")
+    report = ask(world.lab, "check", "--from", "a", evidence=flags(world))
+    assert ("interface-gc-exposed" in report["codes"]) == warns
+
+
+def test_in_a_pod_with_no_token_kubernetes_is_not_seen(world, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from kubernetes.config import incluster_config as c\n"
+        f"c.SERVICE_TOKEN_FILENAME = {str(tmp_path / 'none')!r}\n"
+    )
+    done = run(
+        *("explain", *world.vm().net.ports, "--json", "--observe", 0),
+        *remotes(world.lab),
+        PYTHONPATH=str(tmp_path),
+        KUBERNETES_SERVICE_HOST="127.0.0.1",
+        KUBERNETES_SERVICE_PORT=world.kube.url.rpartition(":")[2],
+    )
+    assert done.returncode == 0, done.stderr
+    assert "token" in json.loads(done.stdout)["unseen"]["kubevirt"]

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from neutron_ovn_migration import Settings
-from neutron_ovn_migration.kubevirt import reconciler
+from neutron_ovn_migration.kubevirt import hold, reconciler
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.lab.demos.hotplug import carry_out
 from neutron_ovn_migration.lab.kubernetes.control_plane import Kubernetes
@@ -20,6 +20,7 @@ from tests.kubevirt.world import (
     account,
     await_hold_policy,
     becomes,
+    finish,
     started,
 )
 
@@ -151,27 +152,29 @@ def test_with_no_controller_it_ends_at_its_deadline(world, start):
     assert time.monotonic() - began > 1.95
 
 
-# The verdict.
+# The release.
 
 
-@pytest.mark.parametrize("hold", [True, False])
-def test_no_flow_is_missing_at_the_release(real, start, hold):
-    vm = opted_in(real, nics=2, hotplug=True) if hold else real.vm(nics=2, hotplug=True)
+@pytest.mark.parametrize("holds", [True, False])
+def test_no_flow_is_missing_at_the_release(real, start, holds):
+    vm = (
+        opted_in(real, nics=2, hotplug=True) if holds else real.vm(nics=2, hotplug=True)
+    )
     real.lab.add_load(vm.net.ports[1], 20_000)
     real.lab.settle()
-    real.controller(hold=hold)
+    real.controller(hold=holds)
     target, migration = real.lab.chassis["b"], real.prepared(vm)
     for port in vm.net.ports:  # In turn, and at the earliest that the CNI can be done.
         target.plug(port)
         wait_until(lambda port=port: target.is_installed(port))
-    if hold:
+    if holds:
         assert "has released" in start(migration).wait()
     then = target.flows_right_now()
     real.lab.settle()
     missing = len((needed := target.flows()) - then)
     print(f"{missing} of {len(needed)} flows were missing")
     assert len(needed) > 20_000
-    assert missing == 0 if hold else missing > len(needed) / 2
+    assert missing == 0 if holds else missing > len(needed) / 2
 
 
 def test_it_waits_for_every_port_and_for_the_claim_that_stands(real):
@@ -283,21 +286,66 @@ def test_it_fails_open(world, case, why):
     assert released(migration)
 
 
-def test_a_launcher_that_nothing_holds_gets_no_event(world):
+def test_a_launcher_that_nothing_holds_is_not_touched(world):
     (migration := Migration(world.vm(nics=0))).launch("b")
+    before = pod_of(migration.vm, migration.launcher)
     world.controller(hold=True)
-    wait_until(lambda: released(migration))
+    world.told("LeftAlone")
     time.sleep(QUIET)
+    assert pod_of(migration.vm, migration.launcher) == before
     assert world.events("Released") == []
 
 
-def test_observe_releases_nothing(world, caplog):
+def test_the_controller_from_before_the_hold_waits_for_the_flows(world, start):
+    vm = opted_in(world)
+    world.controller(hold=False, settings=Settings(peer_grace=0))
+    container = start(migration := claimed(world, vm))
+    stays_held(container)
+    acknowledge(world, migration)
+    assert "has released" in container.wait()
+
+
+def test_an_observer_releases_at_once(world):
+    (migration := Migration(opted_in(world))).launch("b")
+    world.controller("observe")
+    assert "mode observe" in world.told("Released")["note"]
+    assert released(migration)
+
+
+def test_so_does_a_controller_with_another_selector(world, monkeypatch):
+    monkeypatch.setattr(world.kube, "ours", world.kube.kubeconfig)
+    (migration := Migration(opted_in(world))).launch("b")
+    world.controller(namespace_selector="tenant=blue")
+    assert "namespace" in world.told("Released")["note"]
+    assert released(migration)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_hold_that_ran_out_is_a_warning(world, start, has_ended):
     (migration := Migration(opted_in(world, nics=0))).launch("b")
-    world.controller("observe", hold=True)
-    world.told("LeftAlone")
+    container = start(migration, deadline=1)
+    assert "Not released" in container.wait()
+    container.close()
+    if has_ended:
+        finish(migration)
+    registry = world.controller().registry
+    assert world.told("HoldExpired")["type"] == "Warning"
     time.sleep(QUIET)
-    assert not released(migration)
-    assert "releases no hold" in caplog.text
+    assert (released(migration), world.events("Released")) == (False, [])
+    metric = "ovn_migration_kubevirt_events_total"
+    assert registry.get_sample_value(metric, {"reason": "HoldExpired"}) == 1
+
+
+def test_one_that_ran_out_long_ago_is_not_told_again(world, start, monkeypatch):
+    monkeypatch.setattr(hold, "_REPORTED_FOR", 0)
+    (migration := Migration(opted_in(world, nics=0))).launch("b")
+    container = start(migration, deadline=1)
+    container.wait()
+    container.close()
+    finish(migration)
+    world.controller()
+    time.sleep(QUIET)
+    assert world.warnings() == []
 
 
 @pytest.mark.parametrize("mode", ["observe", "assist", "own"])
@@ -305,17 +353,25 @@ def test_a_healthy_migration_raises_no_warning(real, start, monkeypatch, mode):
     """The hold lasts a third longer than a launcher with no network may wait."""
     monkeypatch.setattr(reconciler, "STALLED_AFTER", HOLD_SECONDS * 3 / 4)
     vm = opted_in(real, tpm=True)
+    monkeypatch.setattr(hold.Hold, "_release", lambda *_: None)
     real.controller(mode)
-    if mode == "own":
-        vm.net.set = vm.net.reset = lambda *_: None
+    if mode != "own":
+        vm.net.follow(vm)
     migration = Migration(vm)
+
+    def hold_for_long():
+        container = start(migration)
+        time.sleep(HOLD_SECONDS)
+        annotate(migration, migration.uid)
+        assert "has released" in container.wait()
+
     carry_out(
         real.lab,
         vm.net,
         migration,
         "b",
         10,
-        lambda: start(migration, deadline=HOLD_SECONDS).wait(HOLD_SECONDS + 20),
+        hold_for_long,
     )
     real.told("Settled")
     assert (migration.phase, real.warnings()) == ("Succeeded", [])

@@ -176,6 +176,9 @@ class Model:
     def ports_of(self, key):
         return [FakePort(self.seen_placement)]
 
+    def activate(self, ports, node):
+        assert node == self.guest
+
     def write(self, changes, check):
         ((port, new),) = changes.items()
         if port.placement != self.placement:

@@ -207,9 +207,8 @@ def test_a_vm_with_several_nics_moves_as_one(real, mode):
         "set", "Logical_Switch_Port", vm.net.ports[1], "options:mcast_flood=true"
     )
     real.controller(mode)
-    if mode == "own":
-        vm.net.set = lambda *_: None
-        vm.net.reset = lambda *_: None
+    if mode != "own":
+        vm.net.follow(vm)
     request = {"Logical_Switch_Port": {"columns": ["options"]}}
     with real.lab.nb._connect() as nb:
         updates = nb.monitor(request, 20)

@@ -37,9 +37,32 @@ image:
   tag: ""
   pullSecrets: []
 
+# These are the controller's.
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 192Mi}
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+# With this, it needs no overlay to reach OVN. Each replica takes its node's port 9476.
+hostNetwork: false
+
+# The chassis agent runs on every node, in each mode but observe. These are its defaults.
+chassis: {}
+  # On the node's network it writes the kernel's connection tracking, as root with NET_ADMIN
+  # and DAC_OVERRIDE, and takes port 9477. With false it runs as runAsUser with no capability,
+  # and carries a port's connections through the switch: at most 4,000, not 100,000.
+  #   hostNetwork: true
+  # The owner of the switch's sockets. That is 0 where Kube-OVN has IPsec.
+  #   runAsUser: 65534
+  # Where Kube-OVN keeps those sockets on a node.
+  #   ovsRunDir: /run/openvswitch
+  #   ovnRunDir: /run/ovn
+  # Leave out only nodes on which Kube-OVN does not run, or no VM does.
+  #   nodeSelector: {kubernetes.io/os: linux}
+  #   tolerations: [{operator: Exists}]
+  #   resources: {requests: {cpu: 20m, memory: 96Mi}}
 
 # A drain is when the controller is needed, so these two keep it running through one.
 priorityClassName: system-cluster-critical
@@ -54,6 +77,6 @@ alerts:
   enabled: false
   labels: {}
 
-# More of the configuration file, by group, such as {ovn_migration: {peer_grace: 1}}.
+# More of both configuration files, by group, such as {ovn_migration: {peer_grace: 1}}.
 # Where pods have IPv6 first, the probes need {ovn_migration: {metrics: "[::]:9476"}}.
 config: {}

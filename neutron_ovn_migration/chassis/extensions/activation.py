@@ -51,7 +51,7 @@ class HealActivation(Extension):
 
     def _announce(self, migration: Migration) -> None:
         for interface in migration.interfaces:
-            if (mac := migration.port.mac or interface.mac) and not interface.is_pods:
+            if mac := migration.port.mac or interface.mac:
                 with self.host.bridge() as bridge:
                     rarp = frames.rarp(frames.mac_bytes(mac))
                     bridge.send_as_interface(interface.ofport, rarp)
@@ -62,6 +62,7 @@ class HealActivation(Extension):
 def _is_blocked(migration: Migration) -> bool:
     return (
         migration.is_arriving
+        and not migration.is_pods
         and "rarp" in migration.port.strategy
         and migration.reached.keys() >= {Stage.GUEST_RUNNING, Stage.FLOWS_INSTALLED}
         and Stage.ACTIVATED not in migration.reached

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
-from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.errors import ConfigError, MigrationError
 from neutron_ovn_migration.diagnosis.rules.case import no_such
 from neutron_ovn_migration.kubevirt import objects
 from neutron_ovn_migration.kubevirt.api import Api, in_cluster
@@ -38,7 +38,13 @@ class Kubernetes:
         if not (keys or wide):
             return
         namespaces = {key.partition("/")[0] for key in keys}
-        api = Api(self._kubeconfig, self._timeout)
+        try:
+            api = Api(self._kubeconfig, self._timeout)
+        except ConfigError as error:
+            if self._kubeconfig:
+                raise
+            self.unseen["kubevirt"] = str(error)  # As in a pod that has no token.
+            return
         try:
             found = read_vms(
                 api, "" if wide or len(namespaces) > 1 else min(namespaces)

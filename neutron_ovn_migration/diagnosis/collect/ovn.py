@@ -9,7 +9,7 @@ from neutron_ovn_migration.diagnosis.collect.depth import Depth
 from neutron_ovn_migration.diagnosis.collect.exits import Exits
 from neutron_ovn_migration.diagnosis.collect.other_rows import OtherRows
 from neutron_ovn_migration.diagnosis.rules.evidence import Evidence, Gateway, Host, Port
-from neutron_ovn_migration.ovn.kube_ovn import VENDOR
+from neutron_ovn_migration.ovn.placement import KUBE_OVN
 from neutron_ovn_migration.ovn.reports import (
     ARRIVED,
     acks_enabled,
@@ -61,7 +61,7 @@ class Ovn:
 
     def ports_of(self, owners: Collection[str]) -> set[str]:
         """The ports of these VMs of Kube-OVN's."""
-        wanted = [{"vendor": VENDOR, "pod": owner} for owner in owners]
+        wanted = [{"vendor": KUBE_OVN, "pod": owner} for owner in owners]
         return self._vm_ports("external_ids", wanted)
 
     def ports_of_servers(self, servers: Collection[str]) -> set[str]:
@@ -151,6 +151,7 @@ class Ovn:
             ovn_version=as_dict(north["options"]).get(key, "").partition("-")[0]
             or None,
             northd_version=options.get(key),
+            kube_ovn_version=as_dict(north["external_ids"]).get("kube-ovn-version"),
             acks_enabled=acks_enabled(options),
             neutron=fleet.has_neutron(nb.client),
             distributed_floating_ips=self._distributed(north, floating),
@@ -209,6 +210,9 @@ class Ovn:
                 floating_ips=tuple(floating_ips.get(name, ())),
                 virtual_ports=tuple(virtual.get(name, ())),
                 in_port_group=bool(groups[name]) if each.port.owner else None,
+                egress_nodes=tuple(
+                    sorted(filter(None, (g.egress_node for g in groups[name])))
+                ),
                 stateful=network.stateful or any(g.stateful for g in groups[name]),
                 load_balanced=network.load_balanced,
                 conflicts=tuple(others.conflicts.get(name, ()) if others else ()),

@@ -15,7 +15,7 @@ from neutron_ovn_migration.diagnosis.rules.evidence import (
     ProviderNetwork,
     VirtualPort,
 )
-from neutron_ovn_migration.ovn.kube_ovn import owner_of
+from neutron_ovn_migration.ovn.kube_ovn import egress_node, owner_of
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovn.state import split_list
@@ -59,6 +59,7 @@ class Found:
 class Group:
     name: str
     node: str | None
+    egress_node: str | None
     stateful: bool
 
 
@@ -177,8 +178,9 @@ def groups(nb: Reader, rows: Collection[str], whole: bool) -> dict[str, list[Gro
     details = list(nb.by_uuid("Port_Group", ["name", "external_ids", "acls"], members))
     stateful, of_port = _stateful(nb, details), collections.defaultdict(list)
     for row in details:
-        node = as_dict(row["external_ids"]).get("node")
-        group = Group(row["name"], node, row["_uuid"] in stateful)
+        ids = as_dict(row["external_ids"])
+        is_stateful = row["_uuid"] in stateful
+        group = Group(row["name"], ids.get("node"), egress_node(ids), is_stateful)
         for uuid in members.pop(row["_uuid"]):
             of_port[uuid].append(group)
     return of_port

@@ -193,6 +193,6 @@ def working(interfaces: list[Interface]) -> Interface | None:
 
 
 def release_numbers(release: str | None) -> tuple[int, ...]:
-    """Empty for text that names no release of OVN."""
+    """Empty for text that names no release."""
     match = re.match(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", release or "")
     return tuple(map(int, match.groups())) if match else ()

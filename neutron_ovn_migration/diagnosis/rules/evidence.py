@@ -248,6 +248,8 @@ class Port:
     owner: str | None = None
     #: None if that was not read.
     in_port_group: bool | None = None
+    #: The nodes whose groups Kube-OVN has put it in. Its traffic leaves through them.
+    egress_nodes: tuple[str, ...] = ()
     enabled: bool = True
     iface_id_ver: str | None = None
     #: Its datapath's UUID.
@@ -298,6 +300,8 @@ class Evidence:
     ovn_version: str | None = None
     #: What `ovn-match-northd-version` compares.
     northd_version: str | None = None
+    #: Kube-OVN notes it in NB from 1.15 on.
+    kube_ovn_version: str | None = None
     acks_enabled: bool = True
     #: Whether NB shows that Neutron manages it.
     neutron: bool = False

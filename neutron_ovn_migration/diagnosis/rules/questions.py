@@ -253,6 +253,7 @@ def check_vm(case: Case, vm: Vm) -> list[Finding]:
         *vm_rules.storage(vm),
         *vm_rules.placement(case, vm),
         *vm_rules.future_stalls(case, vm),
+        *vm_rules.egress(case, vm),
         *vm_rules.masquerade(case, vm),
     ]
 

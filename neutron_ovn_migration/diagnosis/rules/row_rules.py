@@ -83,7 +83,8 @@ def _detours(case: Case, port: Port) -> Iterator[Finding]:
                 f"The port is in the group {each.source!r} of another node, {each.node!r}",
                 [fact, f"the port is on {hosts[0].label!r}"],
                 "Its traffic leaves through that node, and stops when that node does. "
-                "Remove the port from that group.",
+                "Move the port to its own node's group. A restart of kube-ovn-controller "
+                "does that.",
                 port.name,
             )
         elif each.unbound:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from neutron_ovn_migration.diagnosis.rules import fleet_rules, manager_rules
-from neutron_ovn_migration.diagnosis.rules.case import Case
+from neutron_ovn_migration.diagnosis.rules.case import Case, release_numbers
 from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
 from neutron_ovn_migration.kubevirt.vms import Migration, Pod, Vm
 
@@ -225,12 +225,15 @@ def future_stalls(case: Case, vm: Vm) -> Iterator[Finding]:
         yield Finding(
             "hotplug-deadlock",
             "warning",  # Not if our controller writes.
-            "With Kube-OVN 1.14.0 or later alone, this migration will "
+            "With only a Kube-OVN that lacks its pull request 7415, this migration will "
             + ("stay Pending" if pinned else "lose packets, and may stay Pending"),
             [_deadlock(vm), *manager_rules.said(case, owned[0])[:1]],
             f"{_RUN_CONTROLLER}, if you do not yet.",
             vm=vm.key,
         )
+    version = (case.evidence.kube_ovn_version or "").removeprefix("v")
+    if release_numbers(version) >= (1, 16):
+        return
     name = vm.key.partition("/")[2]
     for hostname in {pod.hostname for pod in vm.launchers} - {"", name}:
         yield Finding(
@@ -245,6 +248,26 @@ def future_stalls(case: Case, vm: Vm) -> Iterator[Finding]:
         )
 
 
+def egress(case: Case, vm: Vm) -> Iterator[Finding]:
+    """A node that is drained takes down the traffic that leaves through it."""
+    for port in case.ports_of(vm) if vm.node else ():
+        for node in port.egress_nodes:
+            if node != vm.node and node not in vm.routes():
+                yield Finding(
+                    "egress-elsewhere",
+                    "warning",
+                    f"The VM's traffic leaves through another node, {node!r}",
+                    [
+                        f"Kube-OVN has the port in the group of {node!r}",
+                        f"the guest is on {vm.node!r}",
+                    ],
+                    "A migration that fails leaves it so. Restart kube-ovn-controller, "
+                    "which puts the port back.",
+                    port.name,
+                    vm.key,
+                )
+
+
 def masquerade(case: Case, vm: Vm) -> Iterator[Finding]:
     if vm.running and vm.running.masqueraded and case.ports_of(vm):
         yield Finding(
@@ -256,7 +279,8 @@ def masquerade(case: Case, vm: Vm) -> Iterator[Finding]:
                 f"interface {name!r} has masquerade binding"
                 for name in vm.running.masqueraded
             ],
-            "Use bridge binding to shorten the outage. The hold does not cure this.",
+            "The controller opens the port at that report. With bridge binding the "
+            "guest opens it itself, which is sooner.",
             vm=vm.key,
         )
 
@@ -268,8 +292,8 @@ def _hotplugged(vm: Vm) -> list[str]:
 def _deadlock(vm: Vm) -> str:
     return (
         f"with the hotplug volume {_hotplugged(vm)[0]!r}, KubeVirt leaves Pending only "
-        f"once the launcher has its network, and Kube-OVN adds the target only afterwards; "
-        f"from 1.14.0 on, its CNI waits for the target's claim"
+        f"once the launcher has its network; from 1.14.0 on, Kube-OVN's CNI waits for the "
+        f"target's claim, and before pull request 7415 it adds the target only afterwards"
     )
 
 

@@ -45,6 +45,7 @@ def migrate_with_hotplug(
     network = KubeOvn(lab, namespace, name, 1, "src")
     network.overwrite(["src"])
     vm = Instance(kubernetes, namespace, name, "src", hotplug=True)
+    network.follow(vm)
     started, migration = time.monotonic(), Migration(vm)
     carry_out(lab, network, migration, "dst", patience)
     ending = Ending(
@@ -66,22 +67,17 @@ def carry_out(
 ) -> None:
     """Stops where it is if the CNI gives up, which it does after `patience`."""
     vm = migration.vm
-
-    def enter_scheduling() -> None:
-        migration.enter("Scheduling")
-        network.set(migration.source, to)
-
     migration.launch()
     migration.bind(to)
     if not vm.hotplug:
-        enter_scheduling()
+        migration.enter("Scheduling")
     if not network.add(to, patience):
         return
     init_containers()
     vm.set_pod(migration.launcher, "Running")
     if vm.hotplug:
         vm.set_pod(migration.attach(to), "Running")
-        enter_scheduling()
+        migration.enter("Scheduling")
     migration.hand_off()
     migration.copy()
     for port in network.ports:
@@ -89,5 +85,4 @@ def carry_out(
     wait_until(lambda: all(map(lab.activated, network.ports)), "the guest's RARP")
     migration.arrive()
     migration.succeed()
-    network.reset(to)
     network.unplug(migration.source)

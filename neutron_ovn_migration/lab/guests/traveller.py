@@ -7,7 +7,7 @@ only one of those cables at a time.
 import fcntl
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from neutron_ovn_migration.chassis.linux import finish_checksums
 from neutron_ovn_migration.lab.guests.guest import Guest, Port, ping
@@ -56,10 +56,10 @@ class Traveller:
         self._raw.bind(("eth0", 0))
         finish_checksums(self._raw, "eth0")
 
-    def plug(self, host: str) -> None:
+    def plug(self, host: str, *, external_ids: Mapping[str, str] | None = None) -> None:
         hypervisor = self._hosts[host]
         hypervisor.adopt(Guest(self.port, self._interface, hypervisor.vswitchd))
-        hypervisor.plug(self.port.name)
+        hypervisor.plug(self.port.name, external_ids=external_ids)
 
     def unplug(self, host: str) -> None:
         self._hosts[host].unplug(self.port.name)
@@ -71,14 +71,20 @@ class Traveller:
             )
             self._joined = None
 
-    def resume(self, host: str) -> None:
-        """It announces itself once."""
+    def resume(self, host: str, *, announce: bool = True) -> None:
+        """Run on that host, and send QEMU's RARP once."""
         self.pause()
         self._joined = self._cables[host]
         fcntl.ioctl(
             self._raw, _SIOCBRADDIF, struct.pack("16si20x", b"eth0", self._joined)
         )
-        self.announce()
+        if announce:
+            self.announce()
+
+    def leak(self, host: str, frame: bytes) -> None:
+        """Send a frame into that host's switch, wherever the guest is."""
+        with self.namespace.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
+            raw.sendto(frame, (f"cable{self._cables[host]}", 0))
 
     def ping(self, address: str, timeout: float = 5) -> bool:
         return ping(self.namespace, address, timeout)

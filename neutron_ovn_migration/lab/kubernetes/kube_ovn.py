@@ -1,13 +1,15 @@
-"""A stand-in for Kube-OVN: its ports, its CNI, and its four writers of options."""
+"""A stand-in for Kube-OVN: its ports, its CNI, its controller and its writers of options."""
 
 import time
 from collections.abc import Sequence
 
+from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
 from neutron_ovn_migration.lab.lab import Lab
-from neutron_ovn_migration.ovsdb.operations import as_map, update
+from neutron_ovn_migration.ovsdb.operations import as_map, insert, mutate, update
 
 CNI_POLL, CNI_TIMEOUT = 0.5, 30
 _REQUESTED, _STRATEGY = "requested-chassis", "activation-strategy"
+_PREPARING = ("Pending", "Scheduling", "Scheduled", "PreparingTarget", "TargetReady")
 
 
 class KubeOvn:
@@ -48,10 +50,58 @@ class KubeOvn:
         self.unplug(node)
         return False
 
+    # The controller.
+
+    def follow(self, vm: Instance, *, prepares_early: bool = False) -> None:
+        """From now on, handle the VM's migrations as kube-ovn-controller does.
+
+        With `prepares_early`, it does so as it has since pull request 7415.
+        """
+        if prepares_early:
+            vm.on_migration = self._handle_from_pending
+            vm.on_launcher_collected = lambda: None
+        else:
+            vm.on_migration = self._handle_from_scheduling
+            vm.on_launcher_collected = self.clean
+
+    def route_egress(self, node: str) -> None:
+        """Put the default port into that node's group, as when a launcher gets a node."""
+        (port,) = self._lab.nb.rows(
+            "Logical_Switch_Port", ["_uuid"], ["name", "==", self.ports[0]]
+        )
+        name, ids = f"net.{node}", {"subnet": "net", "node": node}
+        named = ["name", "==", name]
+        if not self._lab.nb.rows("Port_Group", ["name"], named):
+            row = {"name": name, "external_ids": as_map(ids)}
+            self._lab.nb.transact(insert("Port_Group", row))
+        of_subnet = ["external_ids", "includes", as_map({"subnet": "net"})]
+        self._lab.nb.transact(
+            mutate("Port_Group", [["ports", "delete", port["_uuid"]]], of_subnet),
+            mutate("Port_Group", [["ports", "insert", port["_uuid"]]], named),
+        )
+
+    def _handle_from_scheduling(self, migration: Migration) -> None:
+        if migration.phase == "Scheduling" and migration.target:
+            self.set(migration.source, migration.target)
+        elif migration.phase == "Succeeded":
+            self.reset(migration.target)
+        elif migration.phase == "Failed" and migration.handed_off:
+            self.reset(migration.source)
+
+    def _handle_from_pending(self, migration: Migration) -> None:
+        if migration.phase in _PREPARING and migration.target:
+            self.set(migration.source, migration.target)
+        elif migration.phase == "Succeeded":
+            self.reset(migration.target)
+        elif migration.phase == "Failed" and migration.target:
+            self.reset(migration.source)
+        elif migration.phase == "Failed":
+            self.clean()
+
     # The writers.
 
     def set(self, source: str, target: str) -> None:
-        """For a migration in Scheduling."""
+        """For a migration that is being prepared."""
         for port in self.ports:
             if self.options(port).get(_REQUESTED) != f"{source},{target}":
                 self._write(port, (source, target), "rarp")

@@ -44,6 +44,8 @@ class Instance:
         self.finished: list[Migration] = []
         #: What the CNI does when KubeVirt collects an old launcher.
         self.on_launcher_collected: Callable[[], None] = lambda: None
+        #: Called when a migration changes its phase, or its launcher gets a node.
+        self.on_migration: Callable[[Migration], None] = lambda migration: None
         self.uids: dict[str, str] = {}
         self._hostname = hostname or name.partition(".")[0][:63]
         claims = (claims or {}) | ({"hot": "ReadWriteMany"} if hotplug else {})
@@ -160,7 +162,7 @@ class Migration:
         }
         collection = f"{vm.root}/virtualmachineinstancemigrations"
         self.uid = vm.call("POST", collection, made)["metadata"]["uid"]
-        self._path, self._handed_off = f"{collection}/{self.name}", False
+        self._path, self.handed_off = f"{collection}/{self.name}", False
         self._transitions: list[Json] = []
         self.enter("Pending", migrationState={"sourcePod": vm.launcher})
 
@@ -172,17 +174,20 @@ class Migration:
         self.set_status(
             phase=phase, phaseTransitionTimestamps=self._transitions, **status
         )
+        self.vm.on_migration(self)
 
     def set_status(self, **fields: Json) -> None:
         self.vm.call("PATCH", f"{self._path}/status", {"status": fields})
 
     def launch(self, node: str | None = None) -> None:
         self.launcher, self.target = self.vm.add_launcher(node, self), node or ""
+        self.vm.on_migration(self)
 
     def bind(self, node: str) -> None:
         body = {"metadata": {"name": self.launcher}, "target": {"name": node}}
         self.vm.call("POST", f"{self.vm.pods}/{self.launcher}/binding", body)
         self.target = node
+        self.vm.on_migration(self)
 
     def attach(self, node: str | None) -> str:
         metadata = {"labels": {"kubevirt.io": "hotplug-disk"}}
@@ -205,7 +210,7 @@ class Migration:
             "migrationConfiguration": {"allowPostCopy": False},
         }
         self.vm.call("PUT", self.vm.path, whole)
-        self._handed_off = True
+        self.handed_off = True
         self.enter("PreparingTarget")
 
     def copy(self) -> None:
@@ -245,7 +250,7 @@ class Migration:
 
     def fail(self) -> None:
         """Before the hand-off, the target launcher lives on."""
-        if self._handed_off:
+        if self.handed_off:
             self._note(
                 completed=True,
                 failed=True,
@@ -254,20 +259,20 @@ class Migration:
                 endTimestamp=_SOME_TIME,
             )
         self._finalize("Failed")
-        if self._handed_off and self.launcher != self.vm.launcher:
+        if self.handed_off and self.launcher != self.vm.launcher:
             self.vm.set_pod(self.launcher, "Failed")
 
     def request_abort(self) -> None:
         """A user deletes it. The finalizer keeps it until it has ended."""
         self.vm.call("DELETE", self._path)
         self.set_status(conditions=[condition("migrationAbortRequested")])
-        if self._handed_off:
+        if self.handed_off:
             self._note(abortRequested=True)
 
     def cancel(self, grace: int = 30) -> None:
         """An abort that wins."""
         self.request_abort()
-        if self._handed_off:
+        if self.handed_off:
             self._note(abortStatus="Succeeded")
         elif self.launcher:
             self.vm.delete_pod(self.launcher, grace)
@@ -280,7 +285,7 @@ class Migration:
 
     def _finalize(self, phase: str) -> None:
         vm, state = self.vm, {}
-        if self._handed_off:
+        if self.handed_off:
             whole = vm.call(
                 "PATCH", vm.path, {"metadata": {"labels": {_TARGET_LABEL: None}}}
             )

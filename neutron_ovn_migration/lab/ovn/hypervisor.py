@@ -144,8 +144,13 @@ class Hypervisor:
             return self.flows()
 
     @contextlib.contextmanager
-    def agent(self) -> Iterator["subprocess.Popen[bytes]"]:
-        """Meanwhile a chassis agent runs here, with its log in `agent.log`."""
+    def agent(
+        self, *, host_network: bool = True
+    ) -> Iterator["subprocess.Popen[bytes]"]:
+        """Meanwhile a chassis agent runs here, with its log in `agent.log`.
+
+        Without `host_network` it has a network namespace of its own, as in a pod.
+        """
         config, log = self.folder / "agent.conf", self.folder / "agent.log"
         config.write_text(
             f"[ovn_migration_chassis]\nstate_dir = {self.folder}/state\n"
@@ -154,7 +159,8 @@ class Hypervisor:
         log.write_text("")
         argv = [sys.executable, "-m", "neutron_ovn_migration", "chassis", "agent"]
         argv += ["--ovs", self.ovs.remote, "--config-file", str(config)]
-        enter = self.namespace.enter if self.namespace else ()
+        inside = self.namespace if host_network else Namespace(self._sandbox)
+        enter = inside.enter if inside else ()
         process = self._sandbox.spawn([*enter, *argv], self.folder, log)
 
         def watches() -> bool:

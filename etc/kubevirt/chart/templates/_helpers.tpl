@@ -2,9 +2,14 @@
 {{ .Values.namespace | default (eq .Release.Namespace "default" | ternary "kube-system" .Release.Namespace) }}
 {{- end }}
 
-{{/* Every object has one name, as a cluster has one controller and one Lease. */}}
+{{/* The names are fixed, as a cluster has one controller and one Lease. */}}
 {{- define "metadata" -}}
 name: ovn-migration
+namespace: {{ include "namespace" . | quote }}
+{{- end }}
+
+{{- define "chassis.metadata" -}}
+name: ovn-migration-chassis
 namespace: {{ include "namespace" . | quote }}
 {{- end }}
 
@@ -14,7 +19,8 @@ namespace: {{ include "namespace" . | quote }}
 {{- end }}
 {{- end }}
 
-{{- define "controller.conf" -}}
+{{/* The group [ovn], in JSON. */}}
+{{- define "ovn" -}}
 {{- $ovn := dict }}
 {{- range $db, $port := dict "nb" 6641 "sb" 6642 }}
   {{- $scheme := $.Values.tls.enabled | ternary "ssl" "tcp" }}
@@ -30,6 +36,19 @@ namespace: {{ include "namespace" . | quote }}
     {{- end }}
   {{- end }}
 {{- end }}
+{{- toJson $ovn }}
+{{- end }}
+
+{{- define "ini" -}}
+{{- range $group, $options := . }}
+[{{ $group }}]
+{{- range $option, $value := $options }}
+{{ $option }} = {{ $value }}
+{{- end }}
+{{ end }}
+{{- end }}
+
+{{- define "controller.conf" -}}
 {{- $engine := dict "metrics" "0.0.0.0:9476" }}
 {{- $kubevirt := dict "lease_namespace" (include "namespace" .) }}
 {{- if .Values.hold.enabled }}
@@ -42,13 +61,59 @@ namespace: {{ include "namespace" . | quote }}
   {{- range $key, $value := . }}{{ $terms = append $terms (printf "%s=%v" $key $value) }}{{ end }}
   {{- $_ := set $kubevirt "namespace_selector" (join "," $terms) }}
 {{- end }}
-{{- $ours := dict "ovn" $ovn "ovn_migration" $engine "ovn_migration_kubevirt" $kubevirt }}
-{{- range $group, $options := mergeOverwrite $ours (.Values.config | default dict) }}
-[{{ $group }}]
-{{- range $option, $value := $options }}
-{{ $option }} = {{ $value }}
+{{- $ours := dict "ovn" (include "ovn" . | fromJson) "ovn_migration" $engine "ovn_migration_kubevirt" $kubevirt }}
+{{- include "ini" (mergeOverwrite $ours (deepCopy (.Values.config | default dict))) }}
 {{- end }}
-{{ end }}
+
+{{- define "chassis.conf" -}}
+{{- $ours := dict
+  "ovn" (include "ovn" . | fromJson)
+  "ovs" (dict "ovsdb_connection" "unix:/run/openvswitch/db.sock")
+  "ovn_migration" (dict "metrics" "0.0.0.0:9477")
+  "ovn_migration_chassis" (dict "libvirt_hook" false "heal_activation" false) }}
+{{- $all := mergeOverwrite $ours (deepCopy (.Values.config | default dict)) }}
+{{- /* A replica of the controller may have port 9476 of the same node. */}}
+{{- $_ := set $all.ovn_migration "metrics" (regexReplaceAll "[0-9]+$" (toString $all.ovn_migration.metrics) "9477") }}
+{{- include "ini" $all }}
+{{- end }}
+
+{{/* Not empty if launchers may be held. They still are just after the hold is turned off. */}}
+{{- define "mayHold" -}}
+{{- $installed := lookup "v1" "ConfigMap" (include "namespace" .) "ovn-migration" }}
+{{- if or .Values.hold.enabled (contains "\nhold = true" (dig "data" "controller.conf" "" $installed)) }}true{{ end }}
+{{- end }}
+
+{{- define "image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+
+{{/* The part of a pod's spec that says where it runs, from these values. */}}
+{{- define "placement" -}}
+{{- if .hostNetwork }}
+hostNetwork: true
+dnsPolicy: ClusterFirstWithHostNet
+{{- end }}
+{{- with .nodeSelector }}
+nodeSelector:
+  {{- include "labels" . | trim | nindent 2 }}
+{{- end }}
+{{- with .affinity }}
+affinity:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "pullSecrets" -}}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "policyVersion" -}}

@@ -12,6 +12,11 @@ metadata:
   {{- include "metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if .Values.hostNetwork }}
+  # A new replica may need the port of an old one.
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {app: ovn-migration}
   template:
@@ -25,11 +30,8 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
+      {{- with (print (include "pullSecrets" .) (include "placement" .Values) | trim) }}
+      {{- nindent 6 . }}
       {{- end }}
       # A drain is when it is needed, so keep the replicas apart.
       topologySpreadConstraints:
@@ -41,7 +43,7 @@ spec:
       containers:
         - name: controller
           # Yours, built from the Containerfile.
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "image" . }}
           args:
             - kubevirt
             - --config-file

@@ -1,6 +1,6 @@
 {{- if .Values.hold.enabled }}
 {{- if eq .Values.mode "observe" }}
-  {{- fail "hold.enabled needs mode assist or own: observe releases nothing, so every migration would wait until the deadline" }}
+  {{- fail "hold.enabled needs mode assist or own: observe does not wait for flows" }}
 {{- end }}
 {{- $version := include "policyVersion" . | trim }}
 {{- $amounts := dict "cpu" (toString .Values.hold.cpu) "memory" (toString .Values.hold.memory) | toJson }}
@@ -73,6 +73,8 @@ apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicyBinding
 metadata: {name: ovn-migration-hold}
 spec: {policyName: ovn-migration-hold}
+{{- end }}
+{{- if include "mayHold" . }}
 ---
 # The right to patch pods/status would also let the controller change labels and status.
 apiVersion: admissionregistration.k8s.io/v1

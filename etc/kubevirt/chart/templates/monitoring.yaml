@@ -10,6 +10,19 @@ spec:
   publishNotReadyAddresses: true
   selector: {app: ovn-migration}
   ports: [{name: metrics, port: 9476, targetPort: metrics}]
+{{- if ne .Values.mode "observe" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "chassis.metadata" . | nindent 2 }}
+  labels: {app: ovn-migration}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app: ovn-migration-chassis}
+  ports: [{name: metrics, port: 9477, targetPort: metrics}]
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -40,18 +53,18 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: No replica holds the Lease, so migrations with hotplug volumes stay Pending.
+            summary: No replica holds the Lease, so nothing releases a held migration or repairs a port.
         {{- end }}
         - alert: OvnMigrationDisconnected
-          expr: max by (peer) (ovn_migration_connected) == 0
+          expr: max by (job, peer) (ovn_migration_connected) == 0
           for: 1m
           labels: {severity: critical}
           annotations:
-            summary: No replica is connected to {{ "{{ $labels.peer }}" }}.
+            summary: No pod of {{ "{{ $labels.job }}" }} is connected to {{ "{{ $labels.peer }}" }}.
         - alert: OvnMigrationStalled
           expr: >-
             sum by (reason) (increase(ovn_migration_kubevirt_events_total{
-              reason=~"Stalled|BindingFlapping|CompetingWriter"}[10m])) > 0
+              reason=~"Stalled|HoldExpired|EgressElsewhere|BindingFlapping|CompetingWriter"}[10m])) > 0
           labels: {severity: warning}
           annotations:
             summary: A VM has a {{ "{{ $labels.reason }}" }} Event.

@@ -21,7 +21,7 @@ rules:
     resources: [namespaces]
     verbs: [list, watch]
   {{- end }}
-  {{- if .Values.hold.enabled }}
+  {{- if include "mayHold" . }}
   # A ValidatingAdmissionPolicy confines this to one annotation.
   - apiGroups: [""]
     resources: [pods/status]

@@ -74,8 +74,11 @@ class Arrival:
             self.arrived_at, self._ask_at = now, 0
 
     def hear_guest(self, ofport: int, frame: bytes, now: float) -> None:
+        is_rarp = packets.is_rarp(frame)
+        if self.route.is_pods and self.arrived_at == math.inf and not is_rarp:
+            return
         self.arrive(now)
-        if self._repair and not packets.is_rarp(frame):
+        if self._repair and not is_rarp:
             self._repair.hear(ofport, frame, now)
 
     def hear_source(self, message: Message, now: float) -> None:

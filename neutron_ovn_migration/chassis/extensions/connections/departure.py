@@ -1,4 +1,4 @@
-"""The source's half: it streams a leaving port's entries, and then their changes.."""
+"""The source's half: it streams a leaving port's entries, and then their changes."""
 
 import collections
 import math

@@ -144,5 +144,12 @@ class Planner:
         ofports = tuple(each.ofport for each in migration.interfaces)
         row = uuid.UUID(port.row).bytes
         return Route(
-            port.name, row, migration.began, known.peer.name, tunnels, ofports, zones
+            port=port.name,
+            row=row,
+            began=migration.began,
+            peer=known.peer.name,
+            tunnels=tunnels,
+            ofports=ofports,
+            zones=zones,
+            is_pods=migration.is_pods,
         )

@@ -55,3 +55,5 @@ class Route:
     ofports: tuple[int, ...]
     #: By VLAN tag. The port's own has 0.
     zones: Mapping[int, Zone]
+    #: Whether a pod is behind the port, whose own kernel speaks before the guest is there.
+    is_pods: bool = False

@@ -23,8 +23,12 @@ from neutron_ovn_migration.core.errors import (
     RefusedError,
     UnreachableError,
 )
-from neutron_ovn_migration.ovn import kube_ovn
-from neutron_ovn_migration.ovn.placement import Placement, PortState, plan_prepare
+from neutron_ovn_migration.ovn.placement import (
+    KUBE_OVN,
+    Placement,
+    PortState,
+    plan_prepare,
+)
 from neutron_ovn_migration.ovn.schema import NORTHBOUND
 from neutron_ovn_migration.ovsdb.cluster import Prefer
 from neutron_ovn_migration.ovsdb.operations import select
@@ -209,4 +213,4 @@ def _has_arrived(state: PortState) -> bool:
 def _has_manager(state: PortState) -> bool:
     ids = state.external_ids
     neutrons = any(key.startswith("neutron:") for key in ids)
-    return neutrons or ids.get("vendor") == kube_ovn.VENDOR
+    return neutrons or ids.get("vendor") == KUBE_OVN
