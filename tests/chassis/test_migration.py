@@ -6,17 +6,17 @@ from neutron_ovn_migration import finish_port, prepare_port, rollback_port
 from neutron_ovn_migration.chassis.migration import GuestSigns, Stage, advance, begin
 from neutron_ovn_migration.chassis.switch.proof_rule import Proof
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ovn.state import HERE, OwnPort
+from neutron_ovn_migration.ovn.state import HERE, LocalInterface, OwnPort
 
 ARRIVING = ("src", HERE)
 
 
-def follow(*looks):
+def follow(*looks, interfaces=()):
     record = None
     for now, columns in enumerate(looks):
         port = OwnPort(name="p", row="1", **{"pin": ARRIVING, **columns})
         if record := begin(record, port, now):
-            record = advance(record, port, (), Proof(), GuestSigns(), now)
+            record = advance(record, port, interfaces, Proof(), GuestSigns(), now)
     return record
 
 
@@ -40,6 +40,19 @@ def test_a_claim_can_be_lost_but_not_a_guests_arrival():
 def test_an_arrival_ends_only_when_the_port_has_followed_its_pin():
     assert follow({}, {"pin": (HERE,)}).is_arriving
     assert follow({}, {"pin": (HERE,), "resident": True}).reached[Stage.FINISHED] == 1
+
+
+@pytest.mark.parametrize("resident", [False, True])
+@pytest.mark.parametrize(("pin", "target"), [(ARRIVING, HERE), ((HERE, "dst"), "dst")])
+def test_a_pod_that_loses_its_pin_is_where_its_guest_was_last_seen(
+    pin, target, resident
+):
+    pod = (LocalInterface("1", "veth", 1, {"pod_name": "vm"}),)
+    endings = {Stage.FINISHED, Stage.ROLLED_BACK}
+    for activated, ending in (((), Stage.ROLLED_BACK), ((target,), Stage.FINISHED)):
+        before = {"pin": pin, "claimed": True, "activated": activated}
+        record = follow(before, {"pin": (), "resident": resident}, interfaces=pod)
+        assert record.reached.keys() & endings == {ending}
 
 
 def test_a_retry_is_another_migration():

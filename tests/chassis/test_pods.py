@@ -63,17 +63,6 @@ def test_the_target_pods_frames_are_not_the_guests(vpc):
     assert lost(connections) == []
 
 
-def test_a_pin_that_is_removed_is_no_arrival(vpc):
-    """Kube-OVN removes it whenever one of the VM's old launchers is deleted."""
-    vpc.start_agents()
-    prepare(vpc)
-    vpc.await_log("flows installed")
-    vpc.clean()
-    vpc.await_log("rolled back")
-    time.sleep(1)
-    assert "Announcing" not in vpc.log()
-
-
 def test_provider_bridges_forget_where_the_guest_was(vpc, chassis_agent):
     """Kube-OVN's would not learn it from an announcement, so none is made here."""
     mac = vpc.guest.port.mac
