@@ -11,7 +11,7 @@ from benchmarks.measure import Result, resident_megabytes
 from benchmarks.rig import fill
 from neutron_ovn_migration.lab import Lab
 from tests.support.command import COMMAND
-from tests.support.traffic import Counter
+from tests.support.meter import Meter
 
 _SIZES = (1_000, 100_000)
 _NAMED = [f"port-0-{n}" for n in range(100)]
@@ -27,7 +27,7 @@ class Cost:
 
 def cost_of(lab: Lab, *words: str) -> Cost:
     before, peak = sum(os.times()[2:4]), 0.0
-    with Counter(lab.nb) as nb, Counter(lab.sb) as sb:
+    with Meter(lab.nb) as nb, Meter(lab.sb) as sb:
         argv = [*COMMAND, *words, "--nb", nb.remote, "--sb", sb.remote]
         with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:

@@ -8,12 +8,13 @@ from pathlib import Path
 from benchmarks.measure import Result, spread
 from neutron_ovn_migration import Databases, Engine, Settings
 from neutron_ovn_migration.lab import Lab, wait_until
-from tests.faults.tap import Taps
+from neutron_ovn_migration.lab.ovn.database import Server
+from neutron_ovn_migration.lab.ovn.link import Link
 from tests.support.tls import make_tls
 
 
 def _sample(
-    lab: Lab, databases: Databases, taps: Taps, name: str
+    lab: Lab, databases: Databases, links: dict[Server, Link], name: str
 ) -> tuple[float, float]:
     """Seconds to the bump, from the leader's death and from its successor's election."""
     database = getattr(lab, name)
@@ -22,7 +23,8 @@ def _sample(
     with contextlib.ExitStack() as stack:
         with contextlib.ExitStack() as others:  # The engine would take any member.
             for server in set(database.servers) - {leader}:
-                others.enter_context(taps.cut(server))
+                links[server].cut()
+                others.callback(links[server].mend)
             stack.enter_context(engine)
         before, killed = lab.generation, time.monotonic()
         leader.kill()
@@ -41,17 +43,16 @@ def failover() -> list[Result]:
     with contextlib.ExitStack() as stack:
         tls = make_tls(Path(stack.enter_context(tempfile.TemporaryDirectory()), "lab"))
         lab = stack.enter_context(Lab((), members=3, tls=tls))
-        taps = stack.enter_context(contextlib.closing(Taps(tls)))
+        links = {s: lab.link(s.listen("ssl")) for s in lab.nb.servers + lab.sb.servers}
         lab.simulated.add("src", "dst")
         lab.add_ports("p", on="src")
         lab.request(["p"], "src", "dst")
         nb, sb = (
-            ",".join(taps.add(s, s.listen("ssl"), lambda _: None) for s in db.servers)
-            for db in (lab.nb, lab.sb)
+            ",".join(links[s].remote for s in db.servers) for db in (lab.nb, lab.sb)
         )
         databases, samples = Databases(nb=nb, sb=sb, tls=tls), {"nb": [], "sb": []}
         for name in list(samples) * 6:
-            samples[name].append(_sample(lab, databases, taps, name))
+            samples[name].append(_sample(lab, databases, links, name))
     results = []
     for index, (start, target) in enumerate(
         (("a leader's death", None), ("a new leader", 3))

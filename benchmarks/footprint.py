@@ -11,8 +11,8 @@ from benchmarks.rig import Contender, add_bindings, contender, fill, fleet
 from neutron_ovn_migration.lab import Lab, wait_until
 from neutron_ovn_migration.ovsdb.operations import update
 from tests.support.command import COMMAND, Background, remotes
+from tests.support.meter import Meter
 from tests.support.steps import claim
-from tests.support.traffic import Counter
 
 _SIZES = (1_000, 100_000)
 
@@ -156,7 +156,7 @@ def idle_agent() -> list[Result]:
         host = lab.chassis["dst"]
         host.controller.kill()  # It would only spend minutes on ports that are not its.
         fill(lab, 50_000)
-        sb = stack.enter_context(Counter(lab.sb))
+        sb = stack.enter_context(Meter(lab.sb))
         (file := host.folder / "agent.conf").write_text(
             f"[ovn_migration_chassis]\nstate_dir = {host.folder}\n"
         )

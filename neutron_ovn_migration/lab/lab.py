@@ -10,7 +10,7 @@ from neutron_ovn_migration.lab.guests.traveller import Traveller
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.ovn.database import Database, Server
 from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
-from neutron_ovn_migration.lab.ovn.link import Link
+from neutron_ovn_migration.lab.ovn.link import Link, Tap
 from neutron_ovn_migration.lab.ovn.load import costly_acls
 from neutron_ovn_migration.lab.ovn.simulated import SimulatedChassis
 from neutron_ovn_migration.lab.sandbox import LabError, Sandbox, wait_until
@@ -94,10 +94,11 @@ class Lab:
         """OVN's version, such as "23.03.1"."""
         return self.nbctl("--version").split()[1]
 
-    def link(self, server: Server) -> Link:
-        """A remote for `server` that can be cut."""
+    def link(self, server: Server | str, tap: Tap | None = None) -> Link:
+        """A proxy for a server, or for a remote, that can be cut or tapped."""
         self._links += 1
-        link = Link(str(self.folder / f"link{self._links}"), server.socket)
+        target = server if isinstance(server, str) else server.remote
+        link = Link(target, self.folder / f"link{self._links}", tap)
         self._cleanup.callback(link.close)
         return link
 

@@ -58,7 +58,10 @@ def join(lab, router, switch, addresses):
 
 class Provider:
     def __init__(self, lab, stack, switch="public", tag=None, name="ex"):
-        """With a tag, each host has an access port of that VLAN."""
+        """With a tag, each host has an access port of that VLAN.
+
+        With no switch, the localnet port is left to a manager.
+        """
         self.outside = Namespace(lab._sandbox)
         self.outside.ip(
             "link add eth0 mtu 1442 up type bridge mcast_snooping 0",
@@ -69,13 +72,14 @@ class Provider:
             finish_checksums(beside, "eth0")
         for host in lab.chassis.values():
             self._connect(lab, host, name, tag)
-        nb(
-            lab,
-            f"--may-exist ls-add {switch} -- lsp-add {switch} {name}",
-            f"lsp-set-type {name} localnet -- lsp-set-addresses {name} unknown",
-            f"lsp-set-options {name} network_name={name}",
-            *([f"set Logical_Switch_Port {name} tag_request={tag}"] if tag else []),
-        )
+        if switch:
+            nb(
+                lab,
+                f"--may-exist ls-add {switch} -- lsp-add {switch} {name}",
+                f"lsp-set-type {name} localnet -- lsp-set-addresses {name} unknown",
+                f"lsp-set-options {name} network_name={name}",
+                *([f"set Logical_Switch_Port {name} tag_request={tag}"] if tag else []),
+            )
         self._stack, self._hosts = stack, set(lab.chassis)
 
     def _connect(self, lab, host, name, tag):

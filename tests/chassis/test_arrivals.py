@@ -7,8 +7,8 @@ import pytest
 from neutron_ovn_migration import prepare_port
 from neutron_ovn_migration.lab import wait_until
 from tests.support.hook import SECRET, Hook
+from tests.support.meter import Meter
 from tests.support.steps import plug_all
-from tests.support.traffic import Counter
 
 
 def pin(lab, port="vm"):
@@ -260,7 +260,7 @@ def test_many_ports_share_their_connections(sim_and_dst, chassis_agent, tmp_path
     lab, ports = sim_and_dst, [f"nic{n}" for n in range(32)]
     lab.add_ports(*ports, on="src")
     plug_all(lab.chassis["dst"], ports)
-    with Counter(lab.nb) as nb, Counter(lab.sb) as sb:
+    with Meter(lab.nb) as nb, Meter(lab.sb) as sb:
         text = (
             "manage_ports = true\nhook_timeout = 100\nhook_on_timeout = fail\n[ovn]\n"
         )

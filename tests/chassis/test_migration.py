@@ -74,4 +74,6 @@ def test_both_hosts_know_of_it(lab, chassis_agent, step, ending):
     destination.wait_for_log("guest running")
     step(lab.databases, "p")
     source.wait_for_log(f"Port 'p', leaving for 'dst': {ending}")
-    destination.wait_for_log(ending)  # A claim that was lost for a moment can precede it.
+    destination.wait_for_log(
+        ending
+    )  # A claim that was lost for a moment can precede it.

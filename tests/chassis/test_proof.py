@@ -12,7 +12,6 @@ from neutron_ovn_migration.chassis.switch.proof_rule import (
     judge,
 )
 from tests.support.hook import Hook, steps
-from tests.support.slow_link import SlowLink
 
 FLOWS = 6000
 SCENES = [
@@ -63,8 +62,16 @@ def test_no_flow_is_missing(
     lab = ovn_lab_factory(
         ("src", "dst"), datapath="dummy", monitor_all=scene == "monitor-all"
     )
-    host, link = lab.chassis["dst"], SlowLink(lab)
-    cleanup.callback(link.close)
+    is_slow = False
+
+    def widen_races(chunk):
+        if is_slow and not chunk.to_server:
+            time.sleep(0.2)
+        elif is_slow and b"monitor_cond_change" in chunk.data:
+            time.sleep(1)
+        return chunk.data
+
+    host, link = lab.chassis["dst"], lab.link(lab.sb.leader(), widen_races)
     host.vsctl("set", "Open_vSwitch", ".", f"external_ids:ovn-remote={link.remote}")
     arrange(lab, scene)
     agent, hook = (
@@ -75,7 +82,7 @@ def test_no_flow_is_missing(
         watch(lab, peer_grace=0)
     lab.settle()
     lab.settle()
-    link.slow, before = True, host.flows()
+    is_slow, before = True, host.flows()
     if scene == "restarted switch":
         host.vswitchd.kill()
         host.vswitchd.start()

@@ -6,7 +6,7 @@ from neutron_ovn_migration.ovn.schema import NORTHBOUND
 from neutron_ovn_migration.ovsdb import reader
 from neutron_ovn_migration.ovsdb.cluster import Prefer, connect
 from tests.support.command import remotes, run
-from tests.support.traffic import Counter
+from tests.support.meter import Meter
 
 
 @pytest.mark.parametrize("count", [1, 3, 4, 30])
@@ -29,7 +29,7 @@ def test_the_bytes_follow_the_ports_that_are_named(sim):
     sim.request(named[:25], "src", "dst")
 
     def cost(*words):
-        with Counter(sim.nb) as nb, Counter(sim.sb) as sb:
+        with Meter(sim.nb) as nb, Meter(sim.sb) as sb:
             done = run(*words, "--observe", 0, "--nb", nb.remote, "--sb", sb.remote)
         assert done.returncode == 0, done.stdout
         return nb.bytes + sb.bytes
@@ -44,7 +44,7 @@ def test_whole_reads_go_to_a_follower(ovn_lab_factory):
     lab = ovn_lab_factory((), members=3)
     lab.add_ports(*(f"vm{n}" for n in range(300)))
     leader = lab.nb.leader()
-    with Counter(leader) as counted:
+    with Meter(leader) as counted:
         others = [server.remote for server in lab.nb.servers if server is not leader]
         members = ",".join([counted.remote, *others])
         with connect(members, NORTHBOUND, 5, None, prefer=Prefer.FOLLOWER) as client:

@@ -1,234 +1,364 @@
-"""Migrations with rollbacks and retries, and the record that the oracle judges.
+"""Plays Nova for guests that migrate, roll back and try again, while faults strike.
 
-Real RAFT clusters, northd, ovn-controllers and switches, and two real agents.
-The members and the agents use TLS. Nova is a stand-in.
+The databases are RAFT clusters. The ovn-controllers, the switches, the chassis agents and
+the packets are real. A manager owns the ports and runs the engine: see `standalone` and
+`neutron`.
 """
 
+import collections
 import contextlib
 import itertools
+import math
+import os
+import pickle
 import random
-import re
+import shutil
 import sys
 import threading
 import time
-import uuid
+from pathlib import Path
 
 from neutron_ovn_migration import MigrationError
-from neutron_ovn_migration.lab import Lab, wait_until
-from neutron_ovn_migration.ovsdb.operations import as_map, insert, mutate, update
-from tests.faults.oracle import Attempt, Delivery, History
+from neutron_ovn_migration.lab import LabError, wait_until
+from neutron_ovn_migration.ovsdb.operations import as_map
+from tests.faults.guests import Guest, Traffic
+from tests.faults.oracle import KEPT_ON_STOCK, Attempt, Delivery, History, judge
 from tests.faults.switches import Switches
-from tests.faults.tap import Taps
 from tests.support.command import Background
 from tests.support.http import Recorder
-from tests.support.steps import notice_every_request
-from tests.support.tls import make_tls
 
-DESTINATIONS, PORTS, REPLICAS = ("dst", "peer"), 12, 2
-#: How a port's device ID starts during an attempt, and after it. Both make UUIDs,
-#: so that a wrong event for either reaches Nova.
-_MOVING, _ENDED = "a" * 8, "e" * 8
-_AGENT = (
-    "import sys\n{}\nfrom neutron_ovn_migration.cli.main import main\nsys.exit(main())"
-)
+#: The guests move among these. The gateway has the router and their neighbour.
+HOSTS, GATEWAY = ("src", "dst", "peer"), "gateway"
+#: OVN's cookies have 32 bits, and the chassis agent's have more.
+_OVNS_FLOW = r" table=0 cookie=(?:0x)?[0-9a-f]{1,8} .*?in_port=(\d+)"
+#: Seconds for Nova to reach the source.
+_BEFORE_THE_REQUEST = 0.3
+#: Seconds after a fault in which OVN's clients reconnect. They back off for up to 8 s.
+RECOVERY = 10
+#: Seconds in which a connection must go on: with no fault, and under any.
+_AT_ONCE, _IN_THE_END = 15, 180
+_REPAIR_EVERY = 10
+
+
+def command_with(sabotage):
+    """Our command, which runs that code first."""
+    main = "from neutron_ovn_migration.cli.main import main\nraise SystemExit(main())"
+    return [sys.executable, "-c", f"{sabotage}\n{main}"]
 
 
 def retry(probe):
+    """Wait until it gives a true value, through any outage of a database."""
+
     def attempt():
         with contextlib.suppress(MigrationError):
             return probe()
         time.sleep(0.1)
 
-    return wait_until(attempt, timeout=120)
+    return wait_until(attempt, timeout=180)
 
 
 class Campaign:
-    """`sabotage` is code that each agent runs first."""
+    def __init__(
+        self,
+        stack,
+        manager,
+        seed,
+        *,
+        guests=12,
+        patience=150,
+        impatient=0.2,
+        sabotage="",
+    ):
+        """`impatient` is the share of attempts that roll back unless ready at once.
 
-    destinations = DESTINATIONS
+        `sabotage` is code that each chassis agent runs first.
+        """
+        self.manager, self.lab, self.seed = manager, manager.lab, seed
+        self.history = manager.history = History()
+        self.nova_fails = False
+        self._stack, self._sabotage = stack, sabotage
+        self._patience, self._impatient = patience, impatient
+        self._numbers, self._runs = itertools.count(1), itertools.count()
+        self._stopping = threading.Event()
+        #: The attempts that Nova is waiting for, and each attempt by its interface.
+        self._awaiting, self._plugged = set(), {}
+        if folder := os.environ.get("FAULTS_LOGS"):
+            stack.callback(self._keep, Path(folder))
+        self.agents = {}
+        for host in HOSTS:
+            self.start_agent(host)
+        self._guests = [self._boot() for _ in range(guests)]
+        self.lab.settle()
+        for guest in self._guests:
+            assert guest.ping(guest.far.address, 60)
+        manager.nova.answer = self._hear
+        self.switches = Switches(self.lab, HOSTS, _OVNS_FLOW, self._see_flow)
+        stack.callback(self.switches.close)
+        time.sleep(manager.quiet_after)
 
-    def __init__(self, stack, folder, seed, sabotage="", patience=45):
-        self.seed, self._patience, self.history = seed, patience, History()
-        self._stack, self._folder, self._sabotage = stack, folder, sabotage
-        self._numbers, self._runs = itertools.count(2000), itertools.count()
-        self.restores, self.nova_fails, self.stopping = 0, False, threading.Event()
-        self.finished, self._awaiting = [], set()
-        self._tls = make_tls(folder / "lab")
-        self.lab = lab = stack.enter_context(
-            Lab(datapath="dummy", members=3, tls=self._tls)
+    # The faults.
+
+    def play(self, kinds, enough, between=0, longest=4):
+        """Strike until `enough(turn)`, and return the oracle's findings.
+
+        Before each turn `between` migrations finish that meet no fault, and before the
+        first at least one.
+        """
+        dice, counts = random.Random(self.seed), collections.Counter()
+        self.manager.back_up()
+        started = time.monotonic()
+        threads = [threading.Thread(target=self._run, args=[g]) for g in self._guests]
+        for thread in threads:
+            thread.start()
+        try:
+            for turn, together in enumerate(self._turns(kinds, dice), 1):
+                self._await_undisturbed(max(turn * between, 1))
+                time.sleep(dice.uniform(0.3, longest))
+                names = [fault.__name__ for fault in together]
+                print(time.strftime("%T"), len(self.finished), *names, flush=True)
+                self._strike(together, dice, longest)
+                counts.update(names)
+                if enough(turn):
+                    break
+        finally:
+            self._stopping.set()
+            for thread in threads:
+                thread.join()
+        self.counts, findings = counts, self.findings()
+        undisturbed = self.undisturbed()
+        print(
+            f"seed {self.seed}: {len(self.finished)} migrations in "
+            f"{len(self.history.attempts)} attempts and {time.monotonic() - started:.0f} s; "
+            f"{len(undisturbed)} met no fault, with "
+            f"{sum(len(each.connections) for each in undisturbed)} connections; failed open "
+            f"{len(self.history.failed_open)} times; {counts.total()} faults: {counts}"
         )
-        self._ports = [f"p{n}" for n in range(PORTS)]
-        self._add_ports()
-        switches = Switches(lab, DESTINATIONS, r".*?tp_dst=(\d+)", self._see_flow)
-        stack.callback(switches.close)
-        self._nova = stack.enter_context(contextlib.closing(Recorder()))
-        self._nova.answer = self._hear
-        self.taps = stack.enter_context(contextlib.closing(Taps(self._tls)))
-        self._remotes = {
-            name: [server.listen("ssl") for server in getattr(lab, name).servers]
-            for name in ("nb", "sb")
-        }
-        self._configs = [self._configure(replica) for replica in range(REPLICAS)]
-        self.agents = [
-            self.start_agent(r).wait_for_log("Watching SB") for r in range(REPLICAS)
-        ]
+        for kind, numbers in findings.items():
+            print(
+                kind,
+                *(f"{n}: {self.history.attempts[n]}" for n in numbers[:9]),
+                sep="\n",
+            )
+        return findings
 
-    def start_agent(self, replica):
-        agent = Background(
-            self._folder / f"agent{replica}-{next(self._runs)}",
-            *("agent", "--config-file", self._configs[replica]),
-            command=[sys.executable, "-c", _AGENT.format(self._sabotage)],
-        )
-        self._stack.callback(agent.kill)
-        return agent
+    def findings(self):
+        self.manager.complete_history()
+        return judge(self.history)
 
-    def managers(self):
-        return [
-            threading.Thread(target=self._manage, args=(port,)) for port in self._ports
-        ]
+    @property
+    def finished(self):
+        attempts = list(self.history.attempts.values())
+        return [each for each in attempts if each.moved and each.closed < math.inf]
+
+    def undisturbed(self):
+        return [each for each in self.finished if not self.history.met_a_fault(each)]
 
     def calm(self):
-        """Wait until each attempt now open is heard, or is given up as lost."""
-        open_now = set(self._awaiting)
-        wait_until(lambda: not open_now & self._awaiting, timeout=self._patience + 130)
+        """Wait until each attempt that has its flow is heard, or is given up as lost."""
+        attempts = self.history.attempts
+        due = {n for n in set(self._awaiting) if attempts[n].flow < math.inf}
+        wait_until(lambda: not due & self._awaiting, timeout=self._patience + 130)
 
-    def _add_ports(self):
-        """Each is plugged everywhere, so that a stalled switch cannot stop its claim."""
-        lab = self.lab
-        notice_every_request(lab)
-        lab.add_ports(*self._ports, on="src")
-        for port in self._ports:
-            acl = {
-                "name": port,
-                "direction": "to-lport",
-                "priority": 1,
-                "action": "drop",
-            }
-            lab.nb.transact(
-                insert("ACL", acl | {"match": "0"}, "a"),
-                mutate("Logical_Switch", [["acls", "insert", ["named-uuid", "a"]]]),
-            )
-            for name in DESTINATIONS:
-                lab.chassis[name].plug(port)
-        lab.settle()
-
-    def _see_flow(self, name, number):
-        self.history.flows.setdefault((name, number), time.monotonic())
-
-    def _configure(self, replica):
-        def passed(data):
-            for tail in re.findall(_ENDED.encode() + rb"([0-9a-f-]{28})", data):
-                self.history.endings.setdefault(
-                    (replica, _MOVING + tail.decode()), time.monotonic()
-                )
-
-        lines = ["[ovn]", "ovsdb_probe_interval = 1000"]
-        for name, remotes in self._remotes.items():
-            taps = (
-                self.taps.add((replica, name), remote, passed) for remote in remotes
-            )
-            lines.append(f"ovn_{name}_connection = {','.join(taps)}")
-            lines += [
-                f"ovn_{name}_{role} = {path}" for role, path in vars(self._tls).items()
-            ]
-        lines += [
-            "[ovn_migration]",
-            "notifiers = log,nova",
-            "[nova]",
-            "auth_type = none",
-        ]
-        lines.append(f"endpoint = {self._nova.url}/{replica}/v2.1")
-        (path := self._folder / f"{replica}.conf").write_text("\n".join(lines))
-        return path
-
-    def _hear(self, request):
-        replica, accepted = int(request.path.split("/")[1]), not self.nova_fails
-        self.history.deliveries += [
-            Delivery(event["server_uuid"], replica, request.at, accepted)
-            for event in request.body["events"]
-        ]
-        return Recorder.accept(request) if accepted else 503
-
-    def _write(self, port, chassis, device_id, match="0"):
-        ids = {"neutron:device_id": device_id, "neutron:device_owner": "compute:nova"}
-        row = {
-            "options": as_map({"requested-chassis": chassis}),
-            "external_ids": as_map(ids),
-        }
-        named = ["name", "==", port]
-        retry(
-            lambda: self.lab.nb.transact(
-                update("Logical_Switch_Port", row, named),
-                update("ACL", {"match": match}, named),
-            )
+    def start_agent(self, host):
+        hypervisor = self.lab.chassis[host]
+        folder = hypervisor.folder / f"agent{next(self._runs)}"
+        (config := hypervisor.folder / "agent.conf").write_text(
+            f"[ovn_migration_chassis]\nstate_dir = {hypervisor.folder}/state\n"
+            f"libvirt_run_dir = {hypervisor.folder}/libvirt\n"
         )
+        self.agents[host] = agent = Background(
+            *(folder, "chassis", "agent", "--config-file", config),
+            *("--ovs", hypervisor.ovs_remote),
+            prefix=hypervisor.namespace.enter,
+            command=command_with(self._sabotage),
+            OVN_SYSCONFDIR=str(folder),
+        )
+        self._stack.callback(agent.kill)
 
-    def _manage(self, port):
-        """Plays Nova and Neutron for one port."""
-        dice, destination = random.Random(f"{self.seed} {port}"), None
-        while not self.stopping.is_set():
+    def _turns(self, kinds, dice):
+        """Each kind in turn, shuffled, and every other time with a second on top."""
+        groups, alone = self.manager.faults, self.manager.faults_that_come_first
+        for _ in range(200):
+            for turn, kind in enumerate(dice.sample(kinds, len(kinds))):
+                group = next((group for group in groups if kind in group), [kind])
+                others = [each for each in kinds if each not in {*group, *alone}]
+                yield [kind, dice.choice(others)] if others and turn % 2 else [kind]
+
+    def _await_undisturbed(self, count):
+        def is_due():
+            time.sleep(0.2)
+            return len(self.undisturbed()) >= count
+
+        wait_until(is_due, "migrations that meet no fault", 600)
+
+    def _strike(self, together, dice, longest):
+        if self.manager.faults_that_hide_a_loss.intersection(together):
+            self.calm()
+        start = time.monotonic()
+        self.history.faults.append((start, math.inf))
+        with contextlib.ExitStack() as stack:
+            for fault in together:
+                stack.enter_context(fault(self, dice))
+                time.sleep(dice.uniform(longest / 4, longest))
+        self.history.faults[-1] = start, time.monotonic() + RECOVERY
+
+    # The guests.
+
+    def _boot(self):
+        manager = self.manager
+        port, floating_ip = manager.boot(HOSTS[0])
+        guest = Guest(self.lab, port, floating_ip, HOSTS, manager.far, manager.outside)
+        self._stack.callback(guest.close)
+        return guest
+
+    def _run(self, guest):
+        dice, to = random.Random(f"{self.seed} {self._guests.index(guest)}"), None
+        while not self._stopping.is_set():
             # After a rollback, half of the retries go to the same host.
-            destination = (
-                destination
-                if destination and dice.random() < 0.5
-                else dice.choice(DESTINATIONS)
-            )
-            number, tail = next(self._numbers), str(uuid.uuid4())[8:]
-            attempt = Attempt(_MOVING + tail, destination)
-            self.history.attempts[number] = attempt
-            rolls_back = dice.random() < 0.3
-            gives_up_in = (
-                dice.expovariate(dice.choice([2, 0.5])) if rolls_back else None
-            )
-            if self._ask_and_wait(port, number, gives_up_in):
-                self._write(port, destination, _ENDED + tail)
-                self.finished.append(number)
-                destination = None
-            self._write(port, "src", _ENDED + tail)
-            # Nova, too, cleans up before it retries. Else SB may never show the gap.
-            self._await_idle(port, attempt)
-            attempt.over = time.monotonic()
+            if to in (None, guest.host) or dice.random() < 0.5:
+                to = dice.choice([host for host in HOSTS if host != guest.host])
+            is_impatient = dice.random() < self._impatient
+            self._attempt(guest, to, dice.expovariate(2) if is_impatient else None)
 
-    def _ask_and_wait(self, port, number, gives_up_in):
-        """Whether Nova heard."""
-        attempt, restores = self.history.attempts[number], self.restores
+    def _attempt(self, guest, to, gives_up_in):
+        port, number = guest.port.name, next(self._numbers)
+        server = self.manager.server_of(port)
+        attempt = Attempt(port, server, guest.host, to, time.monotonic())
+        self.history.attempts[number] = attempt
+        with contextlib.closing(Traffic(guest)) as traffic:
+            attempt.connections = traffic.kinds
+            if not traffic.is_complete:
+                # It had no network at rest, which must not pass for a good migration.
+                attempt.lost.add("those that could not be opened")
+            self._migrate(guest, number, traffic, gives_up_in)
+            self._try_connections(guest, attempt, traffic)
+            time.sleep(
+                max(attempt.ended + self.manager.quiet_after - time.monotonic(), 0)
+            )
+            attempt.let_in = traffic.stranger_got_in()
+        attempt.closed = time.monotonic()
 
-        def asked():
-            # A restore takes the request away, and an odd count means one is under way.
-            return self.restores == restores and not restores % 2
+    def _migrate(self, guest, number, traffic, gives_up_in):
+        attempt = self.history.attempts[number]
+        self._plugged[attempt.destination, self._plug(guest, attempt.destination)] = (
+            attempt
+        )
+        if self.manager.prepare(attempt):
+            time.sleep(_BEFORE_THE_REQUEST)
+            attempt.began = time.monotonic()
+            attempt.moved = self.manager.request(attempt) and self._wait(
+                number, gives_up_in
+            )
+        traffic.knock()
+        if attempt.moved:
+            guest.move(attempt.destination)
+            traffic.knock()
+            # The manager has yet to finish, so only the chassis agents can keep these.
+            kinds = traffic.kinds - {"floating IP, idle"}
+            silent = traffic.broken(
+                kinds, _AT_ONCE, lambda: self._if_undisturbed(attempt, kinds)
+            )
+            attempt.lost |= silent - KEPT_ON_STOCK
+            traffic.knock()
+        self.manager.end(attempt)
+        guest.unplug(attempt.source if attempt.moved else attempt.destination)
+        self._await_idle(guest)
+        self.manager.forget(attempt)
+
+    def _if_undisturbed(self, attempt, kinds):
+        return frozenset() if self.history.met_a_fault(attempt) else kinds
+
+    def _try_connections(self, guest, attempt, traffic):
+        look_at = time.monotonic() + _REPAIR_EVERY
+        soon = time.monotonic() + _AT_ONCE
+
+        def still_wanted():
+            nonlocal look_at
+            if not self.history.met_a_fault(attempt):
+                return traffic.kinds if time.monotonic() < soon else frozenset()
+            if time.monotonic() > look_at:
+                self._await_idle(guest)  # A restore can undo the finish.
+                look_at = time.monotonic() + _REPAIR_EVERY
+            return KEPT_ON_STOCK
+
+        attempt.lost |= traffic.broken(traffic.kinds, _IN_THE_END, still_wanted)
+        traffic.knock()
+
+    def _wait(self, number, gives_up_in):
+        """Whether the guest may move."""
+        attempt, deliveries = self.history.attempts[number], self.history.deliveries
+
+        def answer():
+            if self.manager.has_lost_request(attempt):
+                return "undone"
+            for each in deliveries[-200:]:
+                is_ours = each.server == attempt.server and each.at >= attempt.began
+                if is_ours and each.accepted:
+                    return each.status
+            return time.sleep(0.02)
 
         if gives_up_in is None:
             self._awaiting.add(number)
-        match = f'outport == "{port}" && tcp.dst == {number}'
-        self._write(port, f"src,{attempt.destination}", attempt.server, match)
-        deadline, heard = time.monotonic() + (gives_up_in or self._patience), False
-        while not heard and time.monotonic() < deadline and asked():
-            time.sleep(0.03)
-            heard = any(
-                d.server == attempt.server and d.accepted
-                for d in self.history.deliveries[-400:]
+        try:
+            return (
+                wait_until(answer, timeout=gives_up_in or self._patience) == "completed"
             )
-        attempt.awaited = gives_up_in is None and asked()
-        self._awaiting.discard(number)
-        return heard
+        except LabError:
+            attempt.awaited = gives_up_in is None
+            return False
+        finally:
+            self._awaiting.discard(number)
 
-    def _await_idle(self, port, attempt):
+    def _await_idle(self, guest):
+        """Nova, too, cleans up before it retries. Else SB may never show the gap."""
         idle = [
-            ["logical_port", "==", port],
+            ["logical_port", "==", guest.port.name],
+            ["options", "includes", as_map({"requested-chassis": guest.host})],
             ["additional_chassis", "==", ["set", []]],
-            ["requested_additional_chassis", "==", ["set", []]],
-            ["external_ids", "excludes", as_map({"neutron:device_id": attempt.server})],
         ]
-        nudge_at = time.monotonic() + 5
+        repair_at = time.monotonic() + _REPAIR_EVERY
 
         def is_idle():
-            nonlocal nudge_at
-            time.sleep(0.05)
-            # OVN 23.03 can overlook the end of a claim that it has only just made.
-            # Nova would unplug the port, but here it stays plugged.
-            if time.monotonic() > nudge_at:
-                nudge_at += 5
-                self.lab.chassis[attempt.destination].controller.appctl("recompute")
-            return self.lab.sb.rows("Port_Binding", ["up"], *idle)
+            nonlocal repair_at
+            if self.lab.sb.rows("Port_Binding", ["up"], *idle):
+                return True
+            time.sleep(0.1)
+            if time.monotonic() > repair_at:
+                repair_at += _REPAIR_EVERY
+                self.manager.repair(guest.port.name, guest.host)
+            return False
 
         retry(is_idle)
+
+    def _plug(self, guest, host):
+        """Returns its OpenFlow port."""
+        guest.plug(host)
+        where = ["name", "==", guest._interface], ["ofport", ">", 0]
+        ovs = self.lab.chassis[host].ovs
+        return retry(lambda: ovs.rows("Interface", ["ofport"], *where))[0]["ofport"]
+
+    # The record.
+
+    def _see_flow(self, host, ofport):
+        if attempt := self._plugged.get((host, ofport)):
+            attempt.flow = min(attempt.flow, time.monotonic())
+
+    def _hear(self, request):
+        accepted, sender = not self.nova_fails, self.manager.sender_of(request)
+        self.history.deliveries += [
+            Delivery(
+                e["tag"], e["server_uuid"], e["status"], sender, request.at, accepted
+            )
+            for e in request.body["events"]
+            if e["name"] == "network-vif-plugged"
+        ]
+        return Recorder.accept(request) if accepted else 503
+
+    def _keep(self, folder):
+        """The logs and the history, for reading afterwards."""
+        for log in (*self.lab.folder.rglob("*.log"), *self.lab.folder.rglob("stderr")):
+            copy = folder / log.relative_to(self.lab.folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(log, copy)
+        offset = time.time() - time.monotonic()
+        (folder / "history").write_bytes(pickle.dumps((offset, self.history)))

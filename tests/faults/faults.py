@@ -1,12 +1,11 @@
-"""Each fault lasts for its `with` block."""
+"""The faults that need no particular manager. Each lasts for its `with` block."""
 
 import contextlib
-import signal
 import time
 
 from neutron_ovn_migration import MigrationError
 from neutron_ovn_migration.lab import programs
-from tests.faults.campaign import REPLICAS
+from tests.faults.campaign import HOSTS
 
 
 @contextlib.contextmanager
@@ -23,7 +22,7 @@ def _database(campaign, dice):
 
 
 def _host(campaign, dice):
-    return campaign.lab.chassis[dice.choice(campaign.destinations)]
+    return campaign.lab.chassis[dice.choice(HOSTS)]
 
 
 def kill_leader(campaign, dice):
@@ -55,35 +54,39 @@ def stall_switch(campaign, dice):
 
 
 @contextlib.contextmanager
-def kill_agents(campaign, dice):
-    replicas = dice.sample(range(REPLICAS), dice.randint(1, REPLICAS))
-    for replica in replicas:
-        campaign.agents[replica].kill()
-    yield
-    for replica in replicas:
-        campaign.agents[replica] = campaign.start_agent(replica)
-
-
-@contextlib.contextmanager
-def freeze_agent(campaign, dice):
-    replica, start = dice.randrange(REPLICAS), time.monotonic()
-    (process := campaign.agents[replica].process).send_signal(signal.SIGSTOP)
-    yield
-    process.send_signal(signal.SIGCONT)
-    campaign.history.frozen.append((replica, start, time.monotonic()))
-
-
-@contextlib.contextmanager
-def cut_links(campaign, dice):
-    links = [(replica, name) for replica in range(REPLICAS) for name in ("nb", "sb")]
-    with contextlib.ExitStack() as stack:
-        for link in (cut := dice.sample(links, dice.randint(1, len(links)))):
-            stack.enter_context(campaign.taps.cut(link))
-        start = time.monotonic()
+def restart_switch(campaign, dice):
+    """It then stalls, which is when ovn-controller acknowledges too soon."""
+    host = _host(campaign, dice)
+    with host.controller.frozen():  # So that the monitor misses no flow.
+        host.vswitchd.kill()
+        host.vswitchd.start()
+        campaign.switches.attach(host.name)
+    time.sleep(dice.uniform(0, 2))
+    with host.stalled():
         yield
-        campaign.history.cut_off += [
-            (replica, start, time.monotonic()) for replica, name in cut if name == "sb"
-        ]
+
+
+@contextlib.contextmanager
+def kill_chassis_agent(campaign, dice):
+    campaign.agents[host := dice.choice(HOSTS)].kill()
+    yield
+    campaign.start_agent(host)
+
+
+@contextlib.contextmanager
+def freeze_chassis_agent(campaign, dice):
+    with campaign.agents[dice.choice(HOSTS)].frozen():
+        time.sleep(dice.uniform(0, 3))  # Often until the engine takes it for dead.
+        yield
+
+
+@contextlib.contextmanager
+def cut(links):
+    for link in links:
+        link.cut()
+    yield
+    for link in links:
+        link.mend()
 
 
 @contextlib.contextmanager
@@ -115,33 +118,11 @@ def put_back(lab, database):
     _client(lab, database, "<backup restore")
 
 
-@contextlib.contextmanager
-def restore(campaign, dice):
-    """NB as it was before the first migration, with its counter."""
-    campaign.restores += 1
-    try:
-        put_back(campaign.lab, campaign.lab.nb)
-    finally:
-        campaign.restores += 1
-    yield
-
-
-#: Faults of one group never overlap.
+#: The faults of one group never overlap. Each manager adds its own.
+OF_DATABASES = (kill_leader, freeze_leader, compact)
 GROUPS = (
-    (kill_leader, freeze_leader, compact, restore),
     (kill_northd, freeze_northd),
-    (kill_controller, freeze_controller),
-    (stall_switch,),
-    (kill_agents, freeze_agent),
-    (cut_links,),
+    (kill_controller, freeze_controller, stall_switch, restart_switch),
+    (kill_chassis_agent, freeze_chassis_agent),
     (fail_nova,),
 )
-#: These make an engine start afresh or end the wait, which would hide a lost event.
-HIDE_A_LOSS = {
-    kill_leader,
-    freeze_leader,
-    restore,
-    kill_agents,
-    freeze_agent,
-    cut_links,
-}

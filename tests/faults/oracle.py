@@ -1,9 +1,11 @@
 """Judges a campaign's history. It imports nothing of the product's.
 
-Each attempt has a server ID of its own, which Nova's event carries, and an ACL of
-its own, whose flow a monitor on the destination's switch sees arrive.
+Nova knows only an event's server, port and time, so those match it with an attempt. Each
+attempt plugs a new interface, and a monitor on the destination's switch sees OVN's flow
+for that interface arrive in table 0.
 """
 
+import collections
 import math
 from dataclasses import dataclass, field
 
@@ -11,79 +13,131 @@ from dataclasses import dataclass, field
 SLACK = 0.3
 #: Seconds for an event that was already on its way.
 ON_THE_WIRE = 1
-#: Seconds for which a replica may trust a server that has fallen silent.
-UNAWARE = 4
+#: A destination had its flows in time if they came this long before a failure.
+IN_TIME = 5
+#: The sender of the events that are Neutron's own.
+NEUTRON = "neutron"
+#: The kinds of connection that survive a migration on stock OVN.
+KEPT_ON_STOCK = frozenset({"TCP in", "TCP out, guest first", "floating IP, idle"})
+#: These findings are no fault of ours.
+HARMLESS = frozenset({"early while open", "failed with no flows"})
 
 
 @dataclass
 class Attempt:
+    """One try at migrating one port. Its times are on the monotonic clock."""
+
+    port: str
     server: str
+    source: str
     destination: str
-    #: Whether the manager waited for it to the end of its patience.
+    #: When its guest began to open connections, and when it had tried them all again.
+    opened: float
+    closed: float = math.inf
+    #: When Nova began to listen, and when the manager had taken the call that ended it.
+    began: float = math.inf
+    ended: float = math.inf
+    #: When the destination's switch first had its flow.
+    flow: float = math.inf
+    #: By each sender of ours, when that one should have known of the end.
+    known_to: dict[str, float] = field(default_factory=dict)
+    #: Whether Nova waited for it to the end of its patience, and whether the guest moved.
     awaited: bool = False
-    #: When the manager saw that SB no longer had it.
-    over: float = math.inf
+    moved: bool = False
+    #: The kinds of connection that it had, and those of them that did not go on.
+    connections: frozenset[str] = frozenset()
+    lost: set[str] = field(default_factory=set)
+    #: Whether its guest received a datagram that no rule allows.
+    let_in: bool = False
 
 
 @dataclass(frozen=True)
 class Delivery:
+    """A `network-vif-plugged` that reached Nova."""
+
+    port: str
     server: str
-    replica: int
+    status: str
+    sender: str
     at: float
     accepted: bool
 
 
 @dataclass
 class History:
-    #: By the ACL's TCP port.
+    """What a campaign has seen. A spell is a start and an end."""
+
     attempts: dict[int, Attempt] = field(default_factory=dict)
-    #: When each chassis's switch first had each attempt's flow.
-    flows: dict[tuple[str, int], float] = field(default_factory=dict)
     deliveries: list[Delivery] = field(default_factory=list)
-    #: When each replica was first sent the end of each server's migration.
-    endings: dict[tuple[int, str], float] = field(default_factory=dict)
-    #: Each replica's frozen spells.
-    frozen: list[tuple[int, float, float]] = field(default_factory=list)
-    #: Each replica's spells with its links to SB cut.
-    cut_off: list[tuple[int, float, float]] = field(default_factory=list)
+    #: The spells of the faults, each with the time to recover from it.
+    faults: list[tuple[float, float]] = field(default_factory=list)
+    #: By sender, the spells in which it was frozen.
+    frozen: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    #: The spells in which the driver said that it had failed open.
+    failed_open: list[tuple[float, float]] = field(default_factory=list)
 
-
-def _should_know(history, attempt, replica):
-    """When a replica was sent an attempt's end, or knew that it might have missed it."""
-    return min(
-        history.endings.get((replica, attempt.server), math.inf),
-        attempt.over + UNAWARE,
-        *(
-            max(start, attempt.over)
-            for which, start, stop in history.cut_off
-            if which == replica and stop > attempt.over
-        ),
-    )
+    def met_a_fault(self, attempt):
+        return any(a < attempt.closed and attempt.opened < b for a, b in self.faults)
 
 
 def judge(history):
-    """The numbers of the attempts that were early, lost, or told after their end."""
-    numbers = {a.server[8:]: number for number, a in history.attempts.items()}
-    early, stale, heard = set(), set(), set()
-    for delivery in history.deliveries:
-        if (number := numbers.get(delivery.server[8:])) is None:
-            raise AssertionError(f"an event for a server of no attempt: {delivery}")
-        attempt = history.attempts[number]
-        if delivery.server != attempt.server:  # The ID that the port got at the end.
-            stale.add(number)
-            continue
-        if delivery.accepted:
-            heard.add(number)
-        flow = history.flows.get((attempt.destination, number), math.inf)
-        if flow > delivery.at + SLACK:
-            early.add(number)
-        ended = _should_know(history, attempt, delivery.replica)
-        asleep = sum(
-            max(min(stop, delivery.at) - max(start, ended), 0)
-            for replica, start, stop in history.frozen
-            if replica == delivery.replica
-        )
-        if delivery.at - asleep > ended + ON_THE_WIRE:
-            stale.add(number)
-    lost = {n for n, attempt in history.attempts.items() if attempt.awaited} - heard
-    return {"early": sorted(early), "lost": sorted(lost), "stale": sorted(stale)}
+    """The attempts' numbers, by what went wrong."""
+    attempts, findings = history.attempts.copy(), collections.defaultdict(list)
+    deliveries = _by_attempt(attempts, history.deliveries)
+    for number, attempt in sorted(attempts.items()):
+        kinds = {
+            *_of_events(history, attempt, deliveries[number]),
+            *_of_traffic(history, attempt),
+        }
+        for kind in kinds:
+            findings[kind].append(number)
+    return dict(findings)
+
+
+def _by_attempt(attempts, deliveries):
+    of_port, found = collections.defaultdict(list), collections.defaultdict(list)
+    for number, attempt in sorted(attempts.items()):
+        of_port[attempt.port].append(number)
+    for each in deliveries:
+        begun = [n for n in of_port[each.port] if attempts[n].began <= each.at]
+        named = [n for n in begun if attempts[n].server == each.server]
+        if begun:  # Else it is of the server's boot.
+            found[(named or begun)[-1]].append(each)
+    return found
+
+
+def _of_events(history, attempt, deliveries):
+    if attempt.awaited and not any(each.accepted for each in deliveries):
+        yield "lost"
+    for each in deliveries:
+        if each.server != attempt.server:
+            yield "stale"
+        elif each.at > attempt.ended:
+            if each.sender != NEUTRON and _is_stale(history, attempt, each):
+                yield "stale"
+        elif each.status == "failed":
+            in_vain = attempt.flow + IN_TIME < each.at
+            yield "failed in vain" if in_vain else "failed with no flows"
+        elif attempt.flow > each.at + SLACK:
+            spells = history.failed_open if each.sender == NEUTRON else ()
+            is_open = any(a <= each.at <= b + ON_THE_WIRE for a, b in spells)
+            yield "early while open" if is_open else "early"
+
+
+def _is_stale(history, attempt, delivery):
+    known = attempt.known_to.get(delivery.sender, math.inf)
+    asleep = sum(
+        max(min(stop, delivery.at) - max(start, known), 0)
+        for start, stop in history.frozen.get(delivery.sender, ())
+    )
+    return delivery.at - asleep > known + ON_THE_WIRE
+
+
+def _of_traffic(history, attempt):
+    if attempt.let_in:
+        yield "let in"
+    if not history.met_a_fault(attempt):
+        if attempt.lost:
+            yield "connection lost"
+    elif attempt.lost & KEPT_ON_STOCK:
+        yield "worse than stock"

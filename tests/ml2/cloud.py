@@ -99,9 +99,10 @@ class Cloud:
         members=1,
         chassis=("src", "dst"),
         ballast=False,
+        datapath="dummy",
     ):
         """With `ballast`, its databases can be made busy."""
-        self._chassis, self._ballast = chassis, ballast
+        self._chassis, self._ballast, self._datapath = chassis, ballast, datapath
         self._servers, self._workers, self._members = servers, workers, members
         self.plugin, self.create_tap = plugin, create_tap and HAS_TAP
         self._stack = contextlib.ExitStack()
@@ -237,7 +238,7 @@ class Cloud:
     def _start(self):
         self._masters = []
         self.lab = self._stack.enter_context(
-            Lab(self._chassis, datapath="dummy", members=self._members)
+            Lab(self._chassis, datapath=self._datapath, members=self._members)
         )
         if self._ballast:
             add_ballast(self.lab)

@@ -9,7 +9,6 @@ import time
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.lab.ovn.link import Link
 from neutron_ovn_migration.ovsdb.framing import Framer
 from neutron_ovn_migration.readiness.absence import FAIL_OPEN_AFTER
 from tests.ml2.cloud import BATCH, RELEASE
@@ -180,21 +179,20 @@ def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads
         restart(cloud, sb=breakable.remote)
 
 
-class Spy(Link):
-    """Keeps what its clients send."""
+class Spy:
+    """Keeps what the clients of a link send."""
 
-    def __init__(self, path, target):
+    def __init__(self, lab, database):
         self.requests, self._framers = [], {}
-        super().__init__(str(path), target)
+        self.remote = lab.link(database.leader(), self._note).remote
 
-    def _receive(self, end):
-        chunk = super()._receive(end)
-        if end.getsockname() == self.remote.removeprefix("unix:"):
-            framer = self._framers.setdefault(end, Framer())
-            framer.feed(chunk)
+    def _note(self, chunk):
+        if chunk.to_server:
+            framer = self._framers.setdefault(chunk.connection, Framer())
+            framer.feed(chunk.data)
             while framer.messages:
                 self.requests.append(framer.messages.popleft())
-        return chunk
+        return chunk.data
 
     def operations(self):
         asked = [r["params"] for r in self.requests if r.get("method") == "transact"]
@@ -202,16 +200,11 @@ class Spy(Link):
 
 
 def test_a_migration_costs_one_write_and_the_same_queries_with_more_workers(
-    cloud, boot, cleanup
+    cloud, boot
 ):
     lab, costs = cloud.lab, []
     cloud.drivers_sb = None
-    nb, sb = (
-        cleanup.enter_context(
-            contextlib.closing(Spy(lab.folder / f"spy-{n}", db.leader().socket))
-        )
-        for n, db in enumerate((lab.nb, lab.sb))
-    )
+    nb, sb = Spy(lab, lab.nb), Spy(lab, lab.sb)
     for servers, workers in ((1, 1), (2, 4)):
         cloud._servers = servers
         restart(cloud, workers, nb=nb.remote, sb=sb.remote)

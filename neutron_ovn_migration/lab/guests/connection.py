@@ -14,6 +14,7 @@ class Connection:
         address: tuple[str, int],
         kind: int = socket.SOCK_STREAM,
         server_port: int | None = None,
+        timeout: float = TIMEOUT,
     ) -> None:
         """`server_port` is the backend's, if the address is a load balancer's."""
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
@@ -22,7 +23,7 @@ class Connection:
             server.socket(family, kind),
         )
         for end in (self.client, self.server):
-            end.settimeout(TIMEOUT)
+            end.settimeout(timeout)
             end.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.server.bind(("", server_port or address[1]))
         if kind == socket.SOCK_STREAM:

@@ -1,91 +1,118 @@
-"""A relay in front of one server, to cut one client off and nobody else."""
+"""A proxy in front of one database server, to cut off, slow or watch chosen clients."""
 
 import contextlib
-import selectors
 import socket
 import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from neutron_ovn_migration.ovsdb.remotes import parse_remotes
+
+
+class Chunk(NamedTuple):
+    """Bytes on their way through a link. Its connections are numbered from 1."""
+
+    connection: int
+    to_server: bool
+    data: bytes
+
+
+#: Gets each chunk and returns what to pass on. It may sleep, to delay that direction.
+Tap = Callable[[Chunk], bytes]
 
 
 class Link:
-    def __init__(self, path: str, target: str) -> None:
-        self.remote = f"unix:{path}"
-        self._target = target
-        self._lock = threading.Lock()
-        self._cut = self._closed = False
-        self._peers: dict[socket.socket, socket.socket] = {}
-        # For each end, so that a frozen client holds up no other.
-        self._unsent: dict[socket.socket, bytearray] = {}
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(path)
-        self._listener.listen()
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._listener, selectors.EVENT_READ)
-        self._thread = threading.Thread(target=self._run, name="lab-link", daemon=True)
-        self._thread.start()
+    """Clients connect to `remote`. TLS passes through as it is."""
+
+    def __init__(self, target: str, path: Path, tap: Tap | None = None) -> None:
+        """`path` is for its own socket, if `target` is a Unix one. Else it is on loopback."""
+        (self._target,) = parse_remotes(target)
+        self._tap, self._lock, self._is_cut = tap, threading.Lock(), False
+        #: How many clients have connected.
+        self.connections = 0
+        self._pairs: dict[socket.socket, socket.socket] = {}
+        if self._target.scheme == "unix":
+            self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
+            self.remote = f"unix:{path}"
+        else:
+            self._listener = socket.create_server(("127.0.0.1", 0))
+            port = self._listener.getsockname()[1]
+            self.remote = f"{self._target.scheme}:127.0.0.1:{port}"
+        self._thread = _start(self._accept)
 
     def cut(self) -> None:
         """Close its connections, and refuse new ones until `mend`."""
         with self._lock:
-            self._cut = True
-            while self._peers:
-                self._disconnect(next(iter(self._peers)))
+            self._is_cut = True
+            for pair in self._pairs.items():
+                _shut_down(*pair)
 
     def mend(self) -> None:
-        self._cut = False
+        self._is_cut = False
+
+    def send_to_clients(self, data: bytes) -> None:
+        """Pass on what a tap has held back."""
+        for client in list(self._pairs):
+            client.sendall(data)
 
     def close(self) -> None:
-        self._closed = True
+        _shut_down(self._listener)
         self._thread.join()
         self.cut()
-        self._selector.close()
         self._listener.close()
 
-    def _run(self) -> None:
-        while not self._closed:
-            for key, events in self._selector.select(0.05):
-                with self._lock:
-                    if key.fileobj is self._listener:
-                        self._accept()
-                    elif isinstance(end := key.fileobj, socket.socket):
-                        self._serve(end, events)
-
     def _accept(self) -> None:
-        client, server = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
-        self._peers.update({client: server, server: client})
-        connected = not self._cut and not server.connect_ex(self._target)
-        for end in (client, server):
-            end.setblocking(False)
-            self._unsent[end] = bytearray()
-            self._selector.register(end, selectors.EVENT_READ)
-        if not connected:
-            self._disconnect(client)
+        with contextlib.suppress(OSError):  # The listener has been shut down.
+            while client := self._listener.accept()[0]:
+                self.connections += 1
+                _start(self._serve, self.connections, client)
 
-    def _serve(self, end: socket.socket, events: int) -> None:
-        if end not in self._peers:
-            return
+    def _serve(self, number: int, client: socket.socket) -> None:
+        with contextlib.suppress(OSError), client, self._connect() as server:
+            with self._lock:
+                if self._is_cut:
+                    return
+                self._pairs[client] = server
+            requests = _start(self._pump, number, True, client, server)
+            self._pump(number, False, server, client)
+            requests.join()
+            with self._lock:
+                del self._pairs[client]
+
+    def _connect(self) -> socket.socket:
+        if self._target.scheme != "unix":
+            return socket.create_connection((self._target.address, self._target.port))
+        server = socket.socket(socket.AF_UNIX)
         try:
-            if events & selectors.EVENT_WRITE:
-                self._send(end, b"")
-            elif chunk := self._receive(end):
-                self._send(self._peers[end], chunk)
-            else:
-                self._disconnect(end)
+            server.connect(self._target.address)
         except OSError:
-            self._disconnect(end)
+            server.close()
+            raise
+        return server
 
-    def _receive(self, end: socket.socket) -> bytes:
-        return end.recv(1 << 16)
+    def _pump(
+        self, number: int, to_server: bool, source: socket.socket, sink: socket.socket
+    ) -> None:
+        try:
+            with contextlib.suppress(OSError):
+                while data := source.recv(1 << 20):
+                    if self._tap:
+                        data = self._tap(Chunk(number, to_server, data))
+                    sink.sendall(data)
+        finally:
+            _shut_down(source, sink)
 
-    def _send(self, end: socket.socket, chunk: bytes) -> None:
-        unsent = self._unsent[end]
-        unsent += chunk
-        with contextlib.suppress(BlockingIOError):
-            del unsent[: end.send(unsent)]
-        writing = selectors.EVENT_WRITE if unsent else 0
-        self._selector.modify(end, selectors.EVENT_READ | writing)
 
-    def _disconnect(self, end: socket.socket) -> None:
-        for each in (end, self._peers[end]):
-            del self._peers[each], self._unsent[each]
-            self._selector.unregister(each)
-            each.close()
+def _start(function: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(
+        target=function, args=arguments, name="lab-link", daemon=True
+    )
+    thread.start()
+    return thread
+
+
+def _shut_down(*ends: socket.socket) -> None:
+    for end in ends:
+        with contextlib.suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)

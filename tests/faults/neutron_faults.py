@@ -1,4 +1,4 @@
-"""The faults that need Neutron or its cloud. Each lasts for its `with` block."""
+"""The faults that need Neutron. Each lasts for its `with` block."""
 
 import contextlib
 import itertools
@@ -16,8 +16,8 @@ from tests.support.busy import busy
 def _worker(campaign, dice):
     """Mostly the one that runs the engine."""
     alive, leader = (
-        sorted(itertools.chain(*campaign.cloud.workers)),
-        campaign.cloud.leader,
+        sorted(itertools.chain(*campaign.manager.cloud.workers)),
+        campaign.manager.cloud.leader,
     )
     other, wants_leader = dice.choice(alive), dice.random() < 0.8
     return leader if wants_leader and leader in alive else other
@@ -26,7 +26,7 @@ def _worker(campaign, dice):
 @contextlib.contextmanager
 def kill_worker(campaign, dice):
     os.kill(pid := _worker(campaign, dice), signal.SIGKILL)
-    campaign.history.deaths[pid] = time.monotonic()
+    campaign.manager.deaths[pid] = time.monotonic()
     yield
 
 
@@ -37,13 +37,13 @@ def freeze_worker(campaign, dice):
     time.sleep(dice.uniform(0, 8))  # Often long enough for a takeover.
     yield
     os.kill(pid, signal.SIGCONT)
-    campaign.history.frozen.append((start, time.monotonic()))
+    campaign.history.frozen.setdefault("driver", []).append((start, time.monotonic()))
 
 
 @contextlib.contextmanager
 def fill_disk(campaign, dice):
     """No worker that has started can write a byte to any file, its log included."""
-    workers = list(itertools.chain(*campaign.cloud.workers))
+    workers = list(itertools.chain(*campaign.manager.cloud.workers))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for pid in workers:
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, limits[1]))
@@ -52,14 +52,9 @@ def fill_disk(campaign, dice):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
 
 
-@contextlib.contextmanager
 def _cut(campaign, keys):
-    links = [link for key in keys for link in campaign.cloud.links[key]]
-    for link in links:
-        link.cut()
-    yield
-    for link in links:
-        link.mend()
+    links = campaign.manager.cloud.links
+    return common.cut([link for key in keys for link in links[key]])
 
 
 def cut_links(campaign, dice):
@@ -78,7 +73,7 @@ def lose_sb(campaign, dice):
 @contextlib.contextmanager
 def lag_relay(campaign, dice):
     """A relay that has lost SB goes on serving what it had. The engine is moved to it."""
-    cloud = campaign.cloud
+    cloud = campaign.manager.cloud
     with _cut(campaign, [(0, "nb")]):
         wait_until(lambda: time.sleep(0.5) or cloud.leader in cloud.workers[1])
     time.sleep(3)
@@ -104,10 +99,10 @@ def busy_sb(campaign, dice):
 
 
 def _restart_neutron(campaign):
-    workers = list(itertools.chain(*campaign.cloud.workers))
-    campaign.cloud._stop_api()
-    campaign.history.deaths |= dict.fromkeys(workers, time.monotonic())
-    campaign.cloud.restart()
+    workers = list(itertools.chain(*campaign.manager.cloud.workers))
+    campaign.manager.cloud._stop_api()
+    campaign.manager.deaths |= dict.fromkeys(workers, time.monotonic())
+    campaign.manager.cloud.restart()
 
 
 @contextlib.contextmanager
@@ -126,7 +121,7 @@ def restore_sb(campaign, dice):
 @contextlib.contextmanager
 def create_sb_anew(campaign, dice):
     """A new cluster looks stale to each old client, so the operator restarts them."""
-    lab, cloud = campaign.lab, campaign.cloud
+    lab, cloud = campaign.lab, campaign.manager.cloud
     cloud.relay.kill()
     for server, home in zip(lab.sb.servers, lab.sb._homes, strict=True):
         server.kill()
@@ -145,46 +140,3 @@ def create_sb_anew(campaign, dice):
     cloud.relay.start()
     _restart_neutron(campaign)
     yield
-
-
-@contextlib.contextmanager
-def restart_switch(campaign, dice):
-    """It then stalls, which is when ovn-controller acknowledges too soon."""
-    host = campaign.lab.chassis[dice.choice(campaign.destinations)]
-    with host.controller.frozen():  # So that the monitor misses no flow.
-        host.vswitchd.kill()
-        host.vswitchd.start()
-        campaign.switches.attach(host.name)
-    time.sleep(dice.uniform(0, 2))
-    with host.stalled():
-        yield
-
-
-@contextlib.contextmanager
-def kill_chassis_agent(campaign, dice):
-    campaign.cloud.agents[host := dice.choice(campaign.destinations)].kill()
-    yield
-    campaign.cloud.start_agent(host)
-
-
-#: Faults of one group never overlap.
-GROUPS = (
-    (common.kill_leader, common.freeze_leader, common.compact, restore_sb),
-    (common.kill_northd, common.freeze_northd),
-    (
-        *(common.kill_controller, common.freeze_controller),
-        *(common.stall_switch, restart_switch),
-    ),
-    (kill_worker, freeze_worker, fill_disk, cut_links, lose_sb, lag_relay),
-    (kill_chassis_agent,),
-    (busy_nb, busy_sb),
-    (common.fail_nova,),
-    (create_sb_anew,),
-)
-#: These need the rest of the cloud to be up, or a log, or take long.
-COME_FIRST = {restore_sb, create_sb_anew, lag_relay, lose_sb}
-#: These make an engine start afresh, which would hide a lost event.
-HIDE_A_LOSS = {
-    *(common.kill_leader, common.freeze_leader, restore_sb, create_sb_anew),
-    *(kill_worker, freeze_worker, cut_links, lose_sb, lag_relay),
-}

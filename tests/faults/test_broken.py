@@ -1,0 +1,118 @@
+"""The oracle can fail: each test breaks one part on purpose."""
+
+import pytest
+
+from tests.faults import faults, standalone
+from tests.faults.guests import STRANGER
+from tests.faults.oracle import KEPT_ON_STOCK, NEUTRON
+
+_RULE = "neutron_ovn_migration.readiness.rule"
+_CONNECTIONS = "neutron_ovn_migration.chassis.extensions.connections"
+_IGNORES_ROLLBACKS = f"""
+from {_RULE}.pending import PendingEvent
+PendingEvent.withdraw = lambda *_: None
+from neutron_ovn_migration.ml2.delivery import NovaEventSender
+NovaEventSender._still_wanted = lambda sender, events: events
+"""
+#: What the oracle must find, the faults that expose the engine, and how it is broken.
+BROKEN_ENGINES = {
+    "it does not wait": (
+        "early",
+        [faults.stall_switch],
+        f"from {_RULE}.barrier import Barrier\n"
+        "Barrier._why_unverifiable = lambda *_: 'let go at the claim'",
+    ),
+    "it does not retry": (
+        "lost",
+        [faults.fail_nova],
+        "from neutron_ovn_migration.readiness.delivery.retry_queue import RetryQueue\n"
+        "RetryQueue.retry = lambda queue, delivery, now: queue.drop(delivery)",
+    ),
+}
+#: The same, for the flaws that only one manager can show.
+OF_THE_MANAGER = {
+    "Standalone": (
+        "stale",
+        [faults.fail_nova, standalone.cut_links],
+        f"from {_RULE}.barrier import Barrier\n"
+        "resume = Barrier.resume\n"
+        "Barrier.resume = lambda b, *rest: (Barrier.__init__(b, b._settings), "
+        "resume(b, *rest))",
+    ),
+    "Neutron": (
+        "early",
+        [faults.stall_switch],
+        "from neutron_ovn_migration.ml2.gate import Gate\n"
+        "Gate.keep = lambda gate, batch: batch",
+    ),
+}
+_CARRIES_NOTHING = f"""
+from {_CONNECTIONS}.copy import Copy
+Copy.take = lambda *_: None
+"""
+_SERVES_NOTHING = """
+from neutron_ovn_migration.chassis.extensions import floating_ips
+floating_ips._flows = lambda migration: set()
+"""
+_OPENS_A_PORT = f"""
+from {_CONNECTIONS}.copy import Copy
+take = Copy.take
+
+def take_more(copy, records, *rest):
+    more = []
+    for tag, entry in records:
+        key = entry.key._replace(destination_port={STRANGER})
+        more.append((tag, entry._replace(key=key, server_port={STRANGER})))
+    take(copy, (*records, *more), *rest)
+
+Copy.take = take_more
+"""
+
+
+def assert_caught(campaign, finding, kinds):
+    findings = campaign.play(
+        kinds, lambda turn: turn > 60 or finding in campaign.findings()
+    )
+    assert finding in findings
+
+
+@pytest.mark.parametrize("flaw", [*BROKEN_ENGINES, "of the manager"])
+def test_a_broken_engine(start, manager_class, flaw):
+    finding, kinds, sabotage = (
+        BROKEN_ENGINES.get(flaw) or OF_THE_MANAGER[manager_class.__name__]
+    )
+    impatient = 0.6 if finding == "stale" else 0.2
+    assert_caught(start(sabotage, patience=15, impatient=impatient), finding, kinds)
+
+
+@pytest.mark.parametrize("sabotage", ["", _IGNORES_ROLLBACKS], ids=["sound", "broken"])
+def test_rollbacks_that_meet_every_event(start, sabotage):
+    """Nova takes none, since a short outage ends before a slow manager rolls back."""
+    campaign = start(sabotage, impatient=1)
+    campaign.nova_fails, history = True, campaign.history
+    findings = campaign.play([faults.compact], lambda _: len(history.attempts) > 48)
+    assert any(e.sender != NEUTRON and not e.accepted for e in history.deliveries)
+    assert findings.keys() == ({"stale"} if sabotage else set())
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "finding", "lost"),
+    [
+        (_CARRIES_NOTHING, "connection lost", "TCP out"),
+        (_SERVES_NOTHING, "connection lost", "floating IP, in"),
+        (_OPENS_A_PORT, "let in", None),
+    ],
+    ids=["it carries nothing", "it serves nothing", "it opens a port"],
+)
+def test_a_broken_chassis_agent(start, sabotage, finding, lost):
+    campaign = start(agent=sabotage, guests=4)
+    assert finding in campaign.play([faults.compact], lambda turn: True, between=4)
+    assert not lost or any(lost in each.lost for each in campaign.undisturbed())
+
+
+def test_what_the_oracle_takes_for_stock_is_what_stock_keeps(start):
+    campaign = start(agent="raise SystemExit", guests=4)
+    campaign.play([faults.compact], lambda turn: True, between=8)
+    attempts = campaign.undisturbed()
+    lost = set().union(*(each.lost for each in attempts))
+    assert attempts[0].connections - lost == KEPT_ON_STOCK
