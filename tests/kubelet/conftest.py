@@ -49,7 +49,7 @@ def pytest_runtest_makereport(item, call):
         pods = item.funcargs["cluster"].kubectl("get", "pods", "--all-namespaces")
         report.sections.append(("Pods", pods))
         for log in Path("/var/log/containers").glob(f"*_{NAMESPACE}_*"):
-            if log.exists():
-                last = log.read_text().splitlines()[-30:]
+            if log.exists() and log.name.partition("_")[0] in pods:
+                last = log.read_text().splitlines()[-15:]
                 report.sections.append((log.name.partition("_")[0], "\n".join(last)))
     return report

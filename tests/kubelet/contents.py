@@ -78,6 +78,9 @@ def _fetch_runtime(folder):
 def _fetch_userland(folder):
     """Naming a suite brings every dependency along, down to the C library."""
     debian.fetch(folder, ("base-files", "dash", "coreutils"), (), "bookworm")
+    # Installing base-files would make this link.
+    (folder / "root/var/run").rmdir()
+    (folder / "root/var/run").symlink_to("/run")
 
 
 def _fetch_python(folder):

@@ -6,7 +6,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from neutron_ovn_migration.lab import Lab
+from neutron_ovn_migration.lab import Lab, wait_until
+from neutron_ovn_migration.ovn.reports import AGENT
 from tests.kubelet.cluster import SERVICE_ADDRESSES
 from tests.kubelet.enclosure import ADDRESS, NODE
 from tests.support.tls import make_tls
@@ -36,6 +37,10 @@ class Network(Lab):
         """The external_ids of the node's Chassis_Private row."""
         (row,) = self.sb.rows("Chassis_Private", ["external_ids"], ["name", "==", NODE])
         return dict(row["external_ids"][1])
+
+    def promise(self):
+        """What the node's agent says that it can report, once it has said so."""
+        return wait_until(lambda: self.reports().get(AGENT), "the agent's promise")
 
     def forget_agent(self):
         self.sbctl("clear", "Chassis_Private", NODE, "external_ids")

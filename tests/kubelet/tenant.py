@@ -56,6 +56,11 @@ class Tenant(World):
 
         wait_until(follows, "the API server to follow the policy")
 
+    def events(self, reason):
+        """The kubelet's own Events lack the time by which a World sorts them."""
+        path = f"/apis/events.k8s.io/v1/namespaces/{self.namespace}/events"
+        return self.kube.call("GET", f"{path}?fieldSelector=reason={reason}")["items"]
+
     def events_of(self, move, reason):
         return [
             event
@@ -69,6 +74,15 @@ class Tenant(World):
     def clear(self):
         super().clear()
         self.kube.call("DELETE", f"{self._root}/pods?gracePeriodSeconds=0")
+        # As the CNI and Kube-OVN would, so that the next test meets none of these ports.
+        for chassis in self.lab.chassis.values():
+            for port in filter(self._owns, list(chassis._guests)):
+                chassis.unplug(port)
+        for port in filter(self._owns, self.lab.ports):
+            self.lab.nbctl("lsp-del", port)
+
+    def _owns(self, port):
+        return port.endswith(f".{self.namespace}")
 
 
 class Move(Migration):
