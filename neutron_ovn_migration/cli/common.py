@@ -8,7 +8,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from neutron_ovn_migration.core.errors import MigrationError
+from neutron_ovn_migration.core.errors import (
+    ConfigError,
+    MigrationError,
+    RefusedError,
+    UnreachableError,
+)
 from neutron_ovn_migration.core.text import printable
 from neutron_ovn_migration.core.writes import Writes
 from neutron_ovn_migration.service.signals import Terminated
@@ -134,6 +139,12 @@ def reporting_writes(if_none: str = "") -> Iterator[Writes]:
         if said := str(writes) or if_none:
             note(f"{PROGRAM}: stopped; {said}")
         raise
+
+
+def exit_code(error: MigrationError) -> int:
+    if isinstance(error, ConfigError | RefusedError):
+        return 2
+    return 3 if isinstance(error, UnreachableError) else 1
 
 
 def note(text: str) -> None:

@@ -12,13 +12,13 @@ from neutron_ovn_migration.cli.common import (
     PROGRAM,
     Commands,
     add_command,
+    exit_code,
     note,
     print_json,
 )
 from neutron_ovn_migration.core.errors import (
     ConfigError,
     MigrationError,
-    UnreachableError,
 )
 from neutron_ovn_migration.core.settings import check_seconds
 
@@ -66,7 +66,8 @@ def register(commands: Commands) -> None:
         type=float,
         default=1800,
         metavar="SECONDS",
-        help="for a host to be fit after the program (default: %(default)s)",
+        help="for a host to be fit after the program, and for an earlier run's program "
+        "to end (default: %(default)s)",
     )
     parser.add_argument(
         "--patience",
@@ -102,7 +103,7 @@ def _run(arguments: argparse.Namespace) -> int:
             raise
         note(f"{PROGRAM}: error: {error}")
         _report(window, arguments, error)
-        return 3 if isinstance(error, UnreachableError) else 2
+        return exit_code(error)
     except BaseException:
         _report(window, arguments)
         raise

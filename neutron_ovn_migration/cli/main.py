@@ -27,16 +27,13 @@ from neutron_ovn_migration.cli import (
     status,
     timeline,
 )
-from neutron_ovn_migration.cli.common import PROGRAM, note, print_json
+from neutron_ovn_migration.cli.common import PROGRAM, exit_code, note, print_json
 from neutron_ovn_migration.core.errors import (
     ConfigError,
     MigrationError,
-    RefusedError,
-    UnreachableError,
 )
 from neutron_ovn_migration.service.signals import Terminated, raise_on_signals
 
-_EXIT_CODES = ((ConfigError, 2), (RefusedError, 2), (UnreachableError, 3))
 _WRITE_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
@@ -122,4 +119,4 @@ def _run(argv: Sequence[str]) -> int:
     note(f"{PROGRAM}: error: {failure}")
     if "--json" in argv:
         print_json({"error": str(failure)})
-    return next((code for kind, code in _EXIT_CODES if isinstance(failure, kind)), 1)
+    return exit_code(failure)

@@ -22,6 +22,8 @@ from neutron_ovn_migration.openstack.rest import is_uuid, timestamp
 
 @dataclass
 class Census:
+    """The servers that keep a host from being empty."""
+
     #: What is to be done with each server, in the order of their names.
     moves: list[Move] = field(default_factory=list)
     #: Servers that have a port there, and that Nova does not know.
@@ -29,7 +31,8 @@ class Census:
 
 
 def take_census(sources: Sources, host: str) -> Census:
-    nova, census = sources.require_nova(), Census()
+    nova = sources.require_nova()
+    census = Census()
     with sources.ovn() as ovn:
         with_ports = set(filter(is_uuid, ovn.servers_on(host)))
     # Before the list, so that a server which arrives meanwhile is in one of the two.
@@ -55,7 +58,7 @@ def take_census(sources: Sources, host: str) -> Census:
 
 
 def _under_way(nova: NovaApi, host: str) -> dict[str, Move]:
-    """Servers that Nova has elsewhere, and whose migration still needs this host."""
+    """Find the servers that Nova has elsewhere, and whose migration needs this host."""
     moves = {}
     for migration in nova.migrations_of_host(host):
         if migration.ended or not migration.server:

@@ -31,7 +31,7 @@ _MEASURE_EVERY = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """Each field means what the flag of the same name does."""
+    """How to drain. Each field means what the flag of the same name does."""
 
     to: str | None = None
     parallel: int = 1
@@ -42,14 +42,18 @@ class Policy:
 
 
 class Drain:
+    """The emptying of one host: call `list_host`, `check` and then `run`."""
+
     def __init__(self, sources: Sources, host: str, policy: Policy) -> None:
-        self._sources, self.host, self._policy = sources, host, policy
+        self._sources = sources
+        self.host = host
+        self._policy = policy
         self._moves: dict[str, Move] = {}
         #: The servers that kept the host from being empty at the latest list.
         self.remaining: list[Move] = []
         self._strays: list[str] = []
         self._without_ports: list[str] = []
-        #: Those of the check, and then those that explain a failure.
+        #: The checks' findings, and those that explain a failure.
         self.findings: list[Finding] = []
         self.unseen: dict[str, str] = {}
         #: Whether a move has failed, or the check has let none start.
@@ -82,10 +86,11 @@ class Drain:
 
     @property
     def is_empty(self) -> bool:
-        """By the latest list, if nothing has been started since."""
+        """Whether the latest list was empty, and nothing has been started since."""
         return self._is_listed and not self.remaining
 
     def list_host(self) -> None:
+        """List what keeps the host from being empty, and plan a move for each."""
         self._is_listed = False
         census = patiently(lambda: take_census(self._sources, self.host), plan.GRACE)
         present = {move.server for move in census.moves}
@@ -100,12 +105,13 @@ class Drain:
             else:
                 self._moves[found.server] = found
         self.remaining = [self._moves[move.server] for move in census.moves]
-        self._strays, self._is_listed = census.strays, True
+        self._strays = census.strays
+        self._is_listed = True
 
-    def check(self, probe: bool) -> None:
-        """See what speaks against the moves. `probe` makes one bump."""
+    def check(self, probe: bool) -> bool:
+        """Check the planned moves, with one bump if `probe`. Return whether to start."""
         if not (planned := self._in(State.PLANNED)):
-            return
+            return True
         case = self._checked = patiently(lambda: self._read(planned, probe), plan.GRACE)
         if not self._sources.has_neutron or self._sources.manager_failed:
             causes = "; ".join(f"{k}: {why}" for k, why in case.evidence.unseen.items())
@@ -114,14 +120,16 @@ class Drain:
         for move in planned:
             ports = case.ports_of_server(move.server)
             move_of |= {port.name: move for port in ports}
-            if not ports:
+            if not ports and move.name not in self._without_ports:
                 self._without_ports.append(move.name)
         strategy = self._sources.configuration.activation_strategy
-        self.findings = questions.check(
+        findings = questions.check(
             case, list(map(case.port, move_of)), self._policy.to, strategy
         )
-        self.unseen = case.evidence.unseen
-        for finding in self.findings:
+        self.findings = in_order([*self.findings, *findings])
+        self.unseen |= case.evidence.unseen
+        may_start = True
+        for finding in findings:
             if finding.severity != "error":
                 continue
             held = move_of.get(finding.port or "")
@@ -131,12 +139,17 @@ class Drain:
                 self._settled.add(held.server)
             else:
                 self.has_failed = True
+                may_start = False
+        return may_start
 
     def run(self, preferred: list[str], changed: Callable[[Move], None]) -> None:
-        """After a failure it starts no more, unless it is to keep going."""
+        """Move the servers, in rounds. After a failure, start more only to keep going."""
         self.has_run = True
         self.findings = [each for each in self.findings if each.severity == "error"]
-        for _ in range(_ROUNDS):
+        for number in range(_ROUNDS):
+            # The first round's servers have been checked, but not those that came since.
+            if number > 0 and not self.check(probe=True):
+                return
             self._is_listed = False
             self._move_all(preferred, changed)
             self._await_measures()
@@ -152,9 +165,8 @@ class Drain:
         return [move for move in self._moves.values() if move.state in states]
 
     def _read(self, moves: list[Move], probe: bool) -> Case:
-        if (
-            probe
-        ):  # A destination that froze while the counter stood still looks healthy.
+        if probe:
+            # A destination that froze while the counter stood still looks healthy.
             self._sources.probe(self._policy.to)
         servers = [move.server for move in moves]
         return self._sources.case(
@@ -169,7 +181,8 @@ class Drain:
             )
 
         waiting = collections.deque(self._in(State.PLANNED))
-        active, measure_at = list(map(mover, self._in(State.MIGRATING))), 0.0
+        active = list(map(mover, self._in(State.MIGRATING)))
+        measure_at = 0.0
         while True:
             active = list(filter(self._step, active))
             while (
@@ -185,7 +198,7 @@ class Drain:
             time.sleep(_POLL)
 
     def _step(self, mover: Mover) -> bool:
-        """Returns whether it needs another."""
+        """Advance one move, and return whether it needs another step."""
         mover.step()
         move = mover.move
         if move.state in (State.PLANNED, *IN_FLIGHT):
@@ -194,7 +207,7 @@ class Drain:
             self.findings = in_order([*self.findings, *mover.findings])
         if move.state in (State.FAILED, State.STUCK):
             self.has_failed = True
-        if move.state not in (State.MOVED, State.GONE):
+        if move.state not in (State.MOVED, State.GONE) and not mover.may_pass:
             self._settled.add(move.server)
         if mover.measured_ports:
             deadline = time.monotonic() + MEASURED_WITHIN
@@ -202,7 +215,7 @@ class Drain:
         return False
 
     def _destinations(self, move: Move, preferred: list[str]) -> list[str | None]:
-        """A host that is named escapes Nova's weighing, so they take turns."""
+        """List the hosts to try. They take turns, since Nova weighs no named host."""
         if self._policy.to:
             return [self._policy.to]
         in_turn = sorted(preferred, key=self._sent_to.__getitem__)

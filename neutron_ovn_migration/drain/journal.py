@@ -27,6 +27,8 @@ Stage = Literal["begun", "ran", "done"]
 
 @dataclass(frozen=True)
 class Entry:
+    """The stage that one host has reached."""
+
     host: str
     stage: Stage
     #: The host as it was before the program.
@@ -36,8 +38,11 @@ class Entry:
 
 
 class Journal:
+    """The open file of one window, with each host's latest entry."""
+
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        self.path, self._file = path, file
+        self.path = path
+        self._file = file
         self.entries: dict[str, Entry] = {}
         if time.time() > os.fstat(file.fileno()).st_mtime + _EXPIRES_AFTER:
             file.truncate(0)
@@ -63,7 +68,7 @@ class Journal:
 
 @contextlib.contextmanager
 def opened(*identity: str) -> Iterator[Journal]:
-    """The journal of the window that these words stand for. One process may have it."""
+    """Open the journal of the window that these words identify, for this process alone."""
     path = _path(identity, "jsonl")
     with _locked(path, "the same drain is running already") as file:
         yield Journal(path, file)
@@ -71,7 +76,7 @@ def opened(*identity: str) -> Iterator[Journal]:
 
 @contextlib.contextmanager
 def holding(cloud: str, host: str) -> Iterator[None]:
-    """Meanwhile no other window of this user's may disable or enable that host."""
+    """Keep this user's other windows from disabling or enabling a host."""
     path = _path((cloud, host), "lock")
     with _locked(path, f"another drain is at work on {host!r}"):
         yield

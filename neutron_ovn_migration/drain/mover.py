@@ -18,18 +18,25 @@ from neutron_ovn_migration.diagnosis.rules.findings import Finding, in_order
 from neutron_ovn_migration.drain import plan
 from neutron_ovn_migration.drain.plan import Move, State
 from neutron_ovn_migration.openstack.compute import Migration, Server, latest
+from neutron_ovn_migration.openstack.rest import timestamp
 from neutron_ovn_migration.service.retries import patiently, pause_after
 
 _EXPLAIN_EVERY = 10
 #: Seconds in which Nova would show a request whose answer was lost.
 _SHOWS_WITHIN = 5
-#: Seconds for which a server must be missing to count as deleted.
-_MISSING_FOR = 5
 #: Seconds after which Nova's message to its conductor or a compute counts as lost.
 _HALFWAY_FOR = 600
+#: Seconds with no news after which a migration counts as forgotten. A destination may
+#: fetch an image for Nova's long_rpc_timeout, which is half of this.
+_SILENT_FOR = 3600
 
 
 class Mover:
+    """One server's live migration, advanced by `step`.
+
+    It tries the `destinations` in turn, where None stands for the scheduler's choice.
+    """
+
     def __init__(
         self,
         sources: Sources,
@@ -38,11 +45,14 @@ class Mover:
         patience: float,
         changed: Callable[[Move], None],
     ) -> None:
-        """It tries the `destinations` in turn. None stands for the scheduler's choice."""
-        self._sources, self._nova, self.move = sources, sources.require_nova(), move
-        self._destinations, self._patience = list(destinations), patience
+        self._sources = sources
+        self._nova = sources.require_nova()
+        self.move = move
+        self._destinations = list(destinations)
         self._changed = changed
-        #: Those that explain its failure.
+        #: Whether it is unmovable only by a task or a status, which may pass.
+        self.may_pass = False
+        #: The findings that explain a failure.
         self.findings: list[Finding] = []
         #: Its ports, if the agent of its new host will say what they have suffered.
         self.measured_ports: list[str] = []
@@ -50,23 +60,26 @@ class Mover:
         self._earlier: int | None = None
         self._began = self._since = self._asked_at = time.monotonic()
         self._explain_at = self._began + patience
-        #: When its migration was first seen to have ended, and it to be missing.
-        self._ended = self._missing_since = math.inf
+        #: When its migration was first seen to have ended.
+        self._ended = math.inf
+        #: Its migration as it was last seen, and when that last changed.
+        self._seen: Migration | None = None
+        self._news_at = self._began
         #: Since when Nova has shown a task with no migration, or the reverse.
         self._halfway_since = math.inf
         #: The error of a request that Nova may not have taken, and when to repeat it.
         self._unanswered: UnreachableError | None = None
-        self._failures, self._resend_at = 0, 0.0
+        self._failures = 0
+        self._resend_at = 0.0
 
     def step(self) -> None:
         # In this order, so that an ended migration never stands beside an outdated host.
         last = latest(self._nova.migrations(self.move.server))
-        server, now = self._nova.server(self.move.server), time.monotonic()
+        server = self._nova.server_in_earnest(self.move.server)
+        now = time.monotonic()
         if not server:
-            self._miss(now)
-            return
-        self._missing_since = math.inf
-        if self._earlier is None:
+            self._set(State.GONE, "Nova no longer has it")
+        elif self._earlier is None:
             self._begin(server, last)
         elif self.move.state is State.VERIFYING:
             self._verify(server)
@@ -75,17 +88,12 @@ class Mover:
             self._follow(server, last if is_new else None, now)
 
     def _set(self, state: State, reason: str = "") -> None:
-        move, self._since = self.move, time.monotonic()
+        move = self.move
         move.state, move.reason = state, reason
+        self._since = time.monotonic()
         if state in (State.MOVED, State.FAILED, State.STUCK):
             move.seconds = round(self._since - self._began, 1)
         self._changed(move)
-
-    def _miss(self, now: float) -> None:
-        """A proxy can answer 404 too. The host's last list has the final word."""
-        self._missing_since = min(self._missing_since, now)
-        if now >= self._missing_since + _MISSING_FOR:
-            self._set(State.GONE, "Nova no longer has it")
 
     def _begin(self, server: Server, last: Migration | None) -> None:
         self._earlier = last.id if last else -1
@@ -96,13 +104,16 @@ class Mover:
             self._set(State.GONE, "it left the host by other means")
         elif (now := plan.first_move(server)).state is not State.PLANNED:
             self.move.is_stopped = now.is_stopped
+            self.may_pass = True
             self._set(now.state, now.reason)
         else:
             self._try_next_destination()
 
     def _try_next_destination(self) -> None:
         self.move.destination = self._destinations.pop(0)
-        self._asked_at, self._ended, self._failures = time.monotonic(), math.inf, 0
+        self._asked_at = time.monotonic()
+        self._ended = math.inf
+        self._failures = 0
         self._set(State.MIGRATING)  # Nova may act on a request whose answer is lost.
         self._ask()
 
@@ -111,21 +122,28 @@ class Mover:
         try:
             self._nova.live_migrate(self.move.server, self.move.destination)
         except UnreachableError as error:
-            self._unanswered, self._failures = error, self._failures + 1
+            self._unanswered = error
+            self._failures += 1
             pause = pause_after(error, self._failures)
             if not isinstance(error, BusyError):
                 pause = max(pause, _SHOWS_WITHIN)
             self._resend_at = time.monotonic() + pause
         except RefusedError as error:
-            server = self._nova.server(self.move.server)
-            # An earlier request, ours or not, may have come first.
-            if not (server and server.task_state == "migrating"):
-                self._turned_down(str(error))
+            self._see_refusal(str(error))
         except ConfigError:
             self._set(State.PLANNED)
             raise
         else:
             self._since = time.monotonic()
+
+    def _see_refusal(self, reason: str) -> None:
+        server = self._nova.server_in_earnest(self.move.server)
+        if not (server and server.task_state):
+            self._turned_down(reason)
+        # With this task, an earlier request has come first, ours or not.
+        elif server.task_state != "migrating":
+            self.may_pass = True
+            self._give_up(State.UNMOVABLE, reason)
 
     def _turned_down(self, reason: str) -> None:
         if self._destinations:
@@ -136,6 +154,9 @@ class Mover:
     def _follow(self, server: Server, migration: Migration | None, now: float) -> None:
         move = self.move
         move.destination = (migration and migration.destination) or move.destination
+        if migration != self._seen:
+            self._seen = migration
+            self._news_at = now
         self._ended = (
             min(self._ended, now) if migration and migration.ended else math.inf
         )
@@ -169,7 +190,7 @@ class Mover:
             self._give_up(State.FAILED, "Nova took the request, and began no migration")
 
     def _repeat(self, error: UnreachableError, now: float) -> None:
-        """Nova shows no sign of the request."""
+        """Send again, when it is due, a request of which Nova shows no sign."""
         if now < self._resend_at:
             return
         if self._failures > 1 and now > self._asked_at + plan.GRACE:
@@ -197,6 +218,7 @@ class Mover:
             )
 
     def _look_into(self, migration: Migration | None) -> None:
+        """Mark a slow migration as stuck, if waiting will not help."""
         source = self.move.source
         service = self._nova.compute_services().get(source)
         findings = self._explain()
@@ -207,14 +229,34 @@ class Mover:
             why = f"the compute service of {source!r} is down"
         elif errors and (waits or any(f.code == "migration-stalled" for f in errors)):
             why = errors[0].summary
+        elif migration and self._is_forgotten(migration):
+            why = (
+                f"Nova's migration has been {migration.status!r} for over "
+                f"{_SILENT_FOR:g} s, with no news"
+            )
         else:
             return
         self.findings = findings
         self._set(State.STUCK, why)
 
+    def _is_forgotten(self, migration: Migration) -> bool:
+        if time.monotonic() < self._news_at + _SILENT_FOR:
+            return False
+        if migration.status != "queued":
+            return True
+        # It rightly waits for as long as the source is busy with other migrations.
+        source = self.move.source
+        changes = (
+            timestamp(each.changed_at)
+            for each in self._nova.migrations_of_host(source)
+            if each.destination != source
+        )
+        return time.time() > max(changes, default=0) + _SILENT_FOR
+
     def _verify(self, server: Server) -> None:
         case = self._case(Depth.PORTS)
-        ports, host = case.ports_of_server(server.id), server.host or ""
+        ports = case.ports_of_server(server.id)
+        host = server.host or ""
         doubts = (plan.disagreement(case, port, host) for port in ports)
         if not (why := next(filter(None, doubts), None)):
             holder = case.holder(ports[0]) if ports else None
@@ -233,7 +275,8 @@ class Mover:
         self._set(state, ". ".join([reason, *errors[:1]]))
 
     def _explain(self) -> list[Finding]:
-        case, destination = self._case(Depth.OTHER_ROWS), self.move.destination
+        case = self._case(Depth.OTHER_ROWS)
+        destination = self.move.destination
         ports = case.ports_of_server(self.move.server)
         findings = [each for port in ports for each in questions.explain(case, port)]
         # After a rollback, OVN no longer says which destination had failed.

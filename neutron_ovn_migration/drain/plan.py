@@ -24,6 +24,8 @@ _TOLERATED = {"agent-down", "physical-network-missing", "tunnel-down", "uplink-d
 
 
 class State(str, enum.Enum):
+    """How far a drain has come with one server."""
+
     #: It has not been started.
     PLANNED = "planned"
     #: A live migration cannot move it, or Nova will not.
@@ -48,6 +50,8 @@ STAYING = (State.PLANNED, State.UNMOVABLE, State.SKIPPED)
 
 @dataclass
 class Move:
+    """One server's row in a drain's report."""
+
     server: str
     name: str
     state: State
@@ -63,17 +67,16 @@ class Move:
     lost: int | None = None
 
     def suffer(self, arrival: Arrival | None) -> None:
+        """Record what the chassis agents have measured of the move."""
         if arrival:
-            self.gap, self.carried, self.lost = (
-                arrival.gap,
-                arrival.carried,
-                arrival.lost,
-            )
+            self.gap = arrival.gap
+            self.carried = arrival.carried
+            self.lost = arrival.lost
             self.reason = self.reason or arrival.problem
 
 
 def first_move(server: Server) -> Move:
-    """For a server that Nova has on the host."""
+    """Plan the move of a server that Nova has on the host."""
     move = Move(server.id, server.name, State.UNMOVABLE, server.host or "")
     if server.status == "MIGRATING":
         move.state, move.reason = State.MIGRATING, ALREADY
@@ -91,19 +94,17 @@ def first_move(server: Server) -> Move:
 def move_under_way(
     server: Server, migration: Migration, host: str, age: float
 ) -> Move | None:
-    """For a server on another host, whose latest migration names `host` and has not ended.
+    """Plan for a server on another host, whose unfinished migration names `host`.
 
-    None if that is only a record which Nova has left unfinished `age` seconds ago.
+    Returns None if that is only a record which Nova abandoned `age` seconds ago.
     """
     move = Move(server.id, server.name, State.UNMOVABLE, host, migration.destination)
     is_busy = server.task_state or server.status in _RESIZING
     if not is_busy and age > GRACE:
         return None
     if migration.destination == host:
-        move.source, move.reason = (
-            migration.source or "",
-            "it is on its way to this host",
-        )
+        move.source = migration.source or ""
+        move.reason = "it is on its way to this host"
     elif server.status in _RESIZING or migration.status == "finished":
         move.reason = "its resize or cold migration has yet to be confirmed"
     else:
@@ -112,13 +113,13 @@ def move_under_way(
 
 
 def move_of_port_left(server: Server, host: str) -> Move:
-    """For a server that Nova has elsewhere. Its guest may still run here."""
+    """Plan for a server that Nova has elsewhere, and whose guest may still run here."""
     reason = f"Nova has it on {server.host!r}, but a port of it is bound to this host"
     return Move(server.id, server.name, State.UNMOVABLE, host, reason=reason)
 
 
 def why_unfit(before: Row, now: Row, findings: list[Finding]) -> str | None:
-    """Why a host may not take guests again, by its row before its maintenance and now."""
+    """Say why a host may not take guests again, by its row before and now."""
     if before.chassis and not now.chassis:
         return "SB has no chassis for it"
     for finding in findings:
@@ -133,11 +134,12 @@ def why_unfit(before: Row, now: Row, findings: list[Finding]) -> str | None:
 
 
 def disagreement(case: Case, port: Port, host: str) -> str | None:
-    """Why the port has not followed its server to `host`."""
+    """Say why the port has not followed its server to `host`, if it has not."""
     if not (neutron := port.neutron):
         why = case.evidence.unseen.get("neutron", "it does not show the port's binding")
         return f"Neutron could not confirm port {port.name!r}: {why}"
-    holder, pins = case.holder(port), port.requested_chassis
+    holder = case.holder(port)
+    pins = port.requested_chassis
     if (
         neutron.host == host
         and not neutron.migrating_to

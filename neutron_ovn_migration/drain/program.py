@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,7 +22,10 @@ def find(name: str) -> str:
 
 
 def run(path: str, host: str, started: Callable[[str | None], None]) -> str | None:
-    """Returns why it has failed, if it has. `started` gets its process's identity."""
+    """Run the program for a host, and return why it has failed, if it has.
+
+    `started` is called with the identity of its process.
+    """
     try:
         # Our own output may be JSON.
         process = subprocess.Popen([path, host], stdout=sys.stderr.fileno())
@@ -39,15 +43,28 @@ def run(path: str, host: str, started: Callable[[str | None], None]) -> str | No
 
 
 def still_runs(identity: str | None) -> bool:
-    return bool(identity) and _identity(str(identity).partition(" ")[0]) == identity
+    return bool(identity) and _identity(pid_of(identity)) == identity
+
+
+def await_end(identity: str | None, timeout: float) -> bool:
+    """Wait for a process that is not our child. Return whether it ended in time."""
+    deadline = time.monotonic() + timeout
+    while still_runs(identity):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(1)
+    return True
+
+
+def pid_of(identity: str | None) -> str:
+    return (identity or "").partition(" ")[0]
 
 
 def _identity(pid: str) -> str | None:
-    """Its ID and its start time, since an ID is used again. None once it has ended."""
+    """Return a live process's ID with its start time, since an ID is used again."""
     try:
-        state, *fields = (
-            Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        )
+        stat = Path(f"/proc/{pid}/stat").read_bytes()
     except OSError:
         return None
+    state, *fields = stat.rpartition(b")")[2].split()
     return None if state == b"Z" else f"{pid} {int(fields[18])}"

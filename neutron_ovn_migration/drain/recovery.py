@@ -26,7 +26,7 @@ _DOWN_WITHIN = 90
 
 
 def look_at(sources: Sources, host: str) -> tuple[fitness.Row, list[Finding]]:
-    """With a bump and a roll call, so that the answer is of this moment."""
+    """Judge a host after a bump and a roll call, so that the answer is of this moment."""
     sources.probe(host)
     sources.call_agents(host)
     return fitness.of_host(sources.case(depth=Depth.SURROUNDINGS), host)
@@ -35,9 +35,11 @@ def look_at(sources: Sources, host: str) -> tuple[fitness.Row, list[Finding]]:
 def await_fitness(
     sources: Sources, before: fitness.Row, timeout: float, say: Callable[[str], None]
 ) -> str | None:
-    """Returns why the host is still not fit when the time is up."""
-    deadline, heart = time.monotonic() + timeout, _Heart(sources, before.host)
-    said, probe_at = None, 0.0
+    """Wait until a host is fit. Return why it is not, if the time runs out."""
+    deadline = time.monotonic() + timeout
+    heart = _Heart(sources, before.host)
+    said = None
+    probe_at = 0.0
     why: str | None
     while True:
         try:
@@ -45,9 +47,8 @@ def await_fitness(
                 time.sleep(max(probe_at - time.monotonic(), 0))
                 probe_at = time.monotonic() + _PROBE_EVERY
                 why = plan.why_unfit(before, *look_at(sources, before.host))
-        except (
-            UnreachableError
-        ) as error:  # The host may run a part of the control plane.
+        except UnreachableError as error:
+            # The host may run a part of the control plane.
             why = str(error)
         if not why or time.monotonic() > deadline:
             return why
@@ -61,7 +62,8 @@ class _Heart:
     """nova-compute's heartbeats, since it was last down."""
 
     def __init__(self, sources: Sources, host: str) -> None:
-        self._nova, self._host = sources.require_nova(), host
+        self._nova = sources.require_nova()
+        self._host = host
         self._seen: set[str] = set()
         self._up_since = math.inf
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from neutron_ovn_migration.cli.main import _run
-from neutron_ovn_migration.drain import drain, mover, plan, recovery, window
+from neutron_ovn_migration.drain import drain, mover, plan, recovery, services
 from tests.drain.nova import Nova
 from tests.support.command import remotes
 
@@ -23,9 +23,13 @@ def cloud(sim, recorder, config, cleanup, monkeypatch, capfd, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setattr("neutron_ovn_migration.cli.sources.OBSERVE", 0.1)
     for module, name, value in (
-        *((plan, "GRACE", 3), (drain, "_POLL", 0.02), (window, "_LANDS_WITHIN", 0)),
-        *((mover, "_SHOWS_WITHIN", 0.5), (mover, "_MISSING_FOR", 0.5)),
-        *((recovery, "_POLL", 0.05), (recovery, "_UP_FOR", 0)),
+        (plan, "GRACE", 3),
+        (drain, "_POLL", 0.02),
+        (services, "_LANDS_WITHIN", 0),
+        (mover, "_SHOWS_WITHIN", 0.5),
+        (mover, "_EXPLAIN_EVERY", 0.2),
+        (recovery, "_POLL", 0.05),
+        (recovery, "_UP_FOR", 0),
         (recovery, "_PROBE_EVERY", 0.1),
     ):
         monkeypatch.setattr(module, name, value)

@@ -79,6 +79,12 @@ class Nova:
         self._of_server.setdefault(migration["instance_uuid"], []).append(migration)
         return migration
 
+    def leave_at(self, name, status):
+        """Begin a migration that never gets past this status."""
+        self.record(name, status, "src", "dst")
+        self.show(name, "MIGRATING", "migrating", "src")
+        return 202
+
     def place(self, name, host):
         """Put it on a simulated chassis."""
         if port := self.servers[name]["port"]:

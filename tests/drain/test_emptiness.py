@@ -6,7 +6,7 @@ import time
 import pytest
 
 from neutron_ovn_migration.drain import mover
-from tests.drain.nova import HOST
+from tests.drain.nova import HOST, TASK
 
 
 def states(document):
@@ -34,8 +34,8 @@ def requests_to_move(recorder):
 def test_a_404_is_not_believed(cloud, recorder, count):
     path = f"/v2.1/servers/{cloud.servers['b']['id']}"
     recorder.meddle = times(count, lambda _, asked: asked == path, (404, b"not found"))
-    cloud.drain("src", code=0 if count == 3 else 1)
-    assert (cloud.hosts()["b"] == "src") == (count != 3)
+    assert states(cloud.drain("src", code=0))["b"] == "moved"
+    assert cloud.hosts()["b"] != "src"
 
 
 def test_a_server_that_is_deleted_has_gone(cloud, recorder):
@@ -235,3 +235,68 @@ def test_a_leftover_binding_holds_only_its_own_server_back(cloud, recorder):
     document = cloud.drain("src", code=1)
     assert states(document) == {"a": "moved", "b": "unmovable", "c": "moved"}
     assert [each["code"] for each in document["findings"]] == ["leftover-binding"]
+
+
+@pytest.mark.parametrize("status", ["queued", "preparing"])
+def test_a_migration_that_nova_has_forgotten_does_not_hang_it(
+    cloud, recorder, monkeypatch, status
+):
+    monkeypatch.setattr(mover, "_SILENT_FOR", 0.5)
+    recorder.answer = lambda _: cloud.leave_at("a", status)
+    first, *_ = cloud.drain("src", "--patience", 0.1, code=1)["servers"]
+    assert first["state"] == "stuck"
+    assert f"has been {status!r}" in first["reason"]
+
+
+def test_one_that_is_queued_behind_a_busy_one_is_waited_for(
+    cloud, recorder, monkeypatch
+):
+    monkeypatch.setattr(mover, "_SILENT_FOR", 0.5)
+    cloud.boot("busy", "dst")
+    cloud.record("busy", "completed", "src", "dst", ago=-3600)
+    cloud.leave_at("a", "queued")
+    ends_at = time.monotonic() + 4
+
+    def meddle(*_):
+        if time.monotonic() > ends_at and cloud.hosts()["a"] == "src":
+            cloud.place("a", "dst")
+            cloud.migrations[1]["status"] = "completed"
+
+    recorder.meddle = meddle
+    assert states(cloud.drain("src", "--patience", 0.1, code=0))["a"] == "moved"
+
+
+@pytest.mark.parametrize("seen_by", ["a read", "the request"])
+def test_a_server_whose_task_has_passed_is_tried_again(cloud, recorder, seen_by):
+    is_snapshotting = False
+
+    def meddle(method, path):
+        nonlocal is_snapshotting
+        if cloud.servers["b"]["id"] in path and len(cloud.migrations) == 1:
+            is_snapshotting |= seen_by == "a read" or method == "POST"
+        elif len(cloud.migrations) == 2:
+            is_snapshotting = False
+        cloud.servers["b"][TASK] = "image_snapshot" if is_snapshotting else None
+        is_refused = method == "POST" and cloud.servers["b"]["id"] in path
+        return (409, {}) if is_refused and is_snapshotting else None
+
+    recorder.meddle = meddle
+    document = cloud.drain("src", code=0)
+    assert "b: unmovable" in document["log"]
+    assert set(states(document).values()) == {"moved"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--keep-going"]])
+def test_a_server_that_arrives_is_checked_first(sim, cloud, recorder, flags):
+    def meddle(_, path):
+        if path.endswith("/action") and not cloud.migrations:
+            cloud.boot("d")
+            cloud.boot("bare", has_port=False)
+            sim.request([cloud.servers["d"]["port"]], "src,dst")
+
+    recorder.meddle = meddle
+    document = cloud.drain("src", *flags, code=1)
+    assert states(document)["d"] == ("unmovable" if flags else "planned")
+    assert "left-multichassis" in [each["code"] for each in document["findings"]]
+    assert "'bare' has no port" in document["warnings"][-1]
+    assert len(document["warnings"]) == len(set(document["warnings"]))

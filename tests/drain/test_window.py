@@ -191,3 +191,16 @@ def test_two_programs_never_run_for_one_host(cloud, background, tmp_path, stop):
     timer.join()
     assert calls.read_text() == "1 dst\nended\n" * 2
     assert statuses(cloud) == ["enabled"] * 3
+
+
+def test_an_earlier_program_that_never_ends_does_not_hang_it(
+    cloud, program, monkeypatch
+):
+    program.also = lambda host: "it ended with 7"
+    words = ("dst", "other", "--then", program.path, "--fit-timeout", 1)
+    cloud.drain(*words, code=1)
+    monkeypatch.setattr(programs, "still_runs", lambda process: True)
+    document = cloud.drain(*words, code=1)
+    assert results(document) == ["failed", "planned"]
+    assert "still runs after 1 s" in document["hosts"][0]["reason"]
+    assert (len(program.calls), statuses(cloud)[1]) == (1, "disabled")
