@@ -131,7 +131,8 @@ def _row(migration: Migration, start: float, end: float, span: float) -> str:
     began = stages.get("claimed", stages.get("held"))
     wait = f"{stages[done] - began:.2f} s" if done in stages and began else ""
     problem = migration.arrival.problem if migration.arrival else ""
-    bad = ' class="bad"' if migration.outcome != "ready" or problem else ""
+    is_broken = migration.arrival and migration.arrival.is_broken
+    bad = ' class="bad"' if migration.outcome != "ready" or is_broken else ""
     note = _text("; ".join(filter(None, (migration.reason, migration.ending, problem))))
     return (
         f'<tr{bad}><td title="{_text(migration.port)}">{_text(migration.port)}'

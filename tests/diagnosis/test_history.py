@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from neutron_ovn_migration.diagnosis import history, timelines
+from neutron_ovn_migration.diagnosis import history, page, timelines
 from tests.support.command import run, the_one_error
 
 #: 2026-12-01T00:00Z
@@ -99,3 +99,12 @@ def test_a_log_that_is_missing_does_not_join_two_migrations():
         for at in (START - DAY, START + DAY)
     )
     assert endings(*before, *failed, *after) == ["finished", "rolled back", "finished"]
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_the_page_marks_only_what_the_table_calls_broken(mended):
+    found = lines("web", "p1", START, problem="unbound", mended=mended)
+    ports = timelines.migrations(timelines.Line(**each) for each in found)
+    (row,) = history.by_server(ports)
+    assert row.ending == ("finished" if mended else "broken")
+    assert ('<tr class="bad">' in page.render(ports)) != mended
