@@ -47,7 +47,7 @@ def future_floating_ips(
             holders: list[Port | VirtualPort] = [
                 port,
                 *case.subports(port),
-                *_held(port),
+                *port.held_virtual_ports,
             ]
             found = [ip for each in holders for ip in _distributed(each.floating_ips)]
             silent += found
@@ -71,7 +71,7 @@ def future_floating_ips(
 
 def contested(case: Case, port: Port, destination: Host | None) -> Iterator[Finding]:
     """OVN lets each host that has the parent claim its virtual port."""
-    if not (held := _held(port)) or destination == case.home(port):
+    if not (held := port.held_virtual_ports) or destination == case.home(port):
         return
     driver, harms = case.evidence.driver, []
     hosts = [each for each in (case.home(port), destination) if each]
@@ -153,10 +153,6 @@ def floating_ip_may_be_dead(case: Case, port: Port) -> bool:
         release_rules.release_on(case, holder)
     )
     return has_fault and any(ip.external_mac for ip in port.floating_ips)
-
-
-def _held(port: Port) -> list[VirtualPort]:
-    return [each for each in port.virtual_ports if each.parent == port.name]
 
 
 def _distributed(floating_ips: Iterable[FloatingIp]) -> list[str]:

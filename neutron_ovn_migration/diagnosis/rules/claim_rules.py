@@ -159,13 +159,13 @@ def down(case: Case, port: Port) -> Iterator[Finding]:
         return
     if binding.requested_chassis != port.requested_chassis:
         return
+    if _has_missed_finish(case, port):
+        return  # `missed_finish` says more.
     finding = functools.partial(Finding, "port-down", port=port.name)
-    facts = manager_rules.said(case, port) + (
-        _plugged(case, port, home) if home else []
-    )
-    if missed := list(missed_finish(case, port)):
-        yield from missed
-    elif not holder:
+    facts = manager_rules.said(case, port)
+    if home:
+        facts += _plugged(case, port, home)
+    if not holder:
         runs = manager_rules.guest_runs(case, port)
         seen = home and case.seen_host(home)
         yield finding(
@@ -194,12 +194,16 @@ def down(case: Case, port: Port) -> Iterator[Finding]:
         )
 
 
+def _has_missed_finish(case: Case, port: Port) -> bool:
+    home = case.home(port)
+    if not (port.binding and home and port.steady) or case.holder(port):
+        return False
+    return home.name in port.binding.claimed and not case.destinations(port)
+
+
 def missed_finish(case: Case, port: Port) -> Iterator[Finding]:
-    """The port is claimed, and not bound."""
-    binding, home = port.binding, case.home(port)
-    if not (binding and home and port.steady) or case.holder(port):
-        return
-    if home.name in binding.claimed and not case.destinations(port):
+    """Report a port that its new host has in `additional_chassis`, and not in `chassis`."""
+    if _has_missed_finish(case, port) and (home := case.home(port)):
         yield Finding(
             "port-down",
             "error",

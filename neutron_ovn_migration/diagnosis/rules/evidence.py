@@ -272,6 +272,11 @@ class Port:
     #: Its addresses and ports that a load balancer's health check has taken out.
     offline_services: tuple[str, ...] = ()
 
+    @property
+    def held_virtual_ports(self) -> list[VirtualPort]:
+        """The virtual ports whose `virtual_parent` is this port."""
+        return [each for each in self.virtual_ports if each.parent == self.name]
+
 
 @dataclass(frozen=True, kw_only=True)
 class LogLine:

@@ -34,11 +34,10 @@ def exits(case: Case, port: Port) -> Iterator[Exit]:
                 vlan=member.vlan,
             )
             yield Exit(network, f"{whose} provider network")
-        held = [each for each in member.virtual_ports if each.parent == member.name]
-        for ip in (
-            *member.floating_ips,
-            *(x for each in held for x in each.floating_ips),
-        ):
+        floating_ips = list(member.floating_ips)
+        for virtual in member.held_virtual_ports:
+            floating_ips += virtual.floating_ips
+        for ip in floating_ips:
             if ip.network:
                 yield Exit(ip.network, f"the network of floating IP {ip.address}")
         for network in member.routed:

@@ -75,10 +75,7 @@ def of_host(case: Case, name: str) -> tuple[Row, list[Finding]]:
 def unseen(case: Case, rows: list[Row]) -> dict[str, str]:
     layers = {k: why for k, why in case.evidence.unseen.items() if k != "flapping"}
     if blind := sum(bool(row.chassis and not row.switch) for row in rows):
-        layers["switches"] = (
-            f"{blind} of {len(rows)} hosts have no chassis agent that reports. There, "
-            "--probe finds a dead ovn-controller, and 'audit --ovs' a dead switch"
-        )
+        layers["switches"] = service_rules.why_switches_unseen(blind, len(rows))
     return layers
 
 

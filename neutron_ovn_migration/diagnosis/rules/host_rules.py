@@ -1,7 +1,7 @@
 """Rules that compare a host's own OVS database with NB and SB."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from neutron_ovn_migration.chassis.hypervisor import HostSettings, Interface
 from neutron_ovn_migration.diagnosis.rules import addresses, manager_rules
@@ -23,6 +23,12 @@ def settings(case: Case, host: Host | None = None) -> Iterator[Finding]:
         yield Finding(
             "host-misconfigured", "error", f"On {label!r}, {what}", [fact], fix
         )
+
+
+def settings_beyond(case: Case, hosts: Iterable[Host]) -> Iterator[Finding]:
+    """Check the settings of the host that was read, unless it is among these."""
+    if not any(map(case.seen_host, hosts)):
+        yield from settings(case)
 
 
 def _faults(case: Case, name: str, own: HostSettings) -> Iterator[tuple[str, str, str]]:

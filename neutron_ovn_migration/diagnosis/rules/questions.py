@@ -90,7 +90,7 @@ def progress(
         *fleet_rules.northd(case),
         *fleet_rules.holder(case, port),
         *claim_rules.down(case, port),
-        *host_rules.settings(case),
+        *host_rules.settings_beyond(case, filter(None, [home, *destinations])),
         *_log(case, port),
         *nova_rules.lost_event(case, port),
         *nova_rules.stalled(case, port),
@@ -179,7 +179,9 @@ def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
             "switches may send its MAC addresses to the source until it next sends"
         )
     if not ports and (blind := sum(not case.surveyed(h) for h in evidence.hosts)):
-        layers["switches"] = f"{blind} hosts have no chassis agent; give --ovs on each"
+        layers["switches"] = service_rules.why_switches_unseen(
+            blind, len(evidence.hosts)
+        )
     if hypervisor and hypervisor.switch == "unknown":
         layers["switch"] = "its sockets are not beside that of its database"
     return layers | _beyond_the_host(case, ports)
@@ -303,7 +305,7 @@ def audit(case: Case) -> list[Finding]:
     """What have past migrations left behind?"""
     findings = [
         *row_rules.gateways(case),
-        *host_rules.settings(case),
+        *host_rules.settings_beyond(case, case.evidence.hosts),
         *host_rules.leftovers(case),
     ]
     for host in case.evidence.hosts:

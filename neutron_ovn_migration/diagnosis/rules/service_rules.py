@@ -58,6 +58,14 @@ def switch(case: Case, host: Host) -> Iterator[Finding]:
         )
 
 
+def why_switches_unseen(blind: int, hosts: int) -> str:
+    """Say what cannot be seen of the `blind` hosts, which have no report in SB."""
+    return (
+        f"{blind} of {hosts} hosts have no chassis agent that reports. There, "
+        "'check --probe' finds a dead ovn-controller, and 'audit --ovs' a dead switch"
+    )
+
+
 def agent(host: Host, severity: Severity) -> Iterator[Finding]:
     if host.agent_is_dead:
         what, fact = "is dead, or cut off from SB", "it has not answered a roll call"
