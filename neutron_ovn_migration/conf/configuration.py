@@ -60,11 +60,13 @@ class Configuration:
         without: Collection[str] = (),
         extensions: Sequence[cfg.Opt] = (),
     ) -> None:
-        """A fault is an error in [ovn], [ovn_migration] and the groups in `uses`.
+        """Check the options, and build the engine's settings.
 
-        Elsewhere it is a warning. The notifiers in `without` are the caller's job.
+        A fault is an error in [ovn], [ovn_migration] and the groups in `uses`, and
+        elsewhere a warning. The notifiers in `without` are the caller's job.
         """
-        self.conf, self._without = conf, without
+        self.conf = conf
+        self._without = without
         conf.register_opts(options.OVN_MIGRATION, "ovn_migration")
         conf.register_opts(options.KUBEVIRT, "ovn_migration_kubevirt")
         conf.register_opts(options.CHASSIS, "ovn_migration_chassis")
@@ -103,7 +105,7 @@ class Configuration:
 
     @property
     def agent_down_time(self) -> float:
-        """Neutron calls a chassis dead that is two bumps behind, and this long silent."""
+        """Seconds of silence after which Neutron calls dead a chassis two bumps behind."""
         return float(self.conf.agent_down_time or 0)
 
     @property
@@ -117,11 +119,11 @@ class Configuration:
     def one_database(
         self, db: str, given: str | None, remote: str, tls: Tls | None
     ) -> Databases:
-        """For "nb" or "sb" alone. `remote` and `tls` fill in what no option gives."""
+        """How to reach "nb" or "sb" alone. `remote` and `tls` fill in for unset options."""
         return self._databases({db: self._need(db, given, remote)}, tls)
 
     def remote(self, db: str, given: str | None) -> str | None:
-        """It comes from the argument, else the files, else the environment."""
+        """A database's remotes: from `given`, else the files, else the environment."""
         if given is not None:
             return given
         found = self.conf.ovn[f"ovn_{db}_connection"] or os.getenv(

@@ -33,7 +33,7 @@ class Entry:
 
 
 class _Parser(cfg.ConfigParser):
-    """oslo.config's own reads in the locale's encoding, and trips on a byte-order mark."""
+    """oslo.config's parser, but proof against the locale and a byte-order mark."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path, {})

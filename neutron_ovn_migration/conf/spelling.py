@@ -37,9 +37,11 @@ def _meant(section: str, key: str, known: Mapping[str, Collection[str]]) -> str 
             return f"[{section}] {name}"
     if section == "default" or section in known:
         homes = ["ovn", "ovn_migration"]
-        homes += [_OURS_ALONE[1]] if section in _OURS_ALONE else []
+        if section in _OURS_ALONE:
+            homes.append("ovn_migration_webhook")
     else:
         homes = difflib.get_close_matches(section, known, 2, _CLOSE)
     # [ovs] is real, and shares an option's name with [ovn].
-    homes = [] if section == "ovs" else homes
+    if section == "ovs":
+        return None
     return next((f"[{home}] {key}" for home in homes if key in known[home]), None)

@@ -31,7 +31,9 @@ class BusyError(UnreachableError):
 
 
 def ambiguous(name: str, servers: list[str]) -> RefusedError:
-    some = ", ".join(sorted(servers)[:5]) + ", ..." * bool(servers[5:])
+    some = ", ".join(sorted(servers)[:5])
+    if len(servers) > 5:
+        some += ", ..."
     return RefusedError(
         f"{len(servers)} servers are named {name!r}; give an ID: {some}"
     )

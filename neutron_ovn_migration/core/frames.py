@@ -4,7 +4,8 @@ import struct
 
 MAC = r"[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}"
 BROADCAST = b"\xff" * 6
-_ALL_NODES, _ICMPV6 = b"\xff\x02" + bytes(13) + b"\x01", 58
+_ALL_NODES = b"\xff\x02" + bytes(13) + b"\x01"
+_ICMPV6 = 58
 _SOLICITED = b"\xff\x02" + bytes(9) + b"\x01\xff"
 
 
@@ -13,7 +14,7 @@ def mac_bytes(mac: str) -> bytes:
 
 
 def rarp(mac: bytes) -> bytes:
-    """As QEMU sends for a guest that has moved."""
+    """Build the RARP that QEMU sends for a guest that has moved."""
     return _arp(0x8035, 3, mac, bytes(4), mac, bytes(4))
 
 
@@ -22,30 +23,30 @@ def gratuitous_arp(mac: bytes, ip: bytes) -> bytes:
 
 
 def neighbour_advertisement(mac: bytes, ip: bytes) -> bytes:
-    """Unsolicited, to all nodes, and overriding what they know."""
+    """Build an unsolicited advertisement to all nodes, which overrides what they know."""
     body = b"\x20" + bytes(3) + ip + bytes([2, 1]) + mac
     return _icmpv6(mac, ip, _ALL_NODES, 136, body)
 
 
 def announcement(mac: bytes, ip: bytes) -> bytes:
-    """For an IP address of either family."""
+    """Build the frame that announces an IP address of either family."""
     return gratuitous_arp(mac, ip) if len(ip) == 4 else neighbour_advertisement(mac, ip)
 
 
 def probe(mac: bytes, ip: bytes) -> bytes:
-    """Asks whether anyone has the address, as a host does before it takes one."""
+    """Build a frame that asks whether anyone has the address, as before taking it."""
     if len(ip) == 4:
         return _arp(0x0806, 1, mac, bytes(4), bytes(6), ip)
     return _icmpv6(mac, bytes(16), _SOLICITED + ip[-3:], 135, bytes(4) + ip)
 
 
 def tagged(frame: bytes, tag: int) -> bytes:
-    """With this VLAN tag, unless it is 0."""
+    """Add this VLAN tag to a frame, unless it is 0."""
     return frame[:12] + struct.pack("!HH", 0x8100, tag) + frame[12:] if tag else frame
 
 
 def checksum(data: bytes) -> bytes:
-    """The Internet's, of an even number of bytes. Never 0, which UDP takes for none."""
+    """The Internet checksum of an even number of bytes. Never 0, which UDP omits."""
     return struct.pack("!H", 0xFFFF - int.from_bytes(data, "big") % 0xFFFF)
 
 
@@ -57,7 +58,9 @@ def _arp(
 
 
 def _icmpv6(mac: bytes, source: bytes, group: bytes, kind: int, body: bytes) -> bytes:
-    ends, start, size = source + group, bytes([kind, 0]), 4 + len(body)
+    ends = source + group
+    start = bytes([kind, 0])
+    size = 4 + len(body)
     total = checksum(ends + struct.pack("!HH", size, _ICMPV6) + start + body)
     header = struct.pack("!HIHBB", 0x86DD, 6 << 28, size, _ICMPV6, 255)
     return b"\x33\x33" + group[-4:] + mac + header + ends + start + total + body

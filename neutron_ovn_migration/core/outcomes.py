@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Outcome(str, enum.Enum):
-    """Every wait ends in exactly one of these."""
+    """How a wait ended. Every wait ends in exactly one of these."""
 
     #: The destination acknowledged a generation newer than the claim.
     READY = "ready"

@@ -25,7 +25,7 @@ def check_seconds(name: str, value: float, *, allow_zero: bool = False) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each field means what the option of the same name does."""
+    """The engine's settings. Each field means what the option of the same name does."""
 
     ready_timeout: float = 120
     delivery_timeout: float = 180

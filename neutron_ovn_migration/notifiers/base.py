@@ -58,18 +58,18 @@ class Notifier(abc.ABC):
 
 
 class PreparingNotifier(Notifier):
-    """One of ours with slow work that must come before the engine's last check."""
+    """A notifier of ours with slow work that must come before the engine's last check."""
 
     #: If an engine has such a notifier, only its deliveries count as `notified`.
     tells_nova = False
 
     @abc.abstractmethod
     def prepare(self, events: Sequence[MigrationEvent]) -> Sequence[MigrationEvent]:
-        """Returns those that `notify` should get. The others are done with."""
+        """Do the slow work, and return the events that `notify` should still get."""
 
 
 def refuse_awaitable(result: object) -> None:
-    """Nothing would await it, and the event would count as delivered."""
+    """Raise for a coroutine, which nothing would await although it counts as delivered."""
     if inspect.iscoroutine(result):
         result.close()
         raise TypeError("a notifier must not be asynchronous")

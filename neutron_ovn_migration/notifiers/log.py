@@ -11,6 +11,8 @@ LOG = get_logger(__name__)
 
 
 class LogNotifier(Notifier):
+    """Logs each outcome, as a warning if the guest may suffer."""
+
     def notify(self, events: Sequence[MigrationEvent]) -> None:
         for event in events:
             doubtful = event.outcome in (Outcome.UNVERIFIED, Outcome.TIMED_OUT)

@@ -27,6 +27,8 @@ _MAY_PASS = (401, 408, 409, 422, 429)  # 422: the server has no host just now.
 
 
 class NovaNotifier(PreparingNotifier):
+    """Tells Nova of each outcome that has a status."""
+
     batch_size = 50
     tells_nova = True
 
@@ -58,7 +60,9 @@ class NovaNotifier(PreparingNotifier):
             if code == 200:
                 LOG.info(
                     "Nova took network-vif-plugged status=%s for port %r of server %s",
-                    *(event.status, event.port, server),
+                    event.status,
+                    event.port,
+                    server,
                 )
             else:
                 # A 207 that says nothing of this event proves nothing either.

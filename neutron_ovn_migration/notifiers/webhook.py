@@ -30,7 +30,7 @@ _SHORT = 4096  # bytes
 
 
 class WebhookNotifier(Notifier):
-    """The URL may hold a secret, so no message repeats it."""
+    """Posts outcomes to a URL. That may hold a secret, so no message repeats it."""
 
     def __init__(
         self,
@@ -46,7 +46,9 @@ class WebhookNotifier(Notifier):
             raise ConfigError(f"[{GROUP}] cafile: cannot read {cafile!r}")
         if token and not re.fullmatch(r"[!-~]+", token):
             raise ConfigError(f"[{GROUP}] token must be ASCII with no spaces")
-        self._url, self._timeout, self._verify = url, timeout, cafile or True
+        self._url = url
+        self._timeout = timeout
+        self._verify = cafile or True
         self._session = requests.Session()
         if token:
             self._session.headers["Authorization"] = f"Bearer {token}"
@@ -84,7 +86,7 @@ class WebhookNotifier(Notifier):
 
 
 def _skip_body(response: requests.Response, **_: object) -> None:
-    """Only the status counts. A short body is read, to keep the connection."""
+    """Close the answer unread. Only a short body is drained, to keep the connection."""
     if (
         response.raw.length_remaining is not None
         and response.raw.length_remaining < _SHORT

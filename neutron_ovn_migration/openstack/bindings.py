@@ -20,6 +20,8 @@ _AT_REST = {"ACTIVE", "ERROR", "PAUSED", "RESCUE", "SHUTOFF", "SUSPENDED"}
 
 @dataclasses.dataclass(frozen=True)
 class Duplicate:
+    """An inactive port binding, and what is to be done with it."""
+
     port: str
     host: str
     server: str
@@ -53,8 +55,11 @@ def why_keep(host: str, server: Server | None, migrations: Sequence[str]) -> str
 
 
 class Cleaner:
+    """Finds the inactive bindings, and deletes those that no migration needs."""
+
     def __init__(self, neutron: NeutronApi, nova: NovaApi) -> None:
-        self._neutron, self._nova = neutron, nova
+        self._neutron = neutron
+        self._nova = nova
 
     def plan(self, only: Sequence[str] = ()) -> list[Duplicate]:
         """Judge every inactive binding. Raises if any question goes unanswered."""
@@ -66,11 +71,14 @@ class Cleaner:
         return [found for port in ports for found in self._judge(port)]
 
     def carry_out(self, planned: Duplicate, writes: Writes) -> Duplicate:
-        """Judge it afresh, and delete it if it is still stale."""
+        """Judge a binding afresh, and delete it if it is still stale."""
         if planned.action != "delete":
             return planned
-        port = self._neutron.port(planned.port)
-        for fresh in self._judge(port) if port else ():
+        reason = "it is no longer an inactive binding"
+        gone = dataclasses.replace(planned, action="keep", reason=reason)
+        if not (port := self._neutron.port(planned.port)):
+            return gone
+        for fresh in self._judge(port):
             if fresh.host != planned.host:
                 continue
             if fresh.action != "delete":
@@ -80,8 +88,7 @@ class Cleaner:
                 functools.partial(self._neutron.delete_binding, fresh.port, fresh.host),
             ):
                 return dataclasses.replace(fresh, action="deleted")
-        reason = "it is no longer an inactive binding"
-        return dataclasses.replace(planned, action="keep", reason=reason)
+        return gone
 
     def _named(self, name: str) -> list[NeutronPort]:
         if name.strip(".") and (port := self._neutron.port(name)):

@@ -32,7 +32,7 @@ def clients(conf: cfg.ConfigOpts) -> Clients:
 
 
 def with_login(configured: Clients, cloud: str | None) -> Clients:
-    """For a command. The operator's login stands in for what the configuration lacks."""
+    """Fill in the clients that the configuration lacks from the operator's login."""
     neutron, nova = configured
     if not (neutron and nova) and (own := login.adapters(cloud)):
         neutron, nova = neutron or NeutronApi(own[0]), nova or NovaApi(own[1])

@@ -10,10 +10,14 @@ _ENDED = {"cancelled", "completed", "confirmed", "done", "error", "failed", "rev
 
 
 class Fault(msgspec.Struct, frozen=True):
+    """The error that Nova has recorded for a server."""
+
     message: str = ""
 
 
 class Server(msgspec.Struct, frozen=True):
+    """A server, as Nova's API shows it."""
+
     status: str
     task_state: str | None = msgspec.field(name="OS-EXT-STS:task_state")
     #: None if it has none, or if the policy hides it.
@@ -25,6 +29,8 @@ class Server(msgspec.Struct, frozen=True):
 
 
 class Migration(msgspec.Struct, frozen=True, kw_only=True):
+    """Nova's record of a live migration, a resize, a cold move or an evacuation."""
+
     status: str
     id: int = 0
     uuid: str | None = None
@@ -45,6 +51,8 @@ class Migration(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ComputeService(msgspec.Struct, frozen=True, kw_only=True):
+    """A host's nova-compute, as Nova's API shows it."""
+
     host: str
     id: str | int = ""
     status: str = ""
@@ -59,7 +67,7 @@ class ComputeService(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_known(self) -> bool:
-        """False while its cell does not answer."""
+        """Whether its cell answers."""
         return self.status != "UNKNOWN"
 
     @property
@@ -81,5 +89,5 @@ def has_ended(migration_status: str) -> bool:
 
 
 def latest(migrations: list[Migration]) -> Migration | None:
-    """Only that one counts, since Nova can leave an older one unfinished for good."""
+    """The newest migration. Only that counts: Nova can leave an older one unfinished."""
     return max(migrations, key=lambda each: each.id, default=None)

@@ -35,7 +35,7 @@ _TIMEOUTS_A_LOGIN = 3
 
 
 def options(service: str) -> list[cfg.Opt]:
-    """As Neutron's [nova] group has them, less those that `auth_type` brings."""
+    """The options of a group like Neutron's [nova], less those that `auth_type` brings."""
     return [
         cfg.StrOpt("region_name", help=f"The region whose {service} to call."),
         cfg.StrOpt(
@@ -86,7 +86,8 @@ def check_settings(
             raise ConfigError(f"{where} {name}: cannot read {path!r}")
     client.session.timeout = client.session.timeout or DEFAULT_TIMEOUT
     check_seconds(f"{where} timeout", client.session.timeout)
-    auth, urls = client.session.auth, {}
+    auth = client.session.auth
+    urls = {}
     if client.endpoint_override:
         urls["endpoint_override"] = client.endpoint_override
     if isinstance(auth, identity.BaseIdentityPlugin):
@@ -113,9 +114,10 @@ def has_catalog(client: adapter.Adapter) -> bool:
 def call(
     client: adapter.Adapter, service: str, method: str, url: str, **arguments: Any
 ) -> requests.Response:
-    """The answer, whatever its status. Nothing is logged, since it may be secret.
+    """Send one request, and return the answer whatever its status.
 
-    It is sent once: after a 401, the caller decides whether to log in again.
+    Nothing is logged, since it may be secret. After a 401, the caller decides whether
+    to log in again.
     """
     log_in(client, service)
     arguments |= {"timeout": _timeout(client), "hooks": {"response": _read_start}}
@@ -150,8 +152,9 @@ def log_in(client: adapter.Adapter, service: str) -> None:
 def _get_token(
     client: adapter.Adapter, auth: identity.BaseIdentityPlugin, failed: str
 ) -> None:
-    """No error quotes Keystone's answer, which may repeat what it was sent."""
-    own, timeout = client.session, _timeout(client)
+    """Log in. No error quotes Keystone's answer, which may repeat what it was sent."""
+    own = client.session
+    timeout = _timeout(client)
     anonymous = _LoginSession(
         session=own.session, verify=own.verify, cert=own.cert, timeout=timeout
     )
@@ -196,7 +199,7 @@ def _checked_access(auth: identity.BaseIdentityPlugin, via: session.Session) -> 
 
 
 class _LoginSession(session.Session):
-    """It has no credentials of its own.
+    """A session for the login itself, with no credentials of its own.
 
     With them, keystoneauth answers a 401 in its discovery by logging in, while it
     holds the lock for logging in.
@@ -213,7 +216,7 @@ class _LoginSession(session.Session):
 
 
 def _timeout(client: adapter.Adapter) -> float:
-    """A session that is not ours may have no limit."""
+    """The client's timeout, or ours for a borrowed session that has none."""
     return client.session.timeout or DEFAULT_TIMEOUT
 
 
@@ -227,7 +230,7 @@ def _calling(service: str) -> Iterator[None]:
 
 
 def _read_start(response: requests.Response, **_: object) -> None:
-    """As a hook, it comes before requests and keystoneauth would read all of it."""
+    """Read a bounded start of the body, before requests would read all of it."""
     body = bytearray()
     with response:
         for chunk in response.iter_content(1 << 16):
@@ -238,7 +241,7 @@ def _read_start(response: requests.Response, **_: object) -> None:
 
 
 def describe(error: Exception) -> str:
-    """keystoneauth's messages quote URLs, which may hold a password."""
+    """Put an error into words, without the password that a URL in it may hold."""
     text = repr(re.sub(r"//\S*@", "//", str(error)))
     if re.search("WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE", text):
         return f"{text}; that port speaks no TLS, so try http://"

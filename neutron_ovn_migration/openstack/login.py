@@ -20,7 +20,7 @@ _NEEDS_TYPE = "; set auth_type to v3applicationcredential"
 
 
 def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | None:
-    """For Neutron and Nova; None if no login is named."""
+    """Make clients for Neutron and Nova from the login; None if none is named."""
     if cloud is None and not any(map(os.environ.get, _VARIABLES)):
         return None
     try:
@@ -32,10 +32,8 @@ def adapters(cloud: str | None) -> tuple[adapter.Adapter, adapter.Adapter] | Non
         ) from None
     _check_inputs([*config.loader.CONFIG_FILES, *config.loader.SECURE_FILES])
     # Its newer releases only log a file that they cannot parse, and go on without it.
-    skipped, log = (
-        logging.handlers.BufferingHandler(100),
-        logging.getLogger("openstack.config"),
-    )
+    skipped = logging.handlers.BufferingHandler(100)
+    log = logging.getLogger("openstack.config")
     log.addHandler(skipped)
     try:
         region = config.OpenStackConfig().get_one(cloud)

@@ -12,6 +12,8 @@ from neutron_ovn_migration.openstack.rest import PAGE_SIZE, RestApi
 
 
 class NeutronPort(msgspec.Struct, frozen=True, kw_only=True):
+    """A port, as Neutron's API shows it."""
+
     id: str
     device_id: str = ""
     device_owner: str = ""
@@ -34,6 +36,8 @@ class NeutronPort(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class PortBinding(msgspec.Struct, frozen=True):
+    """A port's binding to one host, as Neutron's API shows it."""
+
     host: str
     status: str = ""
     vif_type: str = ""
@@ -41,6 +45,8 @@ class PortBinding(msgspec.Struct, frozen=True):
 
 
 class NetworkAgent(msgspec.Struct, frozen=True):
+    """Neutron's record of one ovn-controller."""
+
     host: str
     alive: bool
 
@@ -50,6 +56,8 @@ _ID = operator.attrgetter("id")
 
 
 class NeutronApi(RestApi):
+    """A client for Neutron's ports, their bindings, and its view of ovn-controllers."""
+
     _service = "Neutron"
 
     def __init__(self, client: adapter.Adapter) -> None:
@@ -66,7 +74,7 @@ class NeutronApi(RestApi):
         return self._find("port", NeutronPort, "ports", port, fields=_PORT_FIELDS)
 
     def bindings(self, port: str) -> list[PortBinding]:
-        """A port that is gone has none."""
+        """List a port's bindings. A port that is gone has none."""
         found = self._find("bindings", list[PortBinding], "ports", port, "bindings")
         return found or []
 

@@ -68,6 +68,8 @@ class _Hypervisor(msgspec.Struct):
 
 
 class NovaApi(RestApi):
+    """A client for Nova's servers, migrations and compute services."""
+
     _service = "Nova"
 
     def server(self, server: str) -> Server | None:
@@ -75,13 +77,13 @@ class NovaApi(RestApi):
         return found and msgspec.structs.replace(found, id=server)
 
     def server_in_earnest(self, server: str) -> Server | None:
-        """None only if the list lacks it too, since a proxy can answer 404."""
+        """Read a server. A proxy can answer 404 too, so the list must confirm that."""
         found = self.server(server)
         listed = () if found else self._servers(uuid=server)
         return found or next((each for each in listed if each.id == server), None)
 
     def find_server(self, name: str) -> Server | None:
-        """By its ID or its name, in any project."""
+        """Find a server by its ID or its name, in any project."""
         if is_uuid(name) and (server := self.server(name)):
             return server
         # Nova takes it for a regular expression, in its database's own dialect.
@@ -92,7 +94,7 @@ class NovaApi(RestApi):
         return found[0] if found else None
 
     def servers_on(self, host: str) -> list[Server]:
-        """Nova ignores that filter if the user may not use it, so it is checked here."""
+        """List a host's servers. Nova ignores a filter that the user may not use."""
         servers = list(self._servers(host=host))
         if any(each.host is None for each in servers):
             raise ConfigError(
@@ -102,7 +104,7 @@ class NovaApi(RestApi):
         return [each for each in servers if each.host == host]
 
     def guests_of_hypervisor(self, host: str) -> set[str]:
-        """Their IDs. Unlike a list of servers, this fails if the cell does not answer."""
+        """List a hypervisor's server IDs. Unlike `servers_on`, this fails with its cell."""
         short = host.partition(".")[0]
         query = {"hypervisor_hostname_pattern": short, "with_servers": "true"}
         try:
@@ -145,7 +147,7 @@ class NovaApi(RestApi):
         return list(self._migrations(instance_uuid=server))
 
     def migrations_of_host(self, host: str) -> list[Migration]:
-        """A policy can hide both hosts of each, and Nova's filter still works then."""
+        """List the migrations from or to a host, even if a policy hides their hosts."""
         return [
             each
             for each in self._migrations(host=host)
@@ -157,14 +159,14 @@ class NovaApi(RestApi):
         return [migration.status for migration in self.migrations(server)]
 
     def live_migrate(self, server: str, host: str | None) -> None:
-        """Sent once. After an UnreachableError, Nova may have taken it or not."""
+        """Ask once for a migration. After an UnreachableError, Nova may have taken it."""
         body = {"os-migrateLive": {"host": host, "block_migration": "auto"}}
         path = ("servers", server, "action")
         if self._request("POST", *path, body=body, headers=_CHECKS_HOST) is None:
             raise UnreachableError("Nova answered 404 to the request for a migration")
 
     def failure(self, server: str) -> Failure | None:
-        """None if Nova does not say."""
+        """Why the server's latest live migration failed; None if Nova does not say."""
         path = ("servers", server, "os-instance-actions")
         with contextlib.suppress(UnreachableError, ConfigError):
             answer = self._request("GET", *path)
@@ -199,7 +201,8 @@ class NovaApi(RestApi):
             "servers",
             Server,
             operator.attrgetter("id"),
-            *("servers", "detail"),
+            "servers",
+            "detail",
             all_tenants=1,
             limit=PAGE_SIZE,
             **filters,

@@ -31,7 +31,7 @@ _MOST_STEPS_BACK = 10
 
 
 def timestamp(text: object) -> float:
-    """Both APIs give UTC, with a "Z" or without. 0 for anything else."""
+    """Parse a time in UTC from either API, with a "Z" or without; 0 for anything else."""
     try:
         moment = datetime.fromisoformat(str(text).removesuffix("Z"))
     except ValueError:
@@ -156,7 +156,8 @@ class RestApi:
     def _error(
         self, response: requests.Response, said: str, is_action: bool
     ) -> Exception:
-        status, complaint = response.status_code, _complaint(response)
+        status = response.status_code
+        complaint = _complaint(response)
         # Nova answers 403 for some servers that it cannot move, as well as by its policy.
         is_of_server = status == 403 and complaint and "policy" not in complaint.lower()
         if is_action and (status in (400, 409) or is_of_server):

@@ -29,7 +29,7 @@ class Range:
 
 @functools.lru_cache(1024)
 def ranges_in(lines: tuple[str, ...]) -> tuple[Range, ...]:
-    """From a binding's `mac` and `port_security`, as OVN reads them. Narrowest first."""
+    """Parse a binding's `mac` and `port_security` as OVN does, narrowest range first."""
     found = []
     for line in lines:
         if not (text := first_mac([line])):
@@ -50,7 +50,7 @@ def ranges_in(lines: tuple[str, ...]) -> tuple[Range, ...]:
 
 
 def given_ranges(lines: tuple[str, ...]) -> list[Range]:
-    """The same, without those that are link-local."""
+    """The ranges of `ranges_in` that are not link-local."""
     return [each for each in ranges_in(lines) if not each.first.startswith(_LINK_LOCAL)]
 
 

@@ -13,7 +13,7 @@ _TIMEOUT = 3
 
 
 def bump_operation(baseline: int) -> dict[str, Any]:
-    """The server checks the condition, so replicas and retries share one bump."""
+    """Build the bump. The server checks its condition, so replicas share one."""
     baseline = min(baseline, MAX_GENERATION)
     wrap = baseline == MAX_GENERATION  # Start again at 0, like ovn-nbctl.
     return {

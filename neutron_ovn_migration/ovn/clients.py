@@ -18,7 +18,8 @@ def connect_both(
     databases: Databases, *, prefer: Prefer = Prefer.LEADER
 ) -> Iterator[tuple[Client, Client]]:
     """Connect to NB and SB. One being down does not hide a wrong other."""
-    clients, failures = [], []
+    clients = []
+    failures = []
     deadline = time.monotonic() + databases.timeout
     with contextlib.ExitStack() as stack:
         for remotes, schema in ((databases.nb, NORTHBOUND), (databases.sb, SOUTHBOUND)):
@@ -40,7 +41,7 @@ def connect_both(
 
 @contextlib.contextmanager
 def read_both(databases: Databases, prefer: Prefer) -> Iterator[tuple[Reader, Reader]]:
-    """As `connect_both`, for reads that may be large or far apart."""
+    """Open Readers of NB and SB, for reads that may be large or far apart."""
     dial = functools.partial(
         connect, timeout=databases.timeout, tls=databases.tls, prefer=prefer
     )

@@ -53,6 +53,8 @@ class HostConnections:
 
 @dataclass(frozen=True)
 class Connections:
+    """An engine's connections to NB and SB, whether its own or borrowed."""
+
     nb: Any
     sb: Any
     handler: Any
@@ -123,14 +125,14 @@ def open_own(
 
 
 class _Handler(ovsdbapp_event.RowEventHandler):
-    """Runs events at the match. Ours only wake the engine, so they need no thread."""
+    """A handler that runs events at the match. Ours only wake, so need no thread."""
 
     def start(self) -> None:
         atexit.unregister(self.shutdown)
 
     @staticmethod
     def match(candidate: Any, event: str, row: Any, updates: Any) -> bool:
-        """The base class swallows errors, which would leave a gap in the journal."""
+        """Let errors through: the base class's silence would leave a gap in the journal."""
         return bool(candidate.matches(event, row, updates))
 
     def notify(self, event: str, row: Any, updates: Any = None) -> None:

@@ -61,17 +61,15 @@ class PortBindingChassisUpdateEvent(_WakingEvent):
         self._record = record
 
     def match_fn(self, event: str, row: Row, old: Row) -> bool:
-        columns = requested, claimed = (
-            "requested_additional_chassis",
-            "additional_chassis",
-        )
+        requested, claimed = "requested_additional_chassis", "additional_chassis"
+        columns = (requested, claimed, "parent_port", "type")
         # `old` has only the columns that changed. A deleted row's references
         # may be gone with it, so it cannot say whether it was migrating.
         relevant = (
             event == _DELETE
             or members(row, requested)
             or members(row, claimed)
-            or any(hasattr(old, column) for column in (*columns, "parent_port", "type"))
+            or any(hasattr(old, column) for column in columns)
         )
         if not relevant:
             return False
@@ -103,7 +101,8 @@ class WaitForChassisNbCfgEvent(_WakingEvent):
         timeout: float = Settings.ready_timeout,
     ) -> None:
         super().__init__((_CREATE, _UPDATE), "Chassis_Private", wake)
-        self.chassis, self.generation = chassis, generation
+        self.chassis = chassis
+        self.generation = generation
         self._record = record
         self._expires = time.monotonic() + timeout
         # ovsdbapp removes a ONETIME event only after `run`; until then it
@@ -153,7 +152,7 @@ class TableEvent(_WakingEvent):
 
 
 class RequestedChassisEvent(_WakingEvent):
-    """Names each NB port that is requested on two chassis, or was until this change."""
+    """Names each NB port whose `requested-chassis` has two chassis, or just had."""
 
     #: Neutron gives such an event to every worker, not only to the row's own.
     GLOBAL = True

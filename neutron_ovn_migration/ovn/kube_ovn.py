@@ -56,6 +56,8 @@ def egress_node(external_ids: Mapping[str, str]) -> str | None:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class VmPort:
+    """A Logical_Switch_Port of Kube-OVN's, with its `options`."""
+
     uuid: str
     name: str
     options: tuple[tuple[str, str], ...]
@@ -66,7 +68,11 @@ class VmPort:
 
 
 class KubeOvnPorts:
-    """`changed(owner)` and `seen(port, activated or else flapping)` must not block."""
+    """A live view of Kube-OVN's ports and chassis, and the writes to those ports.
+
+    It calls `changed(owner)` when an owner's ports change, and `seen(port, True)` at an
+    activation or `seen(port, False)` at a flap. Neither may block.
+    """
 
     def __init__(
         self,
@@ -74,7 +80,9 @@ class KubeOvnPorts:
         changed: Callable[[str], None],
         seen: Callable[[str, bool], None],
     ) -> None:
-        self._databases, self._changed, self._seen = databases, changed, seen
+        self._databases = databases
+        self._changed = changed
+        self._seen = seen
         self.northbound = Replica(
             databases.nb, databases, _NB, self._see_port, {PORTS: _OURS}
         )
@@ -104,7 +112,7 @@ class KubeOvnPorts:
             yield
 
     def catch_up(self) -> bool:
-        """Call it often. Returns whether every VM needs another look."""
+        """Follow reloads and the fleet, often. Return whether all VMs need a look."""
         self._writer.close_if_idle()
         self._activator.close_if_idle()
         with self.northbound.lock:
@@ -120,7 +128,8 @@ class KubeOvnPorts:
                 for row in self.southbound.rows("Chassis"):
                     for name in {row.name, row.hostname}:
                         fleet.setdefault(name, []).append(row.name)
-                self.fleet, self._fleet_changed = fleet, False
+                self.fleet = fleet
+                self._fleet_changed = False
             recent = time.monotonic() - _FIGHT_WITHIN
             self._takeovers = {
                 p: t for p, t in self._takeovers.items() if t[-1] > recent
@@ -154,7 +163,7 @@ class KubeOvnPorts:
     def write(
         self, changes: Mapping[VmPort, Placement], check: Callable[[], None]
     ) -> None:
-        """All or none, and only if the options are as given and `check` does not raise."""
+        """Write all or none: only if `options` are as read and `check` passes."""
         writes = [(p.uuid, p.name, dict(p.options), new) for p, new in changes.items()]
         write_placements(functools.partial(self._writer.transact, check=check), writes)
 

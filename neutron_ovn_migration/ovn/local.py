@@ -39,8 +39,11 @@ class _BridgeView:
 
 
 class LocalSwitch:
+    """This host's interfaces, integration bridge and OVN settings, kept up to date."""
+
     def __init__(self, switch: Switch, wake: Callable[[], None]) -> None:
-        self._switch, self._wake = switch, wake
+        self._switch = switch
+        self._wake = wake
         #: Each gets every change of an interface, and whether it was a deletion.
         self.listeners: list[Callable[[LocalInterface, bool], None]] = []
         self._interfaces: list[LocalInterface] | None = None
@@ -85,11 +88,11 @@ class LocalSwitch:
         return view.datapath_type or "system", view.ifindex
 
     def zone(self, port: str) -> int:
-        """Its zone of connection tracking, which ovn-controller has emptied; or 0."""
+        """The port's conntrack zone, which ovn-controller has emptied; or 0."""
         return generation_in(self._view().external_ids, f"ct-zone-{port}")
 
     def tunnels(self, chassis: str) -> tuple[int, ...]:
-        """The ofports of those that lead to that chassis."""
+        """The ofports of the tunnels to that chassis."""
         return tuple(sorted(self._view().tunnels.get(chassis, ())))
 
     @property
@@ -115,7 +118,7 @@ class LocalSwitch:
             return self._interfaces
 
     def plugged(self, port: str) -> tuple[LocalInterface, ...]:
-        """Its working interfaces. Of two with one iface-id, OVN binds either."""
+        """The port's working interfaces. Of two with one iface-id, OVN binds either."""
         found = [
             each for each in self.interfaces() if each.port == port and each.ofport
         ]
@@ -125,7 +128,8 @@ class LocalSwitch:
         with self.replica.lock:
             self._forget_if_reloaded()
             if self._bridge_view is None:
-                name, rows = self.bridge, self.replica.rows("Bridge")
+                name = self.bridge
+                rows = self.replica.rows("Bridge")
                 views = (_view_of(row) for row in rows if row.name == name)
                 self._bridge_view = next(views, _BridgeView())
             return self._bridge_view

@@ -13,18 +13,22 @@ _COLUMNS = ["_uuid", "logical_port", "datapath", "tunnel_key", "mac"]
 
 @dataclass(frozen=True)
 class LogicalPort:
+    """A Port_Binding, with the tunnel keys by which flows name it."""
+
     name: str
     #: Its Port_Binding's UUID, and its Datapath_Binding's.
     row: str
     datapath: str
     datapath_key: int
     key: int
-    #: The first that it has. A port whose only address is "unknown" has none.
+    #: Its first MAC address. A port whose only address is "unknown" has none.
     mac: str | None
 
 
 @dataclass(frozen=True)
 class LogicalFlow:
+    """A row of Logical_Flow."""
+
     uuid: str
     #: Such as "lr_in_admission", and its number within its pipeline.
     stage: str
@@ -39,12 +43,12 @@ class Peer:
     """The chassis at the other end of a migration."""
 
     name: str
-    #: Its Chassis_Private's.
+    #: Chassis_Private.external_ids.
     external_ids: Mapping[str, str]
 
 
 def peer(sb: ReconnectingClient, chassis: Sequence[str], entry: str) -> Peer | None:
-    """Of the chassis with these UUIDs, the only one, or the one that `entry` names."""
+    """Find the chassis among these UUIDs: the only one, or the one that `entry` names."""
     for uuid in chassis:
         reference = ["uuid", uuid]
         if len(chassis) > 1:
@@ -59,7 +63,7 @@ def peer(sb: ReconnectingClient, chassis: Sequence[str], entry: str) -> Peer | N
 
 
 def with_subports(sb: ReconnectingClient, name: str) -> list[LogicalPort]:
-    """The port comes first. Empty if there is no such port."""
+    """Read a port and then its subports. Empty if there is no such port."""
     own, below = sb.transact(
         select("Port_Binding", _COLUMNS, ["logical_port", "==", name]),
         select("Port_Binding", _COLUMNS, ["parent_port", "==", name]),
@@ -96,7 +100,7 @@ def datapath(sb: ReconnectingClient, key: int) -> str | None:
 
 
 def logical_flows(sb: ReconnectingClient, datapath: str) -> list[LogicalFlow]:
-    """Those that the datapath shares with no other."""
+    """Read the logical flows that the datapath shares with no other."""
     columns = ["_uuid", "external_ids", "table_id", "priority", "match", "actions"]
     return [
         LogicalFlow(
@@ -111,7 +115,7 @@ def logical_flows(sb: ReconnectingClient, datapath: str) -> list[LogicalFlow]:
 
 
 def learnt_macs(sb: ReconnectingClient, binding: str) -> list[str]:
-    """Those that OVN has seen behind a port that has the address "unknown"."""
+    """Read from FDB the MACs behind a port that has the address "unknown"."""
     return [
         row["mac"]
         for port in _ports(

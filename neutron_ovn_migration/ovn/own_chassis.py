@@ -59,6 +59,8 @@ _WITH_NETWORKS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ChassisState:
+    """What SB_Global and this chassis's Chassis_Private hold."""
+
     generation: int
     acks_enabled: bool
     #: Chassis_Private.external_ids.
@@ -66,11 +68,14 @@ class ChassisState:
 
 
 class OwnChassis:
+    """A live view of this chassis's rows and ports in SB, and its writes there."""
+
     name: str
     client: ReconnectingClient
 
     def __init__(self, supervisor: Supervisor, wake: Callable[[], None]) -> None:
-        self._supervisor, self._wake = supervisor, wake
+        self._supervisor = supervisor
+        self._wake = wake
         #: Set it before `use`, to get each port's network, and every `localport`.
         self.follows_networks = False
         #: When its Chassis row was last replaced, which drops all of its claims.
@@ -96,12 +101,13 @@ class OwnChassis:
             if self._tls not in (None, databases.tls):
                 forget_tls()
             self._tls = databases.tls or self._tls
-            self._databases, self.name = databases, name
+            self._databases = databases
+            self.name = name
             self.client = ReconnectingClient(databases, SOUTHBOUND)
         self.follow()
 
     def follow(self) -> None:
-        """Call it often: a monitor names the Chassis row by UUID, which can change."""
+        """Keep the monitor on our Chassis row, whose UUID can change. Call it often."""
         assert self._databases
         self.client.close_if_idle()
         if replica := self._replica:
@@ -139,7 +145,7 @@ class OwnChassis:
             self.client.close()
 
     def state(self) -> ChassisState | None:
-        """None while SB is out of reach, or ovn-controller has not registered."""
+        """The current state; None while SB is away or ovn-controller is unregistered."""
         if not (replica := self._replica):
             return None
         with replica.lock:
@@ -154,14 +160,15 @@ class OwnChassis:
             )
 
     def ports(self) -> Mapping[str, OwnPort] | None:
-        """By name. None when `state` is."""
+        """This chassis's ports by name; None whenever `state` is."""
         if not (replica := self._replica):
             return None
         with replica.lock:
             if not self._is_current(replica):
                 return None
             if replica.reloaded():
-                self._ports, self._claimed_at = None, {}
+                self._ports = None
+                self._claimed_at = {}
             if self._ports is None:
                 (chassis,) = replica.rows("Chassis")
                 self._names = {chassis.name, chassis.hostname}
@@ -185,7 +192,8 @@ class OwnChassis:
 
     def reclaim(self, port: OwnPort) -> bool:
         """Bind a port here, if it is requested here alone and is bound nowhere."""
-        ours, nobody = ["uuid", self._uuid], ["set", []]
+        ours = ["uuid", self._uuid]
+        nobody = ["set", []]
         (result,) = self.client.transact(
             update(
                 "Port_Binding",
@@ -227,8 +235,10 @@ class OwnChassis:
         self._wake()
 
     def _note_claim(self, replica: Replica, row: Row) -> int:
-        """Returns the generation at which the claim was first seen, or 0 if there is none."""
-        for root in replica.rows("SB_Global") if _refers_to_us(row, _CLAIMS) else ():
+        """Record and return the generation at which the claim was first seen, or 0."""
+        if not _refers_to_us(row, _CLAIMS):
+            return 0
+        for root in replica.rows("SB_Global"):
             return self._claimed_at.setdefault(str(row.uuid), single(root, "nb_cfg"))
         return 0
 
@@ -289,5 +299,5 @@ def _packed(address: str) -> bytes:
 
 
 def _refers_to_us(row: Row, columns: tuple[str, ...]) -> bool:
-    """Only our own Chassis row is here, so no other can be referred to."""
+    """Whether any of these columns names our Chassis row, the only one replicated."""
     return any(members(row, column) for column in columns)

@@ -32,11 +32,14 @@ def _behind(
 
 
 class QueriedPeers:
-    """For the engine's own connection, which shows only migrating ports."""
+    """Finds lagging peers by queries, since our own replica has only migrating ports.
+
+    With `reports`, SB is asked only who is near, and only if somebody lags.
+    """
 
     def __init__(self, client: ReconnectingClient, reports: Reports | None) -> None:
-        """With `reports`, SB is asked only who is near, and only if somebody lags."""
-        self._client, self._reports = client, reports
+        self._client = client
+        self._reports = reports
         self._near: _Near = {}
         self._hosts: dict[str, str] = {}
 
@@ -52,7 +55,7 @@ class QueriedPeers:
         return PeerStatus(query, behind, known, self._hosts)
 
     def rest(self) -> None:
-        """No port waits for its peers, so what we know of networks would go stale."""
+        """Forget the networks while no port waits for its peers: they would go stale."""
         self._near = {}
         self._client.close_if_idle()
 
@@ -107,7 +110,10 @@ class QueriedPeers:
 
 
 class ReplicatedPeers:
-    """For a host's connection, which has all rows. Without `datapath`, only sources count."""
+    """Finds lagging peers in a host application's replica, which has all rows.
+
+    If that lacks Port_Binding.datapath, only sources count.
+    """
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection

@@ -20,7 +20,7 @@ KUBE_OVN = "kube-ovn"
 
 @dataclass(frozen=True)
 class Placement:
-    """The two options. An empty value stands for an absent key."""
+    """A port's `requested-chassis` and `activation-strategy`. Empty means absent."""
 
     #: Chassis names or host names, the main one first.
     chassis: tuple[str, ...] = ()
@@ -29,10 +29,12 @@ class Placement:
 
 @dataclass(frozen=True)
 class PortState:
+    """All that a plan for one port depends on."""
+
     placement: Placement
     binding: Binding
     fleet: Sequence[Chassis]
-    #: The Logical_Switch_Port's.
+    #: Logical_Switch_Port.external_ids.
     external_ids: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -78,7 +80,7 @@ def resolve(name: str, fleet: Sequence[Chassis]) -> str:
 
 
 def near_names(name: str, fleet: Sequence[Chassis]) -> list[str]:
-    """Likely intentions: above all, a short name for a full one or the reverse."""
+    """Guess which names were meant: above all, a short for a full one or the reverse."""
     known = sorted({text for c in fleet for text in (c.name, c.hostname) if text})
     short = name.strip().partition(".")[0].lower()
     near = [text for text in known if text.partition(".")[0].lower() == short]
@@ -90,7 +92,8 @@ def plan_prepare(
 ) -> Placement:
     if state.external_ids.get("vendor") == KUBE_OVN:
         check_strategy_for_pods(strategy)
-    current, binding = state.placement, state.binding
+    current = state.placement
+    binding = state.binding
     destination = resolve(to, state.fleet)
     # northd skips an unknown first entry, which hands the port to the second.
     requested = [resolve(name, state.fleet) for name in current.chassis]
@@ -127,7 +130,7 @@ def plan_prepare(
 
 
 def destinations(state: PortState, to: str | None) -> tuple[str, ...]:
-    """Those requested, or just `to`. Refuses a migration that is somebody else's."""
+    """The requested destinations, or just `to`. Refuses a migration to another."""
     requested = state.placement.chassis[1:]
     if to is None or not requested:
         return requested

@@ -33,7 +33,8 @@ class SwitchPort:
     """A VM's Logical_Switch_Port, as it was when read."""
 
     def __init__(self, nb: Client | ReconnectingClient, name: str) -> None:
-        self._nb, self._name = nb, name
+        self._nb = nb
+        self._name = name
         columns = ["_uuid", "type", "parent_name", "options", "external_ids"]
         rows = nb.transact(select(PORTS, columns, ["name", "==", name]))[0]["rows"]
         if not rows:
@@ -89,7 +90,8 @@ class SwitchPort:
         others = {
             k: v for k, v in self._options.items() if k not in (REQUESTED, STRATEGY)
         }
-        self._options, self.placement = others | _options_for(placement), placement
+        self._options = others | _options_for(placement)
+        self.placement = placement
 
 
 def _options_for(placement: Placement) -> dict[str, str]:
@@ -130,7 +132,7 @@ def write_placements(
 def activate(
     transact: Callable[..., object], ports: Iterable[str], uuid: str, name: str
 ) -> None:
-    """Set ACTIVATED as the chassis with this UUID and name does at a guest's RARP.
+    """Set `additional-chassis-activated` as this chassis does at a guest's RARP.
 
     A port that is no longer on its way there is left as it is.
     """
@@ -148,7 +150,7 @@ def activate(
 
 
 def clear_activation(sb: Client, port: str) -> bool:
-    """Remove ACTIVATED, provided that no second chassis is requested or has claimed."""
+    """Remove `additional-chassis-activated`, if no second chassis is asked or claims."""
     idle = [
         [column, "==", ["set", []]]
         for column in ("additional_chassis", "requested_additional_chassis")

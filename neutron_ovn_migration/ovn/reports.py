@@ -72,7 +72,7 @@ def arrival_in(text: str | None) -> Arrival | None:
 
 
 def of_all_ports(arrivals: Sequence[Arrival | None]) -> Arrival | None:
-    """A server's. A figure is known only if it is known for each of its ports."""
+    """Add up a server's arrivals. A figure is known only if it is for each port."""
     known = [each for each in arrivals if each]
     if not known:
         return None
@@ -91,6 +91,8 @@ def of_all_ports(arrivals: Sequence[Arrival | None]) -> Arrival | None:
 
 @dataclass(frozen=True)
 class Report:
+    """What a chassis agent says of the generation that its switch has reached."""
+
     #: Whether an agent has promised it, so that it stands in for Chassis_Private.nb_cfg.
     promised: bool = False
     generation: int = 0
@@ -121,6 +123,6 @@ def acks_enabled(global_options: Mapping[str, str]) -> bool:
 
 
 def generation_in(external_ids: Mapping[str, str], key: str) -> int:
-    """0 if there is none, as for a chassis that has never reported."""
+    """The number under `key`; 0 if there is none, as for a chassis that never reported."""
     text = external_ids.get(key, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0

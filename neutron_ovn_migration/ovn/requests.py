@@ -13,19 +13,26 @@ from neutron_ovn_migration.ovn.schema import PORTS, WITH_REQUESTS
 from neutron_ovn_migration.ovsdb.compat import Row, current_session, mapping, single
 from neutron_ovn_migration.ovsdb.idl import between_batches
 
-_LOCK_TIMEOUT = 0.02  # The caller has SB's.
+_LOCK_TIMEOUT = 0.02  # The caller holds SB's lock.
+_NOT_MONITORED = "not monitored"
 
 
 class Requests:
+    """The floor of each migrating port, read from the engine's replica of NB."""
+
     def __init__(self, connections: Connections) -> None:
-        self._connections, self._idl = connections, connections.nb.idl
+        self._connections = connections
+        self._idl = connections.nb.idl
         self._ports: frozenset[str] = frozenset()
         self._version: object = None
         self._rows: dict[str, Row] = {}
-        self._floors: dict[tuple[str, object], int] = {}
+        self._session: int | None = None
+        #: Each port's `requested-chassis` as it was last read, and its floor.
+        self._requests: dict[str, str] = {}
+        self._floors: dict[str, int] = {}
 
     def floors(self, ports: Collection[str]) -> dict[str, int] | None:
-        """Of those that NB has migrating. None if its connection is too busy."""
+        """The floors of those ports that NB has migrating; None if NB's lock is busy."""
         if not (ports or self._ports):
             return {}
         nb = self._connections.nb
@@ -39,29 +46,38 @@ class Requests:
             version = (session, self._idl.change_seqno, self._ports)
             if version != self._version:
                 self._version = version
-                self._floors = {} if session is None else self._read(session)
-            return {port: floor for (port, _), floor in self._floors.items()}
+                # A reconnect can hide a rollback, so it makes every request a new one.
+                if session != self._session:
+                    self._session = session
+                    self._requests, self._floors = {}, {}
+                if session is not None:
+                    self._update_floors()
+            return dict(self._floors)
 
-    def _read(self, session: int) -> dict[tuple[str, object], int]:
-        tables = self._idl.tables
-        roots = tables["NB_Global"].rows.values()
+    def _update_floors(self) -> None:
+        roots = self._idl.tables["NB_Global"].rows.values()
         counter: int = max((single(row, "nb_cfg") for row in roots), default=0)
-        # A reconnect can hide a rollback, so it makes every request a new one.
-        requests: list[tuple[str, object]]
+        requests = self._read_requests()
+        floors = dict.fromkeys(requests, counter)
+        for port, request in requests.items():
+            # Not `==`: a request that went and came back between two looks is equal,
+            # but is a new string. A host's IDL tells us of no update that we could count.
+            if self._requests.get(port) is request:
+                floors[port] = min(self._floors[port], counter)
+        self._requests, self._floors = requests, floors
+
+    def _read_requests(self) -> dict[str, str]:
+        tables = self._idl.tables
         if WITH_REQUESTS.missing({name: tables[name].columns for name in tables}):
-            requests = [(port, session) for port in self._ports]  # A host's choice.
-        else:
-            # Each change brings a new string, so its identity shows a request that
-            # went and came back between two of our looks. The key keeps it alive.
-            requests = [
-                (name, (session, text, id(text)))
-                for name, row in self._find(tables[PORTS].rows).items()
-                if "," in (text := mapping(row, "options").get("requested-chassis", ""))
-            ]
-        return {key: min(self._floors.get(key, counter), counter) for key in requests}
+            return dict.fromkeys(self._ports, _NOT_MONITORED)  # A host's choice.
+        return {
+            name: text
+            for name, row in self._find(tables[PORTS].rows).items()
+            if "," in (text := mapping(row, "options").get("requested-chassis", ""))
+        }
 
     def _find(self, table: Mapping[object, Row]) -> dict[str, Row]:
-        """A host has every port, so they are searched only for one that is new."""
+        """Find our ports' rows. A host has every port, so search only for a new one."""
         rows = self._rows.items()
         self._rows = {
             n: r for n, r in rows if n in self._ports and table.get(r.uuid) is r

@@ -11,7 +11,7 @@ ACTIVATED = "additional-chassis-activated"
 
 
 def is_vm_port(row: Row) -> bool:
-    """A trunk's subports follow their parent, and nobody waits for them."""
+    """Whether a binding is a VM's own. Subports follow it, and nobody waits for them."""
     return not single(row, "type") and not any(members(row, "parent_port"))
 
 

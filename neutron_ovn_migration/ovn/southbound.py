@@ -31,14 +31,15 @@ from neutron_ovn_migration.ovsdb.compat import (
 
 
 class Southbound:
-    """Use it only under the connection's lock, apart from `close`."""
+    """Turns SB's changes into Observations. All but `close` need the connection's lock."""
 
     def __init__(
         self, connections: Connections, wake: Callable[[], None], settings: Settings
     ) -> None:
         self._connections = connections
         self._idl = connections.sb.idl
-        self._wake, self._settings = wake, settings
+        self._wake = wake
+        self._settings = settings
         self._journal: list[Observation] = []
         self._session: int | None = None
         self._private_rows: dict[str, Row] = {}
@@ -87,7 +88,7 @@ class Southbound:
         return journal
 
     def take_reload(self) -> Observation | None:
-        """Everything, if the journal may have a gap since the last call."""
+        """Observe all of SB afresh, if the journal may have a gap since the last call."""
         session = current_session(self._idl)
         if session == self._session:
             return None
@@ -127,7 +128,8 @@ class Southbound:
 
     def watch(self, wanted: set[tuple[str, int]]) -> None:
         """Keep one live watcher for each chassis and generation, and no other."""
-        handler, timeout = self._connections.handler, self._settings.ready_timeout
+        handler = self._connections.handler
+        timeout = self._settings.ready_timeout
         for key, watcher in list(self._watchers.items()):
             if key not in wanted or watcher.spent:
                 handler.unwatch_event(self._watchers.pop(key))
@@ -164,13 +166,13 @@ class Southbound:
         )
 
     def _note_request(self, binding: Binding) -> None:
-        before = self._requested.pop(binding.row, None)
-        for name in before.requested if before else ():
-            self._followers[name] -= 1
-            if not self._followers[name]:
-                del self._followers[name]
-                if self._has_agent(name):
-                    self._lingering[name] = time.monotonic() + FOLLOWED_FOR
+        if before := self._requested.pop(binding.row, None):
+            for name in before.requested:
+                self._followers[name] -= 1
+                if not self._followers[name]:
+                    del self._followers[name]
+                    if self._has_agent(name):
+                        self._lingering[name] = time.monotonic() + FOLLOWED_FOR
         if binding.requested:
             self._requested[binding.row] = binding
             self._followers.update(binding.requested.keys())
@@ -183,7 +185,7 @@ class Southbound:
 
     @property
     def _sees_reports(self) -> bool:
-        """A host need not monitor that column, and then we see no agent."""
+        """Whether Chassis_Private.external_ids is monitored, which a host need not do."""
         return "external_ids" in self._idl.tables["Chassis_Private"].columns
 
     # These run on the connection's thread, which holds the lock.

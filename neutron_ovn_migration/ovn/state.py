@@ -13,6 +13,8 @@ HERE = ""
 
 @dataclass(frozen=True)
 class Chassis:
+    """A chassis's names and its type of datapath."""
+
     name: str
     hostname: str = ""
     datapath_type: str = ""
@@ -22,7 +24,7 @@ class Chassis:
 
 
 def named(chassis: str, host: str) -> str:
-    """For a sentence. A chassis's name is often a UUID, which tells a reader nothing."""
+    """Name a chassis in a sentence, with its host, since its own name is often a UUID."""
     return repr(chassis) if host in ("", chassis) else f"{chassis!r} on host {host!r}"
 
 
@@ -78,7 +80,7 @@ class PeerQuery:
     """Which chassis are not above `baseline`, and which of them are near these ports?"""
 
     baseline: int
-    #: SB's, when we asked.
+    #: SB_Global.nb_cfg when we asked.
     generation: int
     #: Each port's Port_Binding, by UUID.
     ports: Mapping[str, str]
@@ -86,12 +88,14 @@ class PeerQuery:
 
 @dataclass(frozen=True)
 class PeerStatus:
+    """The answer to a PeerQuery."""
+
     query: PeerQuery
-    #: Their generations, by name; -1 for one above SB's, which is from an old count.
+    #: Each lagging chassis's generation; -1 if above SB's, and so of an old count.
     behind: Mapping[str, int]
     #: The chassis on each port's network. Empty if none is behind.
     near: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    #: Their host names.
+    #: The chassis' host names.
     hosts: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -109,7 +113,7 @@ class OwnPort:
     addresses: tuple[str, ...] = ()
     port_security: tuple[str, ...] = ()
     external_ids: Mapping[str, str] = field(default_factory=dict)
-    #: The options requested-chassis, activation-strategy and the activation mark.
+    #: The options requested-chassis, activation-strategy and additional-chassis-activated.
     pin: tuple[str, ...] = ()
     strategy: tuple[str, ...] = ()
     activated: tuple[str, ...] = ()
@@ -139,6 +143,8 @@ class OwnPort:
 
 @dataclass(frozen=True)
 class LocalInterface:
+    """A row of Interface in this host's Open vSwitch."""
+
     uuid: str
     name: str
     #: 0 if it does not work.
@@ -151,7 +157,7 @@ class LocalInterface:
 
     @property
     def mac(self) -> str | None:
-        """Its guest's, if whoever plugged it has said."""
+        """The guest's MAC address, if whoever plugged it has set `attached-mac`."""
         return first_mac([self.external_ids.get("attached-mac", "").lower()])
 
     @property
@@ -165,7 +171,7 @@ class LocalInterface:
 
 
 def first_mac(addresses: Iterable[str]) -> str | None:
-    """A port whose only address is "unknown" has none."""
+    """The first MAC address among these entries; None if there is only "unknown"."""
     return next(
         (found[0] for text in addresses if (found := re.match(MAC, text))), None
     )

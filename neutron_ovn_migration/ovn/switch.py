@@ -13,9 +13,15 @@ _LONGEST_OVERRIDE = 63  # ovn-controller reads no more.
 
 
 class Switch:
+    """The address of a hypervisor's Open vSwitch database, and its chassis's name.
+
+    `databases.sb` is its remote. `chassis_name` is ovn-controller's `-n`.
+    """
+
     def __init__(self, databases: Databases, chassis_name: str | None = None) -> None:
-        """`databases.sb` is its remote. `chassis_name` is ovn-controller's `-n`."""
-        self.remote, self.databases, self._name = databases.sb, databases, chassis_name
+        self.remote = databases.sb
+        self.databases = databases
+        self._name = chassis_name
         # Over a network it may be another host's, whose files we cannot see.
         if not chassis_name and parse_remotes(self.remote)[0].scheme == "unix":
             folder = os.environ.get("OVN_SYSCONFDIR") or "/etc"
@@ -29,11 +35,11 @@ class Switch:
         return connect(self.remote, VSWITCH, self.databases.timeout, self.databases.tls)
 
     def chassis(self, external_ids: Mapping[str, str]) -> str:
-        """By ovn-controller's own order. These are the Open_vSwitch row's."""
+        """The chassis's name as ovn-controller finds it, by Open_vSwitch.external_ids."""
         return self._name or external_ids.get("system-id", "")
 
     def setting(self, external_ids: Mapping[str, str], key: str) -> str:
-        """A key with the chassis's name as a suffix comes first."""
+        """Look up a setting. Its key with the chassis's name as a suffix comes first."""
         own = f"{key}-{self.chassis(external_ids)}"
         return external_ids.get(own) or external_ids.get(key, "")
 

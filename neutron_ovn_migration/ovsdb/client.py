@@ -59,8 +59,11 @@ class Client:
     def __init__(
         self, remote: Remote, database: str, timeout: float, tls: Tls | None = None
     ) -> None:
-        self.remote, self.database, self.timeout = remote, database, timeout
-        self._framer, self._was_answered = Framer(), False
+        self.remote = remote
+        self.database = database
+        self.timeout = timeout
+        self._framer = Framer()
+        self._was_answered = False
         #: The server's notifications, each "locked" or "stolen" with a lock's name.
         self.lock_news: set[tuple[str, str]] = set()
         if remote.scheme == "ssl" and not tls:
@@ -87,8 +90,9 @@ class Client:
         return self.call_all((method, *params))[0]
 
     def call_all(self, *requests: Sequence[Json]) -> list[Json]:
-        """Send them in one write, so that the server gets all or none."""
-        deadline, replies = time.monotonic() + self.timeout, list[Json]()
+        """Send several requests in one write, so that the server gets all or none."""
+        deadline = time.monotonic() + self.timeout
+        replies = list[Json]()
         try:
             self._socket.settimeout(self.timeout)
             self._send(*({"id": 0, "method": m, "params": p} for m, *p in requests))

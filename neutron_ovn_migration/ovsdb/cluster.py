@@ -28,7 +28,7 @@ _Member = tuple[Client, bool]  # And whether it leads.
 
 
 class Prefer(enum.Enum):
-    """Each value lists what a member may answer when asked whether it leads."""
+    """Which member of a cluster to prefer, as the accepted answers to "do you lead?"."""
 
     LEADER = (True,)
     FOLLOWER = (False,)
@@ -56,10 +56,12 @@ def connect(
     Waits up to `timeout` for an election or for a slow server, but not for servers
     that are down.
     """
-    members, deadline = parse_remotes(remotes), time.monotonic() + timeout
+    members = parse_remotes(remotes)
+    deadline = time.monotonic() + timeout
     if prefer is not Prefer.LEADER:
         random.shuffle(members)
-    patience, pause = MEMBER_PATIENCE if members[1:] else timeout, 0.05
+    patience = MEMBER_PATIENCE if members[1:] else timeout
+    pause = 0.05
     while True:
         patience = min(patience, max(deadline - time.monotonic(), 0.1))
         failures: list[MigrationError] = []
@@ -74,7 +76,8 @@ def connect(
                 f"cannot reach the {schema.title} database: {causes}"
             )
         time.sleep(pause)
-        patience, pause = 2 * patience, min(2 * pause, 0.4)
+        patience = 2 * patience
+        pause = min(2 * pause, 0.4)
 
 
 def _best_member(
@@ -85,7 +88,7 @@ def _best_member(
     prefer: Prefer,
     failures: list[MigrationError],
 ) -> Client | None:
-    """Tries overlap, so that a silent member holds up no other."""
+    """Connect to the best member. Tries overlap, so a silent one holds up no other."""
     if not members[1:]:
         try:
             return _open(members[0], schema, patience, tls)[0]
@@ -93,7 +96,8 @@ def _best_member(
             failures.append(error)
             return None
     tries: dict[futures.Future[_Member], Remote] = {}
-    untried, best = list(members), None
+    untried = list(members)
+    best = None
     try:
         while untried or tries:
             if untried:
@@ -133,7 +137,7 @@ def _open(remote: Remote, schema: Schema, timeout: float, tls: Tls | None) -> _M
     try:
         served = client.served()
         if not (status := served.get(schema.name)):
-            swapped = "; are NB and SB swapped?" * (schema.counterpart in served)
+            swapped = "; are NB and SB swapped?" if schema.counterpart in served else ""
             raise ConfigError(
                 f"the {schema.title} remote {remote} serves "
                 f"{sorted(served.keys() - {'_Server'})}, not {schema.name}{swapped}"

@@ -22,20 +22,32 @@ _TLS_FILES = {
     role: f"_SSL_{role}_file" for role in ("private_key", "certificate", "ca_cert")
 }
 _OF_ANY_IDL = (
-    *("_session.get_seqno", "_session.is_connected", "_last_seqno", "_db.name"),
-    *("state", "IDL_S_MONITORING", "server_tables"),
+    "_session.get_seqno",
+    "_session.is_connected",
+    "_last_seqno",
+    "_db.name",
+    "state",
+    "IDL_S_MONITORING",
+    "server_tables",
 )
 _OF_OUR_IDL = (
-    *("_min_index", "last_id", "_session.remotes", "_session.next_remote"),
-    *("_session.pick_remote", "_session.wait", "_session.recv_wait"),
-    *("_session.reconnect.set_backoff", "_session.reconnect.set_name"),
-    *("IDL_S_SERVER_SCHEMA_REQUESTED", "IDL_S_SERVER_MONITOR_REQUESTED"),
+    "_min_index",
+    "last_id",
+    "_session.remotes",
+    "_session.next_remote",
+    "_session.pick_remote",
+    "_session.wait",
+    "_session.recv_wait",
+    "_session.reconnect.set_backoff",
+    "_session.reconnect.set_name",
+    "IDL_S_SERVER_SCHEMA_REQUESTED",
+    "IDL_S_SERVER_MONITOR_REQUESTED",
 )
 _READS_QUICKLY = hasattr(ovs_idl.Row, "_uuid_to_row")
 
 
 def check(idl: Any) -> None:
-    """Raises ConfigError if this python-ovs lacks what we read of any IDL."""
+    """Raise ConfigError if this python-ovs lacks a name that we read of any IDL."""
     _require(idl, *_OF_ANY_IDL)
     table = next(iter(idl.tables.values()))
     _require(ovs_idl.Row(idl, table, uuid.UUID(int=0), {}), "_table.name")
@@ -53,7 +65,7 @@ def _require(subject: object, *names: str) -> None:
 
 
 def tls_files() -> dict[str, str | None]:
-    """The process's, by role."""
+    """The TLS files that python-ovs uses in this process, by role."""
     _require(stream.Stream, *_TLS_FILES.values())
     return {role: getattr(stream.Stream, name) for role, name in _TLS_FILES.items()}
 
@@ -84,21 +96,22 @@ def close_queue(connection: Any) -> None:
 
 
 class Idl(ovsdbapp_connection.OvsdbIdl):
-    """Gives a subclass a say in which server it uses."""
+    """An ovsdbapp IDL that lets a subclass choose which server it uses."""
 
     def __init__(self, remotes: list[str], helper: Any, **options: Any) -> None:
-        """The remotes are tried in the order given."""
+        """Connect to the remotes in the order given."""
         _require(ovs_idl.Idl, "_Idl__check_server_db")
         super().__init__(",".join(remotes), helper, **options)
         check(self)
         _require(self, *_OF_OUR_IDL)
-        self._session.remotes, self._session.next_remote = remotes, 0
+        self._session.remotes = remotes
+        self._session.next_remote = 0
         self._session.pick_remote()
         if json.PARSER != json.PARSER_C:
             _parse_quickly(self._session)
 
     def accepts(self, server: Row) -> bool:
-        """Called before python-ovs's own check of a server, and before any data."""
+        """Say whether to use a server, before python-ovs's own check and any data."""
         raise NotImplementedError
 
     def _Idl__check_server_db(self) -> bool:
@@ -108,7 +121,7 @@ class Idl(ovsdbapp_connection.OvsdbIdl):
 
     @property
     def least_index(self) -> int:
-        """A clustered server below this RAFT index is refused as stale."""
+        """The RAFT index below which a clustered server is refused as stale."""
         return int(self._min_index)
 
     @least_index.setter
@@ -167,16 +180,19 @@ def is_connected(connection: Any) -> bool:
 
 
 def _parse_quickly(session: Any) -> None:
-    """As installed from PyPI, python-ovs parses JSON a character at a time.
+    """Give the session a C parser for JSON.
 
-    That is most of the cost of a burst.
+    As installed from PyPI, python-ovs parses a character at a time, which is most of
+    the cost of a burst.
     """
-    receive, needed = session.recv, {"status", "stream", "received_bytes"}
+    receive = session.recv
+    needed = {"status", "stream", "received_bytes"}
 
     def recv() -> Any:
         rpc = getattr(session, "rpc", None)
         if rpc and type(rpc) is jsonrpc.Connection and needed <= vars(rpc).keys():
-            rpc.__class__, rpc.framer = _QuickConnection, Framer()
+            rpc.__class__ = _QuickConnection
+            rpc.framer = Framer()
         return receive()
 
     session.recv = recv
@@ -217,7 +233,7 @@ class _QuickConnection(jsonrpc.Connection):
 
 
 def members(row: Row, column: str) -> list[Any]:
-    """A set, or a single value as a list of one. A dangling reference is left out."""
+    """A column's values as a list, even a single one, less any dangling reference."""
     if not (_READS_QUICKLY and isinstance(data := getattr(row, "_data", None), dict)):
         value = getattr(row, column)
         return value if isinstance(value, list) else [value]
@@ -242,7 +258,7 @@ def mapping(row: Row, column: str) -> dict[str, str]:
 
 
 def single(row: Row, column: str) -> Any:
-    """For a column that always has one value, which is no reference."""
+    """The value of a column that always has one, and that is no reference."""
     if not isinstance(data := getattr(row, "_data", None), dict):
         return members(row, column)[0]
     return next(iter(data[column].values)).value

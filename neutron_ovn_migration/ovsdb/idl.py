@@ -42,12 +42,14 @@ _STUCK_AFTER = 60
 
 
 class FilteredIdl(compat.Idl):
-    """Its rows change only under `lock`, which is never held across a wait."""
+    """An IDL of just the needed columns, which starts on the member that `answered`.
+
+    Its rows change only under `lock`, which is never held across a wait.
+    """
 
     def __init__(
         self, remotes: str, needs: Schema, answered: Client, databases: Databases
     ) -> None:
-        """It starts on the member that has `answered`."""
         _install_tls(databases.tls, remotes)
         helper = ovs_idl.SchemaHelper(schema_json=answered.schema)
         for table, columns in needs.columns.items():
@@ -62,13 +64,15 @@ class FilteredIdl(compat.Idl):
             leader_only=False,
         )
         self.backoff.set_backoff(*_BACKOFF_MS)
-        self.title, self.lock = needs.title, threading.RLock()
+        self.title = needs.title
+        self.lock = threading.RLock()
         self.loop: Loop
         self._wanted_cluster = answered.remote.cluster
         self._cluster: str | None = None
         self._indexes: dict[str, int] = {}
         self._refused: set[str] = set()
-        self._greeted_at, self._patience = time.monotonic(), MEMBER_PATIENCE
+        self._greeted_at = time.monotonic()
+        self._patience = MEMBER_PATIENCE
 
     def accepts(self, server: compat.Row) -> bool:
         if not server.cid:
@@ -79,7 +83,9 @@ class FilteredIdl(compat.Idl):
                 self._refused.add(cluster)
                 LOG.error(
                     "Refusing a %s server in cluster %s: the remotes say cid:%s",
-                    *(self.title, cluster, self._wanted_cluster),
+                    self.title,
+                    cluster,
+                    self._wanted_cluster,
                 )
             return False
         if self._cluster and cluster != self._cluster:
@@ -87,7 +93,9 @@ class FilteredIdl(compat.Idl):
                 return False
             LOG.warning(
                 "The %s cluster was created anew: its ID was %s, and is %s. Rejoining",
-                *(self.title, self._cluster, cluster),
+                self.title,
+                self._cluster,
+                cluster,
             )
             # An index says which member is stale only within one cluster.
             self._indexes[self._cluster] = self.least_index
@@ -96,11 +104,11 @@ class FilteredIdl(compat.Idl):
         return True
 
     def cooperative_yield(self) -> None:
-        """Called for each row. ovsdbapp's own sleeps, for eventlet's sake."""
+        """Show progress at each row, where ovsdbapp would sleep for eventlet's sake."""
         self.loop.beat()
 
     def run(self) -> bool:
-        """A commit calls it too, for as long as it waits for the server."""
+        """Take in the server's messages. A commit calls this too, while it waits."""
         if self.loop.stopping:
             raise UnreachableError(f"the {self.title} connection is closed")
         self.loop.beat()
@@ -119,25 +127,29 @@ class FilteredIdl(compat.Idl):
         super().wait(poller)
 
     def _look_up_next_remote(self) -> None:
-        """python-ovs resolves host names only if unbound's bindings are there."""
+        """Resolve its host name, which python-ovs does only with unbound's bindings."""
         remote = self._remotes.get(self.backoff.get_name())
         if remote and (addresses := remote.lookup()):
             self.backoff.set_name(str(random.choice(addresses)))
 
     def _leave_silent_member(self) -> None:
-        """The probe would take two intervals, which may be minutes or for ever."""
+        """Drop a member that does not greet us. The probe may take minutes, or be off."""
         now = time.monotonic()
         if not self.awaits_greeting:
             self._greeted_at = now
             if compat.current_session(self) is not None:
                 self._patience = MEMBER_PATIENCE
         elif len(self._remotes) > 1 and now > self._greeted_at + self._patience:
-            self._greeted_at, self._patience = now, min(2 * self._patience, 60)
+            self._greeted_at = now
+            self._patience = min(2 * self._patience, 60)
             self.force_reconnect()
 
 
 class Connection(ovsdbapp_connection.Connection):
-    """ovsdbapp's own thread would spin on an error, and commit under the lock."""
+    """An ovsdbapp connection that runs in a Loop.
+
+    ovsdbapp's own thread would spin on an error, and commit under the lock.
+    """
 
     def __init__(self, idl: FilteredIdl, timeout: float) -> None:
         super().__init__(idl, timeout)
@@ -149,7 +161,7 @@ class Connection(ovsdbapp_connection.Connection):
 
     @contextlib.contextmanager
     def running(self, supervisor: Supervisor) -> Iterator["Connection"]:
-        """Returns once the copy is whole."""
+        """Follow the database during the block, which begins once the copy is whole."""
         supervisor.start(self.idl.loop)
         try:
             if not self._loaded.wait(self.timeout):
@@ -189,7 +201,7 @@ class Connection(ovsdbapp_connection.Connection):
 
 @contextlib.contextmanager
 def between_batches(connection: Any, timeout: float = 0.25) -> Iterator[bool]:
-    """Yields False if the connection is too busy.
+    """Hold a connection's lock, so that its rows keep still. Yields False if busy.
 
     A host's commit can keep the lock for as long as its server is away.
     """
@@ -202,7 +214,7 @@ def between_batches(connection: Any, timeout: float = 0.25) -> Iterator[bool]:
 
 
 def _install_tls(tls: Tls | None, remotes: str) -> None:
-    """python-ovs has one set of TLS files a process; never replace another's."""
+    """Set python-ovs's TLS files. It has one set a process, so refuse another."""
     if not (tls and uses_tls(remotes)):
         return
     in_use = {role: path for role, path in compat.tls_files().items() if path}

@@ -20,7 +20,7 @@ class Locks:
         self._requested: set[str] = set()
 
     def queue(self, name: str) -> bool:
-        """Returns whether it was free. Else the server says when it is ours."""
+        """Ask for a lock, and return whether it was free. If not, news comes later."""
         return bool(self._request("lock", [name])["locked"])
 
     def steal(self, *names: str) -> None:
@@ -37,23 +37,23 @@ class Locks:
         self.client.call_all(*((method, name) for name in names for method in methods))
 
     def holds(self, name: str) -> bool:
-        """A notification can be old, but this answer is not."""
+        """Ask the server whether the lock is ours, since a notification can be old."""
         (result,) = self.client.call(
             "transact", "_Server", {"op": "assert", "lock": name}
         )
         return "error" not in result
 
     def is_free(self, name: str) -> bool:
-        """Only a yes is evidence: another client's test holds it for a whole turn."""
+        """Test a lock. Only a yes is evidence, since others' tests hold it for a turn."""
         answer, _ = self.client.call_all(("lock", name), ("unlock", name))
         return bool(answer["locked"])
 
     def was_stolen(self, *names: str) -> bool:
-        """Whether any of them was, since this was last asked."""
+        """Whether any of these locks was stolen since this was last asked."""
         return self._take_news({("stolen", name) for name in names})
 
     def await_change(self, name: str, seconds: float) -> bool:
-        """Returns whether the lock was granted or stolen in that time."""
+        """Wait for the lock to be granted or stolen, and return whether it was."""
         deadline = time.monotonic() + seconds
         while not self._take_news({("locked", name), ("stolen", name)}):
             if not self.client.await_lock_news(deadline):
@@ -61,7 +61,7 @@ class Locks:
         return True
 
     def _request(self, method: str, names: Sequence[str]) -> Json:
-        """Returns the last answer."""
+        """Lock or steal each name, and return the last answer."""
         requests = [("unlock", name) for name in names if name in self._requested]
         self._requested.update(names)
         return self.client.call_all(*requests, *((method, name) for name in names))[-1]

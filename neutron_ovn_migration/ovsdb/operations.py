@@ -52,7 +52,7 @@ def mutate(table: str, mutations: list[Json], *where: Json) -> Json:
 
 
 def unchanged(table: str, row: Json, *where: Json) -> Json:
-    """Fails the transaction at once, unless just one row matches and is as given."""
+    """An operation that fails at once, unless just one row matches and is as given."""
     return {
         "op": "wait",
         "table": table,

@@ -32,14 +32,16 @@ def _pieces(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 class Reader:
-    """Rows come with their `_uuid`. Two pieces are not of the same moment."""
+    """Reads rows in pieces, each with its `_uuid`. Two pieces are of different moments."""
 
     def __init__(self, client: Client, redial: Callable[[], Client]) -> None:
-        self._client, self._redial, self._used_at = client, redial, time.monotonic()
+        self._client = client
+        self._redial = redial
+        self._used_at = time.monotonic()
 
     @property
     def client(self) -> Client:
-        """For use at once."""
+        """A live connection, for use at once."""
         if self._client.closed or time.monotonic() > self._used_at + _IDLE:
             self._client.close()
             self._client = self._redial()
@@ -47,7 +49,7 @@ class Reader:
         return self._client
 
     def close(self) -> None:
-        """The next read connects again."""
+        """Drop the connection. The next read connects again."""
         self._client.close()
 
     def where(self, table: str, columns: list[str], *where: Json) -> Iterator[Json]:
@@ -108,7 +110,8 @@ class Reader:
         size = _EQUALITIES_A_REQUEST if equalities else _OTHERS_A_REQUEST
         uuids: set[str] = set()
         for piece in _pieces(conditions, size):
-            client, request = self.client, {"columns": ["_version"], "where": piece}
+            client = self.client
+            request = {"columns": ["_version"], "where": piece}
             initial, _ = client.call_all(
                 ("monitor_cond", client.database, table, {table: [request]}),
                 ("monitor_cancel", table),

@@ -17,7 +17,10 @@ _IDLE = 3
 
 
 class ReconnectingClient:
-    """Safe on any thread. A transaction may be sent twice, so make it harmless."""
+    """A client for any thread, which connects when it is needed.
+
+    A transaction may be sent twice, so it must be harmless to repeat.
+    """
 
     def __init__(
         self, databases: Databases, schema: Schema, prefer: Prefer = Prefer.ANY
@@ -34,7 +37,7 @@ class ReconnectingClient:
     def transact(
         self, *operations: Json, check: Callable[[], None] | None = None
     ) -> list[Json]:
-        """`check` may raise. It is called last, once the server has shown signs of life."""
+        """Send a transaction. `check` runs last, once the server answers, and may raise."""
 
         def send(client: Client) -> list[Json]:
             self._busy.add(client)
@@ -64,7 +67,7 @@ class ReconnectingClient:
                     client.close()
 
     def close(self) -> None:
-        """For good."""
+        """Close all connections, interrupt those in use, and open no more."""
         self._closed = True
         self.close_if_idle(0)
         for client in self._busy.copy():

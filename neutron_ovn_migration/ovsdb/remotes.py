@@ -16,6 +16,8 @@ _MAX_SOCKET_PATH = 107
 
 @dataclass(frozen=True)
 class Remote:
+    """The address of one OVSDB server."""
+
     scheme: str
     #: A path for `unix`, else a host.
     address: str

@@ -17,7 +17,9 @@ from neutron_ovn_migration.service.supervisor import Supervisor
 
 
 class Replica:
-    """`changed(table, event, row, old)` runs on the connection's thread.
+    """A live copy of some tables, which calls `changed(table, event, row, old)`.
+
+    That call runs on the connection's thread.
 
     A reconnect can hide deletions, so after `reloaded()` read all rows again.
     """
@@ -30,14 +32,19 @@ class Replica:
         changed: Callable[[str, str, Row, Row], object],
         only: Mapping[str, list[Json]] | None = None,
     ) -> None:
-        self._remotes, self._databases, self._needs = remotes, databases, needs
-        self._changed, self._only = changed, only or {}
+        self._remotes = remotes
+        self._databases = databases
+        self._needs = needs
+        self._changed = changed
+        self._only = only or {}
         self._connection: Any = None
         self._session: int | None = None
 
     @contextlib.contextmanager
     def running(self, supervisor: Supervisor) -> Iterator[None]:
-        remotes, databases, needs = self._remotes, self._databases, self._needs
+        remotes = self._remotes
+        databases = self._databases
+        needs = self._needs
         timeout = databases.timeout
         with connect(
             remotes, needs, timeout, databases.tls, prefer=Prefer.ANY
@@ -60,14 +67,15 @@ class Replica:
 
     @property
     def lock(self) -> contextlib.AbstractContextManager[object]:
-        """Holds updates back. The methods below need it."""
+        """The lock that holds updates back. The methods below need it."""
         lock: contextlib.AbstractContextManager[object] = self._connection.lock
         return lock
 
     def reloaded(self) -> bool:
         """True once for each connection, when its copy is whole."""
         session = current_session(self._connection.idl)
-        fresh, self._session = session not in (None, self._session), session
+        fresh = session not in (None, self._session)
+        self._session = session
         return fresh
 
     def filter(self, table: str, alternatives: list[Json]) -> bool:

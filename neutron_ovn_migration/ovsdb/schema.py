@@ -8,6 +8,8 @@ from neutron_ovn_migration.core.errors import ConfigError
 
 @dataclass(frozen=True)
 class Schema:
+    """A database's name, and the columns that we need of it."""
+
     name: str
     title: str
     columns: Mapping[str, tuple[str, ...]]

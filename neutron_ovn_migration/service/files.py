@@ -9,7 +9,7 @@ _LARGEST = 4 << 20
 
 
 def check_size(path: str) -> None:
-    """A file that cannot be read passes, since its parser has more to say of that."""
+    """Refuse a file that is too large. An unreadable one is left to its parser."""
     with contextlib.suppress(OSError):
         if os.path.getsize(path) > _LARGEST:
             raise ConfigError(f"{path!r} is over the limit of {_LARGEST >> 20} MiB")

@@ -25,7 +25,7 @@ def get_logger(name: str) -> logging.Logger:
 
 
 def defer(target: _Target) -> None:
-    """Other threads' records pass as before."""
+    """Queue our threads' records for this target. Other threads' pass as before."""
 
     def passes(record: logging.LogRecord) -> bool:
         writer = _writer.get()
@@ -39,7 +39,10 @@ def current_writer() -> "LogWriter | None":
 
 
 class LogWriter:
-    """It is not supervised: a restart would not unblock a handler."""
+    """The queue of our threads' log records, and the thread that hands them on.
+
+    It is not supervised, since a restart would not unblock a handler.
+    """
 
     def __init__(self) -> None:
         self._queue = queue.SimpleQueue[tuple[_Target, logging.LogRecord] | None]()
@@ -49,11 +52,13 @@ class LogWriter:
             name="ovn-migration: write logs",
             daemon=True,
         )
-        self._started, self._closed, self._lost = threading.Lock(), False, 0
+        self._started = threading.Lock()
+        self._closed = False
+        self._lost = 0
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Take the calling thread's records meanwhile."""
+        """Take the calling thread's records for the length of the block."""
         token = _writer.set(self)
         try:
             yield
@@ -72,7 +77,7 @@ class LogWriter:
         return True
 
     def close(self) -> bool:
-        """Returns False if the handlers have not taken everything within a second."""
+        """Flush the queue. Return False if the handlers take over a second."""
         self._queue.put(None)
         if self._thread.is_alive():
             self._thread.join(1)

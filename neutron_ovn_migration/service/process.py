@@ -33,11 +33,13 @@ _REMIND_EVERY = 30  # tries
 
 
 class Service(Protocol):
+    """What `serve` needs of a long-running command."""
+
     registry: prometheus.CollectorRegistry
     connections: dict[str, Callable[[], bool]]
 
     def start(self) -> None:
-        """Raises UnreachableError if a peer is down; calling again is safe."""
+        """Connect and begin. Raises UnreachableError if a peer is down; retry then."""
 
     def stop(self) -> None: ...
 
@@ -49,7 +51,7 @@ class Service(Protocol):
 def serve(
     build: Callable[[], Service], conf: cfg.ConfigOpts, listen: str | None
 ) -> None:
-    """Until a signal raises Terminated. `listen` is for the metrics and health."""
+    """Run a service until a signal raises Terminated, with its metrics on `listen`."""
     logs = LogWriter()
     try:
         with logs.active():

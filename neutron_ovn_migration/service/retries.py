@@ -23,7 +23,7 @@ def pause_after(error: BaseException | None, failures: int) -> float:
 
 
 def patiently(job: Callable[[], T], patience: float) -> T:
-    """Run it, and again after each UnreachableError in the next `patience` seconds."""
+    """Run a job, and again after each UnreachableError in the next `patience` seconds."""
     if not patience:
         return job()
 

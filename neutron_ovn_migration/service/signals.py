@@ -27,7 +27,7 @@ def _terminate(number: int, frame: object) -> None:
 
 
 def _raise_again(dropped: "sys.UnraisableHookArgs") -> None:
-    """Python drops an exception that lands in a finalizer, or in a hook of fork."""
+    """Repeat a signal whose exception Python dropped, in a finalizer or a fork hook."""
     if isinstance(stop := dropped.exc_value, Terminated):
         signal.signal(stop.number, _terminate)
         threading.Timer(0.05, os.kill, (os.getpid(), stop.number)).start()

@@ -37,8 +37,12 @@ class Loop:
         patience: float = 120,
         on_stop: Callable[[], object] | None = None,
     ) -> None:
-        self.job, self.step, self.patience, self._on_stop = job, step, patience, on_stop
-        self._woken, self._stopping = threading.Event(), threading.Event()
+        self.job = job
+        self.step = step
+        self.patience = patience
+        self._on_stop = on_stop
+        self._woken = threading.Event()
+        self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
         self._threads: list[threading.Thread] = []
         self._busy_since = self._reported_stall = math.inf
@@ -72,7 +76,7 @@ class Loop:
 
     @property
     def abandoned(self) -> int:
-        """Threads that were replaced, and still hang."""
+        """The number of threads that were replaced, and still hang."""
         return sum(t.is_alive() for t in self._threads if t is not self._thread)
 
     def wake(self) -> None:
@@ -80,7 +84,7 @@ class Loop:
             self._woken.set()
 
     def beat(self) -> None:
-        """For a long step that makes progress."""
+        """Show that a long step makes progress, so that it does not count as stuck."""
         self._busy_since = time.monotonic()
 
     def problem(self) -> str | None:
@@ -163,17 +167,23 @@ class Loop:
             return math.inf
         if (left := self._failed_at + _RECOVERED_AFTER - time.monotonic()) <= 0:
             LOG.info("Tries to %s have stopped failing", self.job)
-            self._failures, self._illness = {}, None
+            self._failures = {}
+            self._illness = None
         return left
 
 
 class Supervisor:
-    """No thread runs before `start`. One made under another shares its log writer."""
+    """Starts and stops loops, and says whether all of them work.
+
+    No thread runs before `start`. One made under another shares its log writer.
+    """
 
     def __init__(self) -> None:
         inherited = current_writer()
-        self.logs, self._owns_logs = inherited or LogWriter(), not inherited
-        self._lock, self.loops = threading.Lock(), list[Loop]()
+        self.logs = inherited or LogWriter()
+        self._owns_logs = not inherited
+        self._lock = threading.Lock()
+        self.loops = list[Loop]()
 
     @property
     def healthy(self) -> bool:
@@ -191,7 +201,7 @@ class Supervisor:
             self.loops = [*(each for each in self.loops if not each.stopping), *loops]
 
     def stop(self) -> None:
-        """Takes at most 2 s. Python cannot end a hung thread, so that is left behind."""
+        """Stop all loops within 2 s. A hung thread is left behind, as Python must."""
         for loop in self.loops:
             loop.stop()
         deadline = time.monotonic() + 1
@@ -203,7 +213,7 @@ class Supervisor:
 
 
 def in_background(job: Callable[[], T]) -> Future[T]:
-    """Run a job with a timeout of its own. Unlike an executor's, it cannot delay exit."""
+    """Run a job on a thread that cannot delay exit. The job needs its own timeout."""
     future = Future[T]()
 
     def run() -> None:

@@ -9,7 +9,7 @@ LOG = get_logger(__name__)
 
 
 def notify(*assignments: str) -> None:
-    """Does nothing unless systemd started us."""
+    """Send these assignments to systemd, if it started us."""
     address = os.environ.get("NOTIFY_SOCKET")
     if not address:
         return
@@ -25,7 +25,8 @@ def notify(*assignments: str) -> None:
 
 def watchdog_interval() -> float | None:
     """Seconds between pings, if systemd wants them from this process."""
-    limit, pid = os.environ.get("WATCHDOG_USEC", ""), str(os.getpid())
+    limit = os.environ.get("WATCHDOG_USEC", "")
+    pid = str(os.getpid())
     if not limit.isdecimal() or os.environ.get("WATCHDOG_PID", pid) != pid:
         return None
     return int(limit) / 3e6 or None
