@@ -105,7 +105,7 @@ def is_api_worker(trigger: object) -> bool:
 
 
 class NeutronAdapter:
-    """One API worker's Neutron."""
+    """One API worker's access to Neutron: its hooks, its database and its replicas."""
 
     def __init__(self) -> None:
         """Find and check all that we need, and change nothing."""
@@ -134,23 +134,33 @@ class NeutronAdapter:
                 _require_call(trunks.update_trunk, "context", "trunk", "changes")
             notifier = self._plugin.nova_notifier
             self._batcher = notifier.batch_notifier
-            self._send, self._queue = self._batcher.callback, self._batcher.queue_event
+            self._send = self._batcher.callback
+            self._queue = self._batcher.queue_event
             self._stock = importlib.import_module(
                 _MONITOR
             ).PortBindingChassisUpdateEvent
             port = importlib.import_module("neutron.db.models_v2").Port
             models = importlib.import_module("neutron.plugins.ml2.models")
             binding, level = models.PortBinding, models.PortBindingLevel
-            self._port_model, self._binding_model = port, binding
+            self._port_model = port
+            self._binding_model = binding
             self._joined = (binding, binding.port_id == port.id)
             self._levels = (
                 level,
                 (level.port_id == port.id) & (level.host == binding.host),
             )
             self._columns = (
-                *(port.id, port.status, port.device_id, port.device_owner),
-                *(binding.status, binding.host, binding.vif_type, binding.vnic_type),
-                *(binding.vif_details, binding.profile, level.driver),
+                port.id,
+                port.status,
+                port.device_id,
+                port.device_owner,
+                binding.status,
+                binding.host,
+                binding.vif_type,
+                binding.vnic_type,
+                binding.vif_details,
+                binding.profile,
+                level.driver,
             )
             self.compute = adapter.Adapter(
                 notifier.session,
@@ -182,7 +192,8 @@ class NeutronAdapter:
             if not (muted and event and event.get("name") == PLUGGED):
                 self._queue(event)
 
-        self._batcher.callback, self._batcher.queue_event = send, queue
+        self._batcher.callback = send
+        self._batcher.queue_event = queue
         self._undo.callback(setattr, self._batcher, "callback", self._send)
         self._undo.callback(setattr, self._batcher, "queue_event", self._queue)
 
@@ -199,13 +210,14 @@ class NeutronAdapter:
                             f"Neutron does not monitor {sorted(missing)} of {table}"
                         )
             self.ovn_port("any")
-            handler, event = nb.idl.notify_handler, RequestedChassisEvent(record)
+            handler = nb.idl.notify_handler
+            event = RequestedChassisEvent(record)
             _require_call(handler.notify, "event", "row", "old", global_=True)
             handler.watch_event(event)
             self._undo.callback(handler.unwatch_event, event)
 
     def filter_claims(self, take: Callable[[str, list[str]], bool]) -> None:
-        """Neutron handles a destination's claim of a port only if `take` says no."""
+        """Let Neutron handle a destination's claim only if `take` declines it."""
         with _compatible():
             handler = self._ovn.sb_ovn.idl.notify_handler
             with handler._lock:
@@ -214,7 +226,8 @@ class NeutronAdapter:
                 raise IncompatibleNeutronError(
                     f"{len(stock)} {self._stock.__name__}s are watched"
                 )
-            event, self._handle_claim = stock[0], stock[0].run
+            event = stock[0]
+            self._handle_claim = stock[0].run
             _require_call(self._handle_claim, "event", "row", "old")
 
         def run(kind: str, row: Any, old: Any = None) -> None:
@@ -234,7 +247,7 @@ class NeutronAdapter:
             wait.key = property(id)
 
     def spare_virtual_ports(self) -> None:
-        """Neutron does not wait for the host of a virtual port, which never has one.
+        """Keep Neutron from waiting for the host of a virtual port, which never has one.
 
         It would sleep for seconds in its event thread at each change of chassis, and both
         hosts take such a port from each other for as long as its parent migrates.
@@ -272,15 +285,16 @@ class NeutronAdapter:
     # Reading.
 
     def ports(self, ids: Collection[str]) -> dict[str, NeutronPort]:
-        """From the database that all workers share. Deleted ports are absent."""
+        """Read ports from the database that all workers share. Deleted ones are absent."""
         return self._query(self._port_model.id.in_(list(ids)))
 
     def ports_of(self, server: str) -> dict[str, NeutronPort]:
         return self._query(self._port_model.device_id == server)
 
     def migrating_ports(self) -> set[str]:
-        """Those with an inactive binding. This scans all bindings."""
-        binding, admin = self._binding_model, context.get_admin_context()
+        """Find the ports that have an inactive binding. This scans all bindings."""
+        binding = self._binding_model
+        admin = context.get_admin_context()
         with db_api.CONTEXT_READER.using(admin):
             query = admin.session.query(binding.port_id)
             return {port for (port,) in query.filter(binding.status != "ACTIVE")}
@@ -424,7 +438,7 @@ def _binding(
 
 
 def _require_call(function: Callable[..., Any], *arguments: str, **named: Any) -> None:
-    """Raises TypeError unless it can be called with such arguments."""
+    """Raise TypeError unless the function can be called with such arguments."""
     try:
         inspect.signature(function).bind(*arguments, **named)
     except TypeError as error:

@@ -18,14 +18,17 @@ LOG = get_logger(__name__)
 
 
 class NovaEventSender(PreparingNotifier):
-    """Sends at once, past Neutron's batching, and with Neutron's credentials."""
+    """Tells Nova at once, past Neutron's batching, with Neutron's credentials.
+
+    It calls `told` with each port that Nova has taken as ready.
+    """
 
     batch_size = NovaNotifier.batch_size
     tells_nova = True
 
     def __init__(self, neutron: NeutronAdapter, told: Callable[[str], None]) -> None:
-        """`told` gets each port that Nova has taken as ready."""
-        self._neutron, self._nova = neutron, NovaNotifier(neutron.compute)
+        self._neutron = neutron
+        self._nova = NovaNotifier(neutron.compute)
         self._told = told
         self._failures: dict[MigrationEvent, list[MigrationEvent]] = {}
 
@@ -40,7 +43,8 @@ class NovaEventSender(PreparingNotifier):
         return self._nova.prepare(wanted)
 
     def notify(self, events: Sequence[MigrationEvent]) -> Sequence[Undelivered]:
-        causes, failing = {}, set()
+        causes = {}
+        failing = set()
         for event in events:
             if event.status != "failed":
                 causes[event] = event
@@ -57,7 +61,7 @@ class NovaEventSender(PreparingNotifier):
         return failures
 
     def _still_wanted(self, events: list[MigrationEvent]) -> list[MigrationEvent]:
-        """Neutron hears of a rollback before OVN does."""
+        """Drop the events that Neutron contradicts: it hears of a rollback before OVN."""
         try:
             ports = (
                 self._neutron.ports({event.port for event in events}) if events else {}
@@ -68,7 +72,7 @@ class NovaEventSender(PreparingNotifier):
         return [event for event in events if _is_wanted(event, ports.get(event.port))]
 
     def _with_siblings(self, event: MigrationEvent) -> list[MigrationEvent]:
-        """Nova waits for a server's ports in order, so one failure may go unread."""
+        """Fail all of a server's ports, since Nova waits for them in order."""
         if not event.device_id:
             return [event]
         siblings = self._neutron.ports_of(event.device_id).values()

@@ -24,12 +24,14 @@ LOG = get_logger(__name__)
 
 
 class MigrationMechanismDriver(api.MechanismDriver):
+    """The driver that Neutron loads. It attaches a Worker to each API worker."""
+
     _neutron: adapter.NeutronAdapter | None = None
     _worker: Worker | None = None
     _started = _detached = False
 
     def initialize(self) -> None:
-        """Runs before the fork, so it starts nothing."""
+        """Subscribe to the workers' start. This runs before the fork, so starts nothing."""
         # Some deployments give a handler to Neutron's loggers alone.
         log_under("neutron.ovn_migration")
         with self._guarded():
@@ -47,7 +49,7 @@ class MigrationMechanismDriver(api.MechanismDriver):
     def _attach(
         self, resource: str, event: str, trigger: object, payload: object = None
     ) -> None:
-        """Only API workers hear of claims, so no other process gets a gate."""
+        """Install the gate, but only in an API worker: no other process hears of claims."""
         if self._neutron or self._detached:
             return
         with self._guarded():
@@ -101,8 +103,10 @@ class MigrationMechanismDriver(api.MechanismDriver):
             self._detach(error)
 
     def _detach(self, error: Exception) -> None:
-        """All or nothing: a gate with no engine behind it would hang migrations."""
-        attached, self._neutron, self._detached = self._neutron, None, True
+        """Undo everything, since a gate with no engine behind it would hang migrations."""
+        attached = self._neutron
+        self._neutron = None
+        self._detached = True
         if attached:
             attached.detach()
         LOG.critical(
@@ -162,7 +166,7 @@ def _destination(port: dict[str, Any]) -> object:
 
 
 def _report_evacuation(neutron: adapter.NeutronAdapter, name: str) -> None:
-    """To OVN it looks like a live migration, so the timeline needs to be told."""
+    """Tell the timeline of an evacuation, which to OVN looks like a live migration."""
     try:
         port = neutron.ports([name]).get(name)
     except Exception:
@@ -173,7 +177,7 @@ def _report_evacuation(neutron: adapter.NeutronAdapter, name: str) -> None:
 
 
 def _skipped_by_ovn(context: Any) -> bool:
-    """The OVN driver drops a user's changes to a port that waits for its claim."""
+    """Whether the OVN driver drops this update, as for a port that awaits its claim."""
     levels = context.binding_levels or ()
     return any(level[api.BOUND_DRIVER] == "ovn" for level in levels) and all(
         port["status"] == "DOWN" and port["binding:vif_type"] == "ovs"
@@ -182,7 +186,7 @@ def _skipped_by_ovn(context: Any) -> bool:
 
 
 def _no_objection() -> bool | None:
-    """Older releases take None for a veto. The OVN driver always has an opinion."""
+    """Leave the answer to the OVN driver. Older releases take None for a veto."""
     return True if "ovn" in cfg.CONF.ml2.mechanism_drivers else None
 
 

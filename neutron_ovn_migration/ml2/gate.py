@@ -22,14 +22,18 @@ class Gate:
     def __init__(
         self, neutron: NeutronAdapter, tracker: Tracker, is_open: Callable[[], bool]
     ) -> None:
-        self._neutron, self._tracker, self._is_open = neutron, tracker, is_open
+        self._neutron = neutron
+        self._tracker = tracker
+        self._is_open = is_open
 
     def keep(self, batch: list[NovaEvent]) -> list[NovaEvent]:
-        """The events that may go now. Others may follow."""
+        """Return the events that may go to Nova now, and hold the others back."""
         ids = {event["tag"] for event in batch if _frees_a_guest(event)}
         if not ids or self._is_open():
             return batch
-        ports, kept, now = self._neutron.ports(ids), [], time.monotonic()
+        ports = self._neutron.ports(ids)
+        kept = []
+        now = time.monotonic()
         for event in batch:
             port = ports.get(event["tag"]) if _frees_a_guest(event) else None
             if not (port and is_stopped(port)):

@@ -18,12 +18,13 @@ LOG = get_logger(__name__)
 
 
 class MetricsEndpoint:
-    """The counts start afresh with each engine."""
+    """The HTTP endpoint of the leading worker. Counts start afresh with each engine."""
 
     def __init__(
         self, listen: str | None, engine: Callable[[], EngineRunner | None]
     ) -> None:
-        self._listen, self._engine = listen, engine
+        self._listen = listen
+        self._engine = engine
         self._registry = prometheus.CollectorRegistry()
         self._serving: contextlib.ExitStack | None = None
         self._has_warned = False
@@ -40,7 +41,7 @@ class MetricsEndpoint:
         return reporter
 
     def open(self) -> None:
-        """Call it again and again: a leader that has frozen may still have the port."""
+        """Try to start serving. Call it often: a frozen leader may still have the port."""
         engine = self._engine()
         if self._serving or not (self._listen and engine):
             return
@@ -59,7 +60,8 @@ class MetricsEndpoint:
                 LOG.warning("The engine works, but for now %s", error)
             self._has_warned = True
         else:
-            self._serving, self._has_warned = stack, False
+            self._serving = stack
+            self._has_warned = False
 
     def close(self) -> None:
         stack, self._serving = self._serving, None

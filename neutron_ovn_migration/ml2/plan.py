@@ -47,11 +47,12 @@ ASK_AGAIN = 300.0
 _HEAD_START = 3
 #: Seconds that Neutron's own threads have to put a fault right.
 _CONFIRM_AFTER = 0.3
-_SUBPORTS_DUE, _CHECK_FOR = 5, 60
+_SUBPORTS_DUE = 5
+_CHECK_FOR = 60
 
 
 def plan(record: Record, seen: Seen, settings: Settings) -> Plan:
-    """What to do now. The record can be forgotten if the pause is infinite."""
+    """Decide what to do for a port now. An infinite pause lets its record go."""
     parts = [_wait(record, seen, settings)]
     for part in (_kept_claim, _status, _ending, _held_event):
         parts.append(part(parts[-1].record, seen))
@@ -67,7 +68,8 @@ def plan(record: Record, seen: Seen, settings: Settings) -> Plan:
 
 
 def _held_event(record: Record, seen: Seen) -> Plan:
-    held, port = record.held, seen.port
+    held = record.held
+    port = seen.port
     if not held:
         return Plan(record)
     if port and verdict(port) is Verdict.HOLD:
@@ -87,7 +89,7 @@ def _held_event(record: Record, seen: Seen) -> Plan:
 def _go_by_nova(
     held: HeldEvent, task: Task, now: float
 ) -> tuple[HeldEvent | None, list[Action]]:
-    """Returns the event too, if it stays held."""
+    """Decide on a held event by Nova's task. Return it too, if it stays held."""
     its_event = f"Neutron's {PLUGGED} for port {held.body['tag']}"
     if isinstance(task, Exception):
         since = min(held.failing_since, now)
@@ -119,7 +121,7 @@ def _go_by_nova(
 
 
 def _kept_claim(record: Record, seen: Seen) -> Plan:
-    """While no engine works, a claim is Neutron's again."""
+    """Hand a claim back to Neutron while no engine works."""
     if not record.claim_kept:
         return Plan(record)
     if seen.is_open:
@@ -131,8 +133,9 @@ def _kept_claim(record: Record, seen: Seen) -> Plan:
 
 
 def _wait(record: Record, seen: Seen, settings: Settings) -> Plan:
-    """Only the leader does this, since an outcome goes through its engine."""
-    port, now = seen.port, seen.now
+    """Time out a port that nobody claims. Only the leader has an engine for that."""
+    port = seen.port
+    now = seen.now
     found = verdict(port) if port and seen.leads else None
     if not (port and port.migrating_to and found in (Verdict.HOLD, Verdict.NO_TAP)):
         return Plan(replace(record, wait=None))
@@ -142,7 +145,8 @@ def _wait(record: Record, seen: Seen, settings: Settings) -> Plan:
     if found is Verdict.HOLD and seen.request and seen.request.standing:
         # The engine has it, unless the claim is withdrawn.
         return Plan(replace(record, wait=replace(wait, began=now)), pause=LOOK_EVERY)
-    record, waited = replace(record, wait=wait), now - wait.began
+    record = replace(record, wait=wait)
+    waited = now - wait.began
     if wait.is_over:
         return Plan(record, pause=SELDOM)
     limit = settings.ready_timeout if found is Verdict.HOLD else LOOK_EVERY
@@ -170,7 +174,8 @@ def _wait(record: Record, seen: Seen, settings: Settings) -> Plan:
 
 
 def _timeout(wait: Wait, task: Task, seen: Seen, settings: Settings) -> Announce:
-    waited, status = seen.now - wait.began, STATUS_ON_TIMEOUT[settings.on_timeout]
+    waited = seen.now - wait.began
+    status = STATUS_ON_TIMEOUT[settings.on_timeout]
     why = (
         f"not ready after {waited:.1f} s: host {wait.host!r} has not claimed the port; "
     )
@@ -179,13 +184,15 @@ def _timeout(wait: Wait, task: Task, seen: Seen, settings: Settings) -> Announce
     else:
         why += "SB does not request it. Has it a chassis, and does ovn-northd run?"
     if isinstance(task, Exception):
-        status, why = None, f"{why} Nova is not told, since {task}"
+        status = None
+        why = f"{why} Nova is not told, since {task}"
     return Announce(Outcome.TIMED_OUT, why, status, round(waited, 3))
 
 
 def _status(record: Record, seen: Seen) -> Plan:
-    """The port is ACTIVE once its guest may move, as Neutron would have it."""
-    port, done = seen.port, replace(record, bring_up_until=-math.inf)
+    """Make the port ACTIVE once its guest may move, as Neutron would."""
+    port = seen.port
+    done = replace(record, bring_up_until=-math.inf)
     if seen.now > record.bring_up_until or not port or port.status == "ACTIVE":
         return Plan(done)
     if port.active.bound:
@@ -199,7 +206,9 @@ def _status(record: Record, seen: Seen) -> Plan:
 
 
 def _ending(record: Record, seen: Seen) -> Plan:
-    port, ending, now = seen.port, record.ending, seen.now
+    port = seen.port
+    ending = record.ending
+    now = seen.now
     if port and port.migrating_to:
         # The leader sees all ports, so a check outlives the worker that made the change.
         ending = Ending(now + _HEAD_START) if seen.leads else None
@@ -244,7 +253,9 @@ def _settle(
 
 
 def _fault(port: NeutronPort, seen: Seen) -> tuple[Say, Do] | None:
-    host, ovn, trunk = port.active.host, seen.ovn, seen.trunk
+    host = port.active.host
+    ovn = seen.ovn
+    trunk = seen.trunk
     if ovn and set(ovn.requested_chassis.split(",")) != {host}:
         text = (
             f"Neutron has port {port.id} on {host!r}, but OVN has "
@@ -263,8 +274,9 @@ def _fault(port: NeutronPort, seen: Seen) -> tuple[Say, Do] | None:
 def _report_subports(
     ending: Ending, parent: NeutronPort, trunk: Trunk, now: float
 ) -> tuple[Ending, list[Action]]:
-    """The trunk's status follows its parent, so only OVN knows of these."""
-    host, subports = parent.active.host, trunk.subports
+    """Log the subports that have not arrived, which the trunk's status does not show."""
+    host = parent.active.host
+    subports = trunk.subports
     absent = frozenset(
         name for name, ovn in subports.items() if not (ovn and ovn.is_up_on(host))
     )

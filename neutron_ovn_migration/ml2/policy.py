@@ -30,6 +30,8 @@ class HostBinding:
 
 @dataclass(frozen=True, kw_only=True)
 class NeutronPort:
+    """A port and its bindings, as Neutron's database has them."""
+
     id: str
     status: str = "ACTIVE"
     device_id: str = ""
@@ -39,7 +41,7 @@ class NeutronPort:
 
     @property
     def migrating_to(self) -> str | None:
-        """One that names the port's own host is a leftover."""
+        """The profile's `migrating_to`, unless it is a leftover that names its own host."""
         host = self.active.migrating_to
         return host if host and host != self.active.host else None
 
@@ -55,6 +57,8 @@ class NeutronPort:
 
 
 class Verdict(enum.Enum):
+    """How the driver treats Neutron's `network-vif-plugged` for a port."""
+
     #: Not ours: Neutron's events go out as they are.
     CONTINUE = "continue"
     #: Nova is told after the claim and the barrier, and not before.

@@ -93,6 +93,8 @@ class OvnPort:
 
 @dataclass(frozen=True)
 class Trunk:
+    """A trunk in Neutron, with what OVN says of each subport."""
+
     id: str
     status: str
     subports: Mapping[str, OvnPort | None]
@@ -115,6 +117,8 @@ class Seen:
 
 
 class Do(enum.Enum):
+    """An action that needs no more than the port's name."""
+
     ASK_NOVA = enum.auto()
     #: Give the held event back to Neutron.
     RELEASE_EVENT = enum.auto()

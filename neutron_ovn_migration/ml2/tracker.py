@@ -41,7 +41,10 @@ _RETRY_AFTER = 1
 
 
 class Tracker:
-    """Other threads only leave it notes. Nova is asked on a second loop."""
+    """Keeps the ports' records, and carries out their plans.
+
+    Other threads only leave it notes. Nova is asked on a second loop.
+    """
 
     def __init__(
         self,
@@ -50,14 +53,18 @@ class Tracker:
         engine: Callable[[], EngineRunner | None],
         is_open: Callable[[], bool],
     ) -> None:
-        self._neutron, self._nova = neutron, NovaApi(neutron.compute)
-        self._settings, self._engine, self._is_open = settings, engine, is_open
+        self._neutron = neutron
+        self._nova = NovaApi(neutron.compute)
+        self._settings = settings
+        self._engine = engine
+        self._is_open = is_open
         self._notes = collections.deque[tuple[str, dict[str, Any]]]()
         self._records: dict[str, Record] = {}
         self._due: dict[str, float] = {}
         #: The engine, whether it had failed open, and SB's requests, at the last step.
         self._last_engine: EngineRunner | None = None
-        self._was_open, self._requested = False, set[str]()
+        self._was_open = False
+        self._requested = set[str]()
         #: The ports that wait for Nova's word, by server.
         self._questions: dict[str, frozenset[str]] = {}
         self._ignored, self._timed_out = set[str](), set[str]()
@@ -73,19 +80,20 @@ class Tracker:
         self._loop.wake()
 
     def note_request(self, port: str) -> None:
-        """NB asks for a second chassis, or no longer does. SB may never hear of it."""
+        """Note that NB asks for a second chassis, or no longer does. SB may never say."""
         if self._engine():
             self.note(port, request_changed=True)
 
     def note_change(self, port: str) -> None:
-        """This worker has updated a port that migrates, or did until now."""
+        """Note that this worker has updated a port that migrates, or did until now."""
         self.note(port, ending=Ending(time.monotonic(), is_ours=True))
 
     def note_nova_told(self, port: str) -> None:
         self.note(port, bring_up_until=time.monotonic() + _BRING_UP_WITHIN)
 
     def _step(self) -> float:
-        engine, is_open = self._engine(), self._is_open()
+        engine = self._engine()
+        is_open = self._is_open()
         if engine and not engine.connected:
             engine = None  # Its view of SB is stale.
         self._follow(engine, is_open)
@@ -120,7 +128,9 @@ class Tracker:
             self.note(name, request_changed=True)
         for name in self._requested - requested:  # A retry has a wait of its own.
             self.note(name, request_changed=True, wait=None)
-        self._last_engine, self._was_open, self._requested = engine, is_open, requested
+        self._last_engine = engine
+        self._was_open = is_open
+        self._requested = requested
 
     def _look(
         self,
@@ -148,14 +158,18 @@ class Tracker:
             self._loop.report(error)
             self._due[name] = time.monotonic() + _RETRY_AFTER
             return
-        self._records[name], self._due[name] = record, seen.now + pause
+        self._records[name] = record
+        self._due[name] = seen.now + pause
         if pause == math.inf:
             del self._records[name], self._due[name]
         self._hint(name, port if pause < math.inf else None, record)
 
     def _act(self, action: Action, name: str, record: Record, seen: Seen) -> None:
         if isinstance(action, Say):
-            (LOG.warning if action.warns else LOG.info)("%s", action.text)
+            if action.warns:
+                LOG.warning("%s", action.text)
+            else:
+                LOG.info("%s", action.text)
         elif isinstance(action, Announce) and seen.port:
             self._announce(action, seen.port)
         elif action is Do.ASK_NOVA:

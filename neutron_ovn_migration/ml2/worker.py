@@ -33,7 +33,11 @@ _LATE_FOR = 600
 
 
 class Worker:
-    """Takes part in the election, and runs the engine for as long as it leads."""
+    """Takes part in the election, and runs the engine for as long as it leads.
+
+    `notifiers` makes new ones each time, since a stop closes them. While it leads, it
+    serves its metrics on the address `metrics`.
+    """
 
     def __init__(
         self,
@@ -44,16 +48,16 @@ class Worker:
         agent_down_time: float,
         metrics: str | None,
     ) -> None:
-        """`notifiers` makes new ones each time, since a stop closes them.
-
-        While it leads, it serves its metrics on the address `metrics`.
-        """
-        self._neutron, self._databases, self._settings = neutron, databases, settings
-        self._notifiers, self._repeat_after = notifiers, agent_down_time
+        self._neutron = neutron
+        self._databases = databases
+        self._settings = settings
+        self._notifiers = notifiers
+        self._repeat_after = agent_down_time
         self._supervisor = Supervisor()
         self._engine: EngineRunner | None = None
         self._term: object | None = None
-        self._ready_at, self._is_recorded = 0.0, False
+        self._ready_at = 0.0
+        self._is_recorded = False
         self._metrics = MetricsEndpoint(metrics, lambda: self._engine)
         self._keeper = Loop("run the engine", self._keep_engine)
         self._election = Election(databases, self._is_ready, self._keeper.wake)
@@ -71,9 +75,12 @@ class Worker:
 
     def _keep_engine(self) -> float:
         self._supervisor.problems()  # This logs a thread that is stuck.
-        term, engine, now = self._election.term, self._engine, time.monotonic()
+        term = self._election.term
+        engine = self._engine
+        now = time.monotonic()
         if term is not self._term:
-            self._engine, self._term = None, term
+            self._engine = None
+            self._term = term
             if engine:
                 self._metrics.close()
                 engine.stop()
@@ -113,7 +120,8 @@ class Worker:
             why = error if isinstance(error, MigrationError) else repr(error)
             self._resign(term, why)
         else:
-            self._ready_at, self._is_recorded = time.monotonic(), False
+            self._ready_at = time.monotonic()
+            self._is_recorded = False
             LOG.info("This worker runs the engine")
 
     def _resign(self, term: object, why: object) -> None:

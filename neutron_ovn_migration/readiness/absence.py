@@ -19,7 +19,7 @@ _BUSY_TESTS, _BUSY_FROM, _TAKEOVER_WITHIN = 24, 0.05, 5
 
 
 class Absence:
-    """Measures from one sign of a missing engine to a later one.
+    """How long an engine has been missing, from one sign of that to a later one.
 
     Time alone proves nothing, since this process may have been frozen meanwhile.
     """
@@ -36,11 +36,12 @@ class Absence:
         self._complained_at = -math.inf
 
     def note_missing(self, asked_at: float) -> None:
-        """A look that began at `asked_at` found no engine, or no NB."""
+        """Record that a look which began at `asked_at` found no engine, or no NB."""
         now = time.monotonic()
         if self._since is None:
             self._since = now
-        self._missing_for, self._belief = asked_at - self._since, Fraction(0)
+        self._missing_for = asked_at - self._since
+        self._belief = Fraction(0)
         if self._missing_for <= FAIL_OPEN_AFTER:
             return
         if now >= self._complained_at + _COMPLAIN_EVERY:
@@ -53,7 +54,7 @@ class Absence:
         self.is_lasting = True
 
     def note_taken(self, asked_at: float) -> None:
-        """A test that began at `asked_at` found a READY lock taken."""
+        """Record that a test which began at `asked_at` found a READY lock taken."""
         is_busy = time.monotonic() > asked_at + _BUSY_FROM
         is_doubtful = is_busy and self._missing_for > _TAKEOVER_WITHIN
         self._belief += Fraction(1, _BUSY_TESTS if is_doubtful else _TAKEN_TESTS)
@@ -61,13 +62,18 @@ class Absence:
             self.note_engine()
 
     def note_reconnect(self) -> None:
-        """NB is back, and an election takes time. One that flaps gets this only once."""
+        """Allow time for an election now that NB is back, but only once if it flaps."""
         if self._since is not None and not (self.is_lasting or self._is_extended):
-            self._since, self._missing_for, self._is_extended = None, 0, True
+            self._since = None
+            self._missing_for = 0
+            self._is_extended = True
 
     def note_engine(self) -> None:
         was_lasting, self.is_lasting = self.is_lasting, False
-        self._since, self._missing_for, self._is_extended = None, 0, False
-        self.seen_at, self._complained_at = time.monotonic(), -math.inf
+        self._since = None
+        self._missing_for = 0
+        self._is_extended = False
+        self.seen_at = time.monotonic()
+        self._complained_at = -math.inf
         if was_lasting:
             LOG.info("ovn-migration has a working engine again")

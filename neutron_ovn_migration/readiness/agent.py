@@ -16,7 +16,11 @@ from neutron_ovn_migration.readiness.taps import TapFinder
 
 
 class Agent:
-    """A stop closes the notifiers, so `notifiers` makes new ones for the next start."""
+    """An engine with metrics, which the `agent` and `kubevirt` commands run.
+
+    A stop closes the notifiers, so `notifiers` makes new ones for the next start. With
+    `neutron`, it finds out which ports have no TAP to wait for.
+    """
 
     def __init__(
         self,
@@ -27,18 +31,13 @@ class Agent:
         ignored: Container[str] = (),
         neutron: NeutronApi | None = None,
     ) -> None:
-        """With `neutron`, it finds out which ports have no TAP to wait for."""
         self.registry = prometheus.CollectorRegistry()
-        self._databases, self._notifiers, self._settings = (
-            databases,
-            notifiers,
-            settings,
-        )
-        self._repeat_after, self._ignored, self._neutron = (
-            repeat_after,
-            ignored,
-            neutron,
-        )
+        self._databases = databases
+        self._notifiers = notifiers
+        self._settings = settings
+        self._repeat_after = repeat_after
+        self._ignored = ignored
+        self._neutron = neutron
         self.runner: EngineRunner | None = None
         self._metrics = Metrics(
             self.registry, lambda: r.waiting if (r := self.runner) else 0
@@ -52,7 +51,7 @@ class Agent:
         }
 
     def healthy(self) -> bool:
-        """Waiting for the databases is no illness."""
+        """Whether the engine's threads work. Waiting for the databases is no illness."""
         return not (runner := self.runner) or runner.supervisor.healthy
 
     def status(self) -> str:

@@ -63,7 +63,10 @@ _LONGEST_START = 30.0
 
 
 class Election:
-    """One process's part in the election."""
+    """One process's part in the election.
+
+    It calls `changed` when `term` has changed. Neither callback may block.
+    """
 
     def __init__(
         self,
@@ -71,8 +74,9 @@ class Election:
         is_ready: Callable[[], bool],
         changed: Callable[[], None],
     ) -> None:
-        """`changed` is called when `term` has. Neither callback may block."""
-        self._databases, self._is_ready, self._changed = databases, is_ready, changed
+        self._databases = databases
+        self._is_ready = is_ready
+        self._changed = changed
         self.loop = Loop("take part in the election", self._step, on_stop=self._close)
         #: While this process leads, an object that stands for this turn at it.
         self.term: object | None = None
@@ -96,7 +100,7 @@ class Election:
         return self.term is not None and time.monotonic() < self._confirmed_until
 
     def lacks_engine(self) -> bool:
-        """Whether none has worked for long, or this process can no longer tell."""
+        """Whether no engine has worked for long, or this process can no longer tell."""
         return self._absence.is_lasting or self.loop.is_stalled
 
     def resign(self, term: object) -> None:
@@ -120,7 +124,8 @@ class Election:
         client = connect(databases.nb, NORTHBOUND, _ANSWER_WITHIN, databases.tls)
         locks = self._locks = Locks(client)
         _require_leader(locks)
-        self._queued, self._seat = False, None
+        self._queued = False
+        self._seat = None
         self._absence.note_reconnect()
         return locks
 
@@ -139,7 +144,8 @@ class Election:
 
     def _stand_by(self, locks: Locks) -> None:
         if not self._queued and time.monotonic() >= self._out_until:
-            self._queued, self._silent_steps = True, 0
+            self._queued = True
+            self._silent_steps = 0
             if locks.queue(LEADER):
                 self._begin_term(locks)
                 return
@@ -167,7 +173,8 @@ class Election:
         seat = self._seat
         if seat and locks.holds(seat):
             if seat != SPARE:
-                self._unseated_steps, self._spare_after = 0, _UNSEATED_STEPS
+                self._unseated_steps = 0
+                self._spare_after = _UNSEATED_STEPS
             if not locks.was_stolen(seat):
                 self._silent_steps += 1
                 # So that the silence lasts more turns than the leader's longest step.
@@ -194,7 +201,8 @@ class Election:
         # The one that went first may have frozen in its turn.
         is_due = locks.queue(THIEF) or self._silent_steps >= 2 * _SILENT_STEPS
         if locks.was_stolen(self._seat):
-            is_due, self._silent_steps = False, 0
+            is_due = False
+            self._silent_steps = 0
         if not is_due:
             locks.release(THIEF)
         return is_due
@@ -204,11 +212,13 @@ class Election:
     def _begin_term(self, locks: Locks) -> None:
         _require_leader(locks)
         now = time.monotonic()
-        self._announced, self._confirmed_until = False, now + _LEASE
+        self._announced = False
+        self._confirmed_until = now + _LEASE
         self._unready_at = self._working_at = now
         self._set_term(object())  # The engine starts during what follows.
         locks.release(*SEATS, SPARE)
-        self._seat, self._silent_steps = None, 0
+        self._seat = None
+        self._silent_steps = 0
         self._renew(locks)
         locks.release(THIEF)
         locks.steal(*READY)  # From a frozen leader. The next step lets them go.
@@ -255,7 +265,8 @@ class Election:
         self._set_term(None)
         locks.release(*READY)
         locks.release(LEADER)
-        self._queued, self._out_until = False, out_until
+        self._queued = False
+        self._out_until = out_until
 
 
 def _require_leader(locks: Locks) -> None:

@@ -23,7 +23,8 @@ class Engine:
         notifiers: Iterable[AnyNotifier],
         settings: Settings | None = None,
     ) -> None:
-        self._databases, self._settings = databases, settings or Settings()
+        self._databases = databases
+        self._settings = settings or Settings()
         self._receivers = list(map(Receiver.of, notifiers))
         if not self._receivers:
             raise ConfigError("an engine needs at least one notifier")

@@ -14,6 +14,8 @@ _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics(Reporter):
+    """A Reporter that also counts what it logs."""
+
     def __init__(
         self, registry: prometheus.CollectorRegistry, waiting: Callable[[], int]
     ) -> None:

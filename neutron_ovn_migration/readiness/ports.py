@@ -33,7 +33,10 @@ _POLL = 0.5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PortChange:
-    """A port's two options after a step. An empty one is absent."""
+    """A port's `requested-chassis` and `activation-strategy` after a step.
+
+    An empty one is absent.
+    """
 
     port: str
     requested_chassis: str

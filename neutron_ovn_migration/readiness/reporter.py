@@ -15,10 +15,12 @@ TIMELINE = get_logger("neutron_ovn_migration.timeline")
 
 
 class Reporter:
-    """Called on the engine's threads. A subclass adds the metrics."""
+    """Logs what an engine does, on the engine's threads. A subclass adds the metrics."""
 
     def steps(self, steps: Iterable[Step]) -> None:
-        for step in steps if TIMELINE.isEnabledFor(logging.INFO) else ():
+        if not TIMELINE.isEnabledFor(logging.INFO):
+            return
+        for step in steps:
             line = {"port": step.port, "chassis": step.chassis, "stage": step.stage}
             detail = {"detail": step.detail} if step.detail else {}
             at = {"at": round(time.time(), 4)}
@@ -29,7 +31,9 @@ class Reporter:
             )
 
     def transitions(self, made: Iterable[tuple[Attempt, State, State]]) -> None:
-        for attempt, before, after in made if LOG.isEnabledFor(logging.DEBUG) else ():
+        if not LOG.isEnabledFor(logging.DEBUG):
+            return
+        for attempt, before, after in made:
             port, chassis = attempt.binding.port, attempt.chassis.name
             LOG.debug("Port %r on %r: %s to %s", port, chassis, before.name, after.name)
 

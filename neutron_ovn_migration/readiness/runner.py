@@ -39,7 +39,7 @@ _DRAIN = 1
 
 
 class EngineRunner:
-    """Making one connects and starts it. It cannot be started again.
+    """One run of an engine. Making it connects and starts it, and it cannot restart.
 
     SB's lock lets one thread step at a time. Inside it, `_lock` guards the barrier
     and the timeline, and is held only for pure work, so that deadlines can expire
@@ -60,12 +60,13 @@ class EngineRunner:
         reports: Reports | None = None,
         may_act: Callable[[], bool] = lambda: True,
     ) -> None:
-        """Raises UnreachableError if a database is down.
+        """Connect and start. Raises UnreachableError if a database is down.
 
         While `may_act` says no, it frees no port and makes no bump.
         """
         self._may_act = may_act
-        self.supervisor, self._reporter = Supervisor(), reporter or Reporter()
+        self.supervisor = Supervisor()
+        self._reporter = reporter or Reporter()
         self._lock = threading.Lock()
         self._barrier = Barrier(settings, repeat_after, late_for, hints)
         self._timeline = Timeline()
@@ -120,7 +121,7 @@ class EngineRunner:
         return self._barrier.waiting
 
     def outcomes(self) -> dict[tuple[str, str], Outcome]:
-        """Those that still hold, which an event that was delivered cannot tell."""
+        """The outcomes that still hold, which an event that was delivered cannot tell."""
         with self._lock:
             return self._barrier.outcomes
 
@@ -170,7 +171,8 @@ class EngineRunner:
     # The loops.
 
     def _run(self) -> float:
-        current, now = self._step(), time.monotonic()
+        current = self._step()
+        now = time.monotonic()
         for dispatcher in self._dispatchers:
             dispatcher.replace_if_hung(self.supervisor.logs)
             if current:
@@ -179,7 +181,7 @@ class EngineRunner:
             return min(self._barrier.wake_at() - now, TICK) if current else TICK
 
     def _keep_deadlines(self) -> float:
-        """A step does this too, and with SB's latest news, so it gets a head start."""
+        """Expire overdue waits. A step gets a head start, since it has SB's latest news."""
         with self._deciding() as now:
             if now >= self._barrier.next_deadline() + TICK:
                 self._outcomes += self._barrier.expire(now)
@@ -190,7 +192,8 @@ class EngineRunner:
 
     def _bump(self) -> float:
         if self._bumps:
-            above, committed = self._bumps.pop(), False
+            above = self._bumps.pop()
+            committed = False
             try:
                 bump_above(self._connections.nb, above)
                 committed = True
@@ -204,7 +207,8 @@ class EngineRunner:
 
     def _ask_peers(self) -> float:
         if self._queries:
-            query, status = self._queries.pop(), None
+            query = self._queries.pop()
+            status = None
             try:
                 status = self._connections.peers.status(query)
             finally:
@@ -218,7 +222,7 @@ class EngineRunner:
     # A step.
 
     def _refresh(self) -> bool:
-        """A step for another thread, whose own job must go on if it fails."""
+        """Step on behalf of another thread, whose own job must go on if that fails."""
         try:
             return self._step()
         except Exception as error:
@@ -240,8 +244,10 @@ class EngineRunner:
                 raise
 
     def _decide(self) -> bool:
-        barrier, southbound = self._barrier, self._southbound
-        journal, connected = southbound.take_journal(), southbound.connected
+        barrier = self._barrier
+        southbound = self._southbound
+        journal = southbound.take_journal()
+        connected = southbound.connected
         everything = southbound.take_reload() if connected else None
         self.migrating = southbound.migrating
         relay = connected and southbound.is_relay
@@ -262,8 +268,10 @@ class EngineRunner:
             if current:
                 barrier.see_floors(floors, self._is_undelivered, now)
             self._outcomes += barrier.decide(now) if current else barrier.expire(now)
-            watches, idle = barrier.watches, not barrier.waiting
-            bump, query = barrier.take_bump(now), barrier.take_peer_query(now)
+            watches = barrier.watches
+            idle = not barrier.waiting
+            bump = barrier.take_bump(now)
+            query = barrier.take_peer_query(now)
         if connected:
             southbound.watch(watches)
         if bump is not None:
@@ -283,12 +291,13 @@ class EngineRunner:
 
     @contextlib.contextmanager
     def _deciding(self) -> Iterator[float]:
-        """Gives the time. Outcomes are queued under the lock, and reported after it."""
+        """Lock the barrier and give the time. Then queue its outcomes, and report them."""
         with self._lock:
             yield (now := time.monotonic())
             outcomes, self._outcomes = self._outcomes, []
-            for dispatcher in self._dispatchers if outcomes else ():
-                dispatcher.post(outcomes, now)
+            if outcomes:
+                for dispatcher in self._dispatchers:
+                    dispatcher.post(outcomes, now)
             events = list(filter(None, (pending.event for pending in outcomes)))
             steps, self._steps = self._steps, []
             steps += [self._timeline.outcome(event, now) for event in events]
@@ -300,8 +309,9 @@ class EngineRunner:
                 for event in events:
                     self._reporter.outcome(event)
         finally:
-            for dispatcher in self._dispatchers if outcomes else ():
-                dispatcher.loop.wake()
+            if outcomes:
+                for dispatcher in self._dispatchers:
+                    dispatcher.loop.wake()
 
     def _is_undelivered(self, pending: PendingEvent) -> bool:
         return any(dispatcher.holds(pending) for dispatcher in self._dispatchers)

@@ -11,7 +11,7 @@ _TICK = 0.25
 
 
 class TapFinder:
-    """Goes by the destination's binding, as Nova does, whatever any file says.
+    """Finds the ports with no TAP by their destination's binding, as Nova does.
 
     A port that Neutron cannot be asked about counts as having a TAP. That costs a
     bump at most, where the opposite could free a guest early.
@@ -20,7 +20,8 @@ class TapFinder:
     def __init__(
         self, neutron: NeutronApi, migrating: Callable[[], Mapping[str, Binding]]
     ) -> None:
-        self._neutron, self._migrating = neutron, migrating
+        self._neutron = neutron
+        self._migrating = migrating
         self._asked: set[tuple[str, str]] = set()
         #: Each such port, with its destination's host.
         self.without_tap: dict[str, str] = {}

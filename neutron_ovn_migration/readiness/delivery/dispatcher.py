@@ -36,6 +36,11 @@ _Batch = dict[Delivery, MigrationEvent]
 
 
 class Dispatcher:
+    """The queue and the thread of one notifier.
+
+    `refresh` brings pending events up to date, or returns False.
+    """
+
     def __init__(
         self,
         receiver: Receiver,
@@ -44,11 +49,13 @@ class Dispatcher:
         reporter: Reporter,
         in_timeline: bool = True,
     ) -> None:
-        """`refresh` brings pending events up to date, or returns False."""
         self._in_timeline = in_timeline
-        self._receiver, self._notifier = receiver, receiver.notifier
-        self._timeout, self._refresh = settings.notifier_timeout, refresh
-        self._name, self._reporter = str(receiver.notifier), reporter
+        self._receiver = receiver
+        self._notifier = receiver.notifier
+        self._timeout = settings.notifier_timeout
+        self._refresh = refresh
+        self._name = str(receiver.notifier)
+        self._reporter = reporter
         self._changed = threading.Condition()  # Guards all that follows.
         self._queue = RetryQueue(settings.delivery_timeout, receiver.delay)
         self._in_flight: _Batch = {}
@@ -61,7 +68,7 @@ class Dispatcher:
         )
 
     def why_not_delivering(self) -> str | None:
-        """For a vital receiver. An answer with an error is no fault of this process."""
+        """Why a vital receiver is not reached. An error in its answer is not our fault."""
         if not self._receiver.vital:
             return None
         with self._changed:
@@ -75,14 +82,14 @@ class Dispatcher:
             return pending in self._queue
 
     def post(self, outcomes: Iterable[PendingEvent], now: float) -> None:
-        """Wake the loop afterwards."""
+        """Queue these outcomes. The caller wakes the loop afterwards."""
         with self._changed:
             for pending in outcomes:
                 if self._receiver.late or not pending.late:
                     self._queue.add(pending, now)
 
     def release(self, now: float) -> None:
-        """SB is in view: try what was held back."""
+        """Try what was held back, now that SB is in view."""
         with self._changed:
             if self._holding:
                 self._holding = False
@@ -113,7 +120,7 @@ class Dispatcher:
             )
 
     def stop(self) -> None:
-        """Log what is left. A notifier may be stopping its own engine."""
+        """Stop, and log what is dropped. A notifier may be stopping its own engine."""
         with self._changed:
             self.loop.stop()
             own_call = self._in_flight if self.loop.is_current else {}
@@ -123,7 +130,8 @@ class Dispatcher:
                     self._log_loss(delivery, " before the stop, so it is dropped")
 
     def _step(self) -> float:
-        size, now = self._notifier.batch_size, time.monotonic()
+        size = self._notifier.batch_size
+        now = time.monotonic()
         with self._changed:
             for delivery in self._queue.overdue(now):
                 self._queue.drop(delivery)
@@ -154,7 +162,8 @@ class Dispatcher:
                 return
             failed = _all(batch, str(error), retry=False)
         except DeliveryError as error:
-            failed, self._unreachable = _all(batch, str(error)), True
+            failed = _all(batch, str(error))
+            self._unreachable = True
         except BaseException as error:  # Even SystemExit must not end delivery.
             if self._receiver.vital:
                 self.loop.report(error)
@@ -167,7 +176,7 @@ class Dispatcher:
                 self._settle(batch, failed)
 
     def _pass_stages(self, batch: _Batch) -> list[Undelivered]:
-        """Takes out of `batch` whatever the last check holds back."""
+        """Prepare, check and notify. What the check holds back is taken out of `batch`."""
         wanted: Sequence[MigrationEvent] = list(batch.values())
         if isinstance(self._notifier, PreparingNotifier):
             wanted = self._notifier.prepare(wanted)
@@ -196,11 +205,13 @@ class Dispatcher:
     def _unchanged(
         self, deliveries: list[Delivery], before: _Batch, current: bool = True
     ) -> _Batch:
-        """Those that may go now. A port's later events stay behind one that may not."""
-        batch, changed = {}, set()
+        """Pick the deliveries that may go now, in order for each port."""
+        batch = {}
+        changed = set()
         on_duty = self.loop.is_current and not self.loop.stopping
         for delivery in filter(self._queue.has, deliveries if on_duty else ()):
-            event, port = delivery.pending.event, delivery.port
+            event = delivery.pending.event
+            port = delivery.port
             if event is None:
                 self._queue.drop(delivery)
             elif port in changed or event is not before.get(delivery, event):
@@ -214,7 +225,8 @@ class Dispatcher:
         return batch
 
     def _settle(self, batch: _Batch, failures: list[Undelivered]) -> None:
-        failed, now = {failure.event: failure for failure in failures}, time.monotonic()
+        failed = {failure.event: failure for failure in failures}
+        now = time.monotonic()
         if batch and not self._draining:
             self._queue.called(batch, failed.keys() >= {*batch.values()}, now)
         for delivery, event in batch.items():
@@ -242,7 +254,9 @@ class Dispatcher:
             if first:
                 LOG.warning(
                     "%s did not deliver for port %r, retrying: %s",
-                    *(self._name, delivery.port, failure.reason),
+                    self._name,
+                    delivery.port,
+                    failure.reason,
                 )
 
     def _log_loss(self, delivery: Delivery, why: str) -> None:
@@ -250,8 +264,12 @@ class Dispatcher:
             self._reporter.delivery_failed(self._name, final=True)
             LOG.error(
                 "%s did not deliver for port %r%s: %s (the outcome was %s, on %r)",
-                *(self._name, event.port, why, delivery.failure or "it was not taken"),
-                *(event.outcome, event.chassis),
+                self._name,
+                event.port,
+                why,
+                delivery.failure or "it was not taken",
+                event.outcome,
+                event.chassis,
             )
 
 

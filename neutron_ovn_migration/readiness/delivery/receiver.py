@@ -17,6 +17,8 @@ AnyNotifier = Notifier | Callable[[MigrationEvent], object]
 
 @dataclass(frozen=True)
 class Receiver:
+    """A notifier, with the terms on which it gets events."""
+
     notifier: Notifier
     #: Seconds before the first try.
     delay: float = 0

@@ -17,6 +17,8 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
 
 @dataclass(eq=False)
 class Delivery:
+    """One event's place in one notifier's queue."""
+
     pending: PendingEvent
     port: str
     chassis: str
@@ -32,8 +34,11 @@ _Ports = OrderedDict[str, list[Delivery]]
 
 
 class RetryQueue:
+    """The deliveries of one notifier, by port: new ones, and those that have failed."""
+
     def __init__(self, lifetime: float, first_delay: float = 0) -> None:
-        self._lifetime, self._first_delay = lifetime, first_delay
+        self._lifetime = lifetime
+        self._first_delay = first_delay
         self._new, self._failed = _Ports(), _Ports()
         self._retry_size, self._retry_at = math.inf, -math.inf
         self._retries_first = False
@@ -59,12 +64,12 @@ class RetryQueue:
             self._home(event.port).setdefault(event.port, []).append(delivery)
 
     def take(self, now: float, size: float) -> list[Delivery]:
-        """Up to `size` that are due, or more if they are all one port's."""
+        """Pick up to `size` deliveries that are due, or more if they are all one port's."""
         kinds = [(self._new, size)]
         if now >= self._retry_at:
             # By turns, so that neither kind can starve the other.
             retries = (self._failed, min(size, self._retry_size))
-            kinds.insert(not self._retries_first, retries)
+            kinds.insert(0 if self._retries_first else 1, retries)
         for ports, most in kinds:
             batch: list[Delivery] = []
             for deliveries in ports.values():
@@ -89,7 +94,7 @@ class RetryQueue:
     def called(
         self, batch: Collection[Delivery], failed_whole: bool, now: float
     ) -> None:
-        """Call it before any of them is retried or dropped."""
+        """Size the next retries by a call's result, before any is retried or dropped."""
         if failed_whole:
             self._retry_size = min(self._retry_size, len(batch) // 2)
             # This spares a receiver that is down a request for each event.
@@ -122,14 +127,14 @@ class RetryQueue:
             self.drop(delivery)
             return False
         delay = min(_FIRST_DELAY * 2 ** min(delivery.tries, 10), _LONGEST_DELAY)
-        delivery.tries, delivery.due = delivery.tries + 1, min(now + delay, give_up_at)
-        self._failed[delivery.port] = self._home(delivery.port).pop(
-            delivery.port
-        )  # The last.
+        delivery.tries = delivery.tries + 1
+        delivery.due = min(now + delay, give_up_at)
+        # This puts the port at the end of the queue.
+        self._failed[delivery.port] = self._home(delivery.port).pop(delivery.port)
         return True
 
     def overdue(self, now: float) -> list[Delivery]:
-        """Those whose time is up, and that a long queue keeps from their last try."""
+        """The deliveries whose time is up, which a long queue keeps from their last try."""
         if not self._lifetime:
             return []
         oldest = now - self._lifetime - _LONGEST_DELAY
@@ -143,7 +148,7 @@ class RetryQueue:
             del self._home(delivery.port)[delivery.port]
 
     def delivered(self, delivery: Delivery) -> list[Delivery]:
-        """Also drops and returns the older ones, which would now be out of order."""
+        """Drop a delivery, and drop and return its older ones, now out of order."""
         deliveries = self._of(delivery.port)
         older = deliveries[: deliveries.index(delivery)]
         for each in (*older, delivery):

@@ -41,4 +41,5 @@ class Acknowledgement:
         self._echoes = range(start, stop)
 
     def lose_sight(self) -> None:
-        self.value, self.trusted = None, False
+        self.value = None
+        self.trusted = False

@@ -16,6 +16,8 @@ AGENT_SIGNS_WITHIN = 1
 
 
 class State(enum.Enum):
+    """Where an attempt stands. TRANSITIONS has the steps between these."""
+
     #: Its claim has just been seen to stand.
     NEW = enum.auto()
     #: For an acknowledgement above its baseline, or for another of the outcomes.
@@ -41,6 +43,8 @@ TRANSITIONS = {
 
 @dataclass(eq=False)
 class Attempt:
+    """One unbroken stretch in which a destination's claim of a port stands."""
+
     binding: Binding
     chassis: Chassis
     state: State = State.NEW
@@ -73,7 +77,8 @@ class Destination:
 
     def see_report(self, report: Report, generation: int, now: float) -> None:
         if report != self.report:
-            self.report, self.heard_at = report, now
+            self.report = report
+            self.heard_at = now
         self.reported.see(report.generation, generation)
 
     def is_silent(self, generation: int, now: float) -> bool:
@@ -93,7 +98,8 @@ class Destination:
     def lose_sight(self, now: float) -> None:
         self.ack.lose_sight()
         self.reported.lose_sight()
-        self.report, self.heard_at = Report(), now
+        self.report = Report()
+        self.heard_at = now
 
     def add(self, attempt: Attempt, baseline: int) -> None:
         attempt.baseline = baseline

@@ -66,6 +66,11 @@ _OUT_OF_REACH = "the Southbound database is out of reach"
 
 
 class Barrier:
+    """Decides when each claimed port may go.
+
+    After a timeout that says nothing to the guest, it waits on for `late_for` seconds.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -73,8 +78,8 @@ class Barrier:
         late_for: float = 0,
         hints: Hints | None = None,
     ) -> None:
-        """After a timeout that says nothing to the guest, wait on for `late_for` s."""
-        self._settings, self._late_for = settings, late_for
+        self._settings = settings
+        self._late_for = late_for
         self._limiter = RateLimiter(settings.bump_interval, repeat_after)
         self._hints = hints or Hints()
         self._connected, self._why_suspended = False, _OUT_OF_REACH
@@ -84,9 +89,8 @@ class Barrier:
         self._destinations: dict[str, Destination] = {}
         # All waits are equally long, so oldest first is also deadline order.
         self._waiting: OrderedDict[Attempt, None] = OrderedDict()
-        self._waiting_for_peers: OrderedDict[Attempt, float] = (
-            OrderedDict()
-        )  # until when
+        #: Until when each attempt waits for its peers.
+        self._waiting_for_peers: OrderedDict[Attempt, float] = OrderedDict()
         self._peers = Peers()
         self._query: PeerQuery | None = None
         self._peers_have_news = False
@@ -136,13 +140,14 @@ class Barrier:
     def see_floors(
         self, floors: Mapping[str, int] | None, undelivered: _Undelivered, now: float
     ) -> None:
-        """Behind a relay, what each port's acknowledgement must exceed; else None."""
+        """Take what each port's acknowledgement must exceed behind a relay; else None."""
         if floors == self._floors:
             return
         self._floors = floors
         for attempts in self._attempts.values():
             for attempt in attempts.values():
-                value, pending = attempt.acknowledged, attempt.pending
+                value = attempt.acknowledged
+                pending = attempt.pending
                 outdated = value is not None and value <= self._floor(attempt)
                 if outdated and (pending is None or undelivered(pending)):
                     self._set_state(attempt, State.WAITING, now)
@@ -153,7 +158,7 @@ class Barrier:
     def peers_answered(
         self, query: PeerQuery, status: PeerStatus | None, now: float
     ) -> None:
-        """`status` is None if SB could not be asked."""
+        """Take the answer to a peer query, which is None if SB could not be asked."""
         if query is self._query:
             self._peers.answered(status, now)
             self._peers_have_news = True
@@ -169,7 +174,7 @@ class Barrier:
         return self.expire(now)
 
     def expire(self, now: float) -> list[PendingEvent]:
-        """As `decide`, for when SB's latest news cannot be read: free nothing."""
+        """End overdue waits and return the new outcomes, for when SB cannot be read."""
         while now >= self.next_deadline():
             self._time_out(next(iter(self._waiting)), now)
         outcomes, self._outbox = self._outbox, []
@@ -177,9 +182,10 @@ class Barrier:
 
     def expire_all(self, now: float) -> None:
         """Bring every deadline forward to now."""
-        for destination in list(self._destinations.values()) if self._connected else ():
-            if destination.report.preparing:
-                self._judge(destination, now, patient=False)
+        if self._connected:
+            for destination in list(self._destinations.values()):
+                if destination.report.preparing:
+                    self._judge(destination, now, patient=False)
         for attempt in list(self._waiting):
             if self._connected and attempt.state is State.WAITING_FOR_PEERS:
                 self._let_go(attempt, self._lagging_peers(attempt), now)
@@ -201,7 +207,7 @@ class Barrier:
 
     @property
     def outcomes(self) -> dict[tuple[str, str], Outcome]:
-        """By port and chassis, for each claim that stands and whose wait has ended."""
+        """The outcome of each claim that stands and has one, by port and chassis."""
         return {
             (attempt.binding.port, name): attempt.pending.event.outcome
             for attempts in self._attempts.values()
@@ -227,7 +233,7 @@ class Barrier:
         return self._query
 
     def take_transitions(self) -> list[tuple[Attempt, State, State]]:
-        """For the log."""
+        """Return the changes of state since the last call, for the log."""
         transitions, self._transitions = self._transitions, []
         return transitions
 
@@ -244,8 +250,9 @@ class Barrier:
     # Transitions.
 
     def _set_state(self, attempt: Attempt, state: State, now: float) -> None:
-        """The one place that changes a state, and the indexes that follow from it."""
-        before, name = attempt.state, attempt.chassis.name
+        """Change a state, and the indexes that follow from it. Nothing else does so."""
+        before = attempt.state
+        name = attempt.chassis.name
         assert state in TRANSITIONS[before], f"{before.name} to {state.name}"
         attempt.state = state
         self._transitions.append((attempt, before, state))
@@ -258,7 +265,8 @@ class Barrier:
         elif state is State.WAITING:  # A new wait, with a deadline of its own.
             if attempt.pending:
                 attempt.pending.supersede()
-            attempt.started, attempt.baseline = now, self._generation
+            attempt.started = now
+            attempt.baseline = self._generation
             attempt.deadline = now + self._settings.ready_timeout
             self._waiting[attempt] = None
 
@@ -356,7 +364,8 @@ class Barrier:
             if value > (floor := self._floor(attempt)):
                 if patient and destination.is_preparing(attempt, now):
                     continue
-                attempt.acknowledged, attempt.remark = value, remark
+                attempt.acknowledged = value
+                attempt.remark = remark
                 if waits_for_peers:
                     self._set_state(attempt, State.WAITING_FOR_PEERS, now)
                 else:
@@ -406,7 +415,7 @@ class Barrier:
         self._end_wait(attempt, Outcome.READY, why, now, peers=tuple(lagging or ()))
 
     def _stop_waiting_for_peers(self, now: float) -> None:
-        """The caller gives them their new baselines."""
+        """Send those attempts back to WAITING. The caller gives them new baselines."""
         self._peers.forget()
         self._query = None
         for attempt in list(self._waiting_for_peers):
@@ -428,10 +437,8 @@ class Barrier:
     def _time_out(self, attempt: Attempt, now: float) -> None:
         laggard, why = self._timeout_cause(attempt, now)
         why = f"not ready after {now - attempt.started:.1f} s: {why}"
-        ready_timeout, silent = (
-            self._settings.ready_timeout,
-            self._settings.on_timeout == "log",
-        )
+        ready_timeout = self._settings.ready_timeout
+        silent = self._settings.on_timeout == "log"
         if not (
             silent
             and self._late_for
@@ -442,7 +449,8 @@ class Barrier:
         if not attempt.overdue:
             event = self._event(attempt, Outcome.TIMED_OUT, why, now, laggard, ())
             self._outbox.append(PendingEvent(event))
-        attempt.overdue, attempt.deadline = True, now + ready_timeout
+        attempt.overdue = True
+        attempt.deadline = now + ready_timeout
         self._waiting.move_to_end(attempt)
 
     def _timeout_cause(self, attempt: Attempt, now: float) -> tuple[str | None, str]:
@@ -455,8 +463,9 @@ class Barrier:
             return "chassis", f"chassis {chassis} has no Chassis_Private row"
         if self._generation <= attempt.baseline:
             laggard, why = self._limiter.timeout_cause(attempt.baseline)
-            relay = laggard == "northd" and self._floors is not None
-            return laggard, why + "; or else SB's relay lags" * relay
+            if laggard == "northd" and self._floors is not None:
+                why += "; or else SB's relay lags"
+            return laggard, why
         if self._floor(attempt) > self._generation:
             return "southbound", "SB's relay shows a request that NB does not confirm"
         if self._goes_by_agent(destination, now):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Hints:
-    """The host keeps these up to date. The barrier only reads them."""
+    """Facts about ports that the engine's host keeps current for the barrier."""
 
     #: The ports for which no wait begins.
     ignored: Container[str] = ()

@@ -19,8 +19,11 @@ REPEAT_BUMP_AFTER = 15
 
 
 class RateLimiter:
+    """Says when the next bump is due, and what it must rise above."""
+
     def __init__(self, interval: float, repeat_after: float | None = None) -> None:
-        self._interval, self._repeat_after = interval, repeat_after or REPEAT_BUMP_AFTER
+        self._interval = interval
+        self._repeat_after = repeat_after or REPEAT_BUMP_AFTER
         self._last_activity = self._changed_at = -math.inf
         self._asked_above: int | None = None
         #: When NB took the latest bump for that baseline, and how many came before it.
@@ -33,29 +36,34 @@ class RateLimiter:
         return self._last_activity + (REPEAT_INTERVAL if repeat else self._interval)
 
     def repeat_due(self, generation: int) -> float:
-        """As `due`, for waits that already have the generation they need."""
+        """The earliest time to bump again for waits that have the generation they need."""
         return max(self.due(generation), self._changed_at + self._repeat_after)
 
     def ask(self, baseline: int, now: float) -> int:
-        """Returns what NB must rise above. Only a real change can wake northd."""
+        """Note a bump, and return what NB must rise above. Only a change wakes northd."""
         if baseline != self._asked_above:
-            self._in_northbound, self._taken_at, self._repeats = False, math.inf, 0
+            self._in_northbound = False
+            self._taken_at = math.inf
+            self._repeats = 0
         elif now >= self._taken_at + self._repeat_after:
             self._taken_at, self._repeats = math.inf, self._repeats + 1
-        self._asked_above, self._last_activity = baseline, now
+        self._asked_above = baseline
+        self._last_activity = now
         self._awaits_answer = True
         return baseline + self._repeats
 
     def answered(self, above: int, committed: bool, now: float) -> None:
         if above - self._repeats == self._asked_above:
-            self._in_northbound, self._last_activity = committed, now
+            self._in_northbound = committed
+            self._last_activity = now
             self._awaits_answer = False
             if committed:
                 self._taken_at = min(self._taken_at, now)
 
     def generation_changed(self, needed: bool, now: float) -> None:
         ours = self._asked_above is not None and self._in_northbound
-        self._asked_above, self._changed_at = None, now
+        self._asked_above = None
+        self._changed_at = now
         if needed and (self._awaits_answer or not ours):
             self._last_activity = now
 

@@ -16,16 +16,21 @@ DEAD_AFTER = 60
 
 
 class Peers:
-    """Generations only rise, so an old answer can delay a port but not free it early."""
+    """What SB last said of lagging chassis, and when to ask again.
+
+    Generations only rise, so an old answer can delay a port but not free it early.
+    """
 
     def __init__(self) -> None:
         self._status: PeerStatus | None = None
         self._stuck: dict[str, tuple[int, float]] = {}
-        self.ask_at, self._pause = -math.inf, _FIRST_PAUSE
+        self.ask_at = -math.inf
+        self._pause = _FIRST_PAUSE
 
     def forget(self) -> None:
-        """For when the counter has fallen, or may have."""
-        self._status, self.ask_at = None, -math.inf
+        """Drop the last answer, since the counter has fallen or may have."""
+        self._status = None
+        self.ask_at = -math.inf
 
     def port_joined(self, now: float) -> None:
         self._pause = _FIRST_PAUSE
@@ -40,7 +45,8 @@ class Peers:
         self._pause = min(1.5 * self._pause, _LONGEST_PAUSE)
         if status is None:
             return
-        self._status, before = status, self._stuck
+        self._status = status
+        before = self._stuck
         self._stuck = {
             name: known
             if (known := before.get(name)) and known[0] == value
@@ -49,7 +55,7 @@ class Peers:
         }
 
     def lagging(self, port: str, source: str | None, baseline: int) -> list[str] | None:
-        """None if that is not known yet."""
+        """The port's peers that are not above `baseline`; None if not known yet."""
         status = self._status
         if not status or baseline > status.query.baseline:
             return None

@@ -25,6 +25,8 @@ MEASURED = "measured"
 
 
 class Step(NamedTuple):
+    """One line of the timeline: a port has reached a stage on its way to a chassis."""
+
     port: str
     chassis: str
     #: requested, claimed, bumped, acknowledged (or another outcome), notified,
@@ -43,14 +45,14 @@ class Step(NamedTuple):
 def measured(
     port: str, chassis: str, host: str, arrival: Arrival, route: Mapping[str, str]
 ) -> Step:
-    """Its line has the arrival's own time, so that all logs of it agree."""
+    """Make the step for an Arrival, at its own time so that all logs of it agree."""
     return Step(
         port, chassis, MEASURED, None, "", host, {**route, **vars(arrival)}, arrival
     )
 
 
 def ending_of(detail: str) -> str:
-    """In a word or two, by the `detail` of the stage `ended`."""
+    """Say in a word or two how a migration ended, by its stage `ended`'s `detail`."""
     if "finished" in detail:
         return "finished"
     return "ended" if "deleted" in detail else "rolled back"
@@ -109,6 +111,8 @@ class _Ended:
 
 
 class Timeline:
+    """Turns observations and outcomes into Steps."""
+
     def __init__(self) -> None:
         self._rows: dict[str, dict[str, _Progress]] = {}
         self._by_port: dict[tuple[str, str], _Progress] = {}
@@ -120,7 +124,7 @@ class Timeline:
         self._ended: dict[tuple[str, str], _Ended] = {}
 
     def observe(self, seen: Observation, now: float, whole: bool = False) -> list[Step]:
-        """`whole` says that `seen` has every migrating port, as after a reconnect."""
+        """Return the new steps. With `whole`, `seen` has every migrating port."""
         steps = []
         if seen.generation > self._generation:
             unbumped, self._unbumped = self._unbumped, {}
@@ -159,7 +163,8 @@ class Timeline:
         for name, chassis in binding.requested.items():
             if name == binding.requested_chassis:
                 continue  # Nova leaves "X,X" for a moment after a migration.
-            key, progress = (binding.port, name), before.pop(name, None)
+            key = (binding.port, name)
+            progress = before.pop(name, None)
             unseen = progress is None and found
             stages = [] if progress else ["requested"]
             progress = progress or _Progress(binding.port, chassis.hostname)
@@ -170,7 +175,8 @@ class Timeline:
             activated = claimed and name in binding.activated
             if claimed and not progress.claimed:
                 stages.append("claimed")
-                self._unbumped[key], progress.baseline = None, self._generation
+                self._unbumped[key] = None
+                progress.baseline = self._generation
             if activated and not progress.activated:
                 stages.append("activated")
             progress.claimed, progress.activated = claimed, activated
