@@ -24,7 +24,7 @@ def register(commands: Commands) -> None:
 def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Service":
     from neutron_ovn_migration.readiness.agent import Agent
 
-    # An agent that tells Nova runs beside Neutron.
+    # An engine that tells Nova runs beside Neutron.
     tells_nova = "nova" in configuration.conf.ovn_migration.notifiers
     return Agent(
         configuration.databases(arguments.nb, arguments.sb),

@@ -39,7 +39,8 @@ def _clean(arguments: argparse.Namespace) -> int:
 
     configuration = load_configuration(arguments, "nova", "neutron")
     cleaner = Cleaner(*configuration.both_clients(arguments.os_cloud))
-    results, plan = [], cleaner.plan(arguments.ports)
+    results = []
+    plan = cleaner.plan(arguments.ports)
     with reporting_writes() as writes:
         for planned in plan:
             result = cleaner.carry_out(planned, writes) if arguments.apply else planned

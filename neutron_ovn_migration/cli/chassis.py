@@ -108,7 +108,8 @@ def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Se
 def _install(arguments: argparse.Namespace) -> int:
     from neutron_ovn_migration.chassis import install
 
-    root, flags = Path(arguments.root or "/").absolute(), []
+    root = Path(arguments.root or "/").absolute()
+    flags = []
     for flag in ("config_file", "config_dir"):
         for path in getattr(arguments, flag) or ():
             flags += [
@@ -123,8 +124,8 @@ def _install(arguments: argparse.Namespace) -> int:
     configuration = load_configuration(arguments, *_USES)
     _build(arguments, configuration)  # Refuses what the agent would not start with.
     options = configuration.conf.ovn_migration_chassis
-    for each in (Path("/"), root) if options.libvirt_hook else ():
-        if not arguments.ignore_selinux:
+    if options.libvirt_hook and not arguments.ignore_selinux:
+        for each in (Path("/"), root):
             install.check_selinux(each)
     done = {"unit": install.install_unit(root / install.UNITS, flags)}
     if options.libvirt_hook:

@@ -14,8 +14,16 @@ if TYPE_CHECKING:
     from neutron_ovn_migration.diagnosis.rules.fitness import Row
 
 _HEADER = (
-    *("Host", "Agent", "It does", "Switch", "Nova", "Neutron", "Mappings"),
-    *("OVN", "Its faults", "Findings"),
+    "Host",
+    "Agent",
+    "It does",
+    "Switch",
+    "Nova",
+    "Neutron",
+    "Mappings",
+    "OVN",
+    "Its faults",
+    "Findings",
 )
 #: The table's word for each option of the agent that a guest would notice.
 _JOBS = {
@@ -108,8 +116,13 @@ def _cells(row: "Row") -> list[str]:
         row.host,
         " ".join(filter(None, (row.agent, row.agent_version))),
         ",".join(_JOBS[job] for job in row.agent_jobs if job in _JOBS),
-        *(row.switch, nova, row.neutron, ",".join(row.physical_networks)),
-        *(row.ovn_version, ",".join(row.ovn_faults), ",".join(row.findings)),
+        row.switch,
+        nova,
+        row.neutron,
+        ",".join(row.physical_networks),
+        row.ovn_version,
+        ",".join(row.ovn_faults),
+        ",".join(row.findings),
     )
     return [cell or "-" for cell in cells]
 

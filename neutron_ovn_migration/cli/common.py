@@ -67,7 +67,7 @@ def add_service(
     summary: str,
     example: str,
 ) -> argparse.ArgumentParser:
-    """A command for which SIGTERM is the normal end. It reads the groups in `uses`."""
+    """Add a command for which SIGTERM is the normal end. It reads the groups in `uses`."""
 
     def run(arguments: argparse.Namespace) -> int:
         with contextlib.suppress(Terminated):
@@ -127,7 +127,7 @@ def load_configuration(arguments: argparse.Namespace, *uses: str) -> "Configurat
 
 @contextlib.contextmanager
 def reporting_writes(if_none: str = "") -> Iterator[Writes]:
-    """An error or a signal that ends the block says what had been written."""
+    """Record writes, and name them if an error or a signal ends the block."""
     writes = Writes()
     try:
         yield writes

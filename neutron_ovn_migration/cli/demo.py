@@ -100,7 +100,7 @@ def _qemu(arguments: argparse.Namespace) -> int:
     for number, (policy, busy) in enumerate(qemu_demo.RUNS, 1):
         host = "a busy" if busy else "an idle"
         note(f"[{number}/3] Letting a guest go to {host} host {_LET_GO[policy]}")
-        runs.append(qemu_demo.measure(policy, arguments.flows * busy))
+        runs.append(qemu_demo.measure(policy, arguments.flows if busy else 0))
     if arguments.json:
         print_json({"datapath": "netdev", "runs": [vars(run) for run in runs]})
     else:

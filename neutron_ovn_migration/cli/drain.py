@@ -112,7 +112,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 class _Progress:
-    """A line for each change; on a terminal, with a bar below."""
+    """Shows a line for each change, and on a terminal a bar below."""
 
     def say(self, text: str) -> None:
         note(text)
@@ -162,7 +162,8 @@ def _report(
     from neutron_ovn_migration.drain.plan import IN_FLIGHT, State
     from neutron_ovn_migration.drain.window import HostState
 
-    drains, hosts = window.drains, list(window.hosts.values())
+    drains = window.drains
+    hosts = list(window.hosts.values())
     moves = [move for drain in drains for move in drain.moves]
     findings = in_order(finding for drain in drains for finding in drain.findings)
     is_empty = all(each.state is not HostState.PLANNED for each in hosts)
@@ -207,10 +208,16 @@ def _report(
 def _table(moves: list["Move"]) -> None:
     rows = [
         [
-            *(move.name, move.server, move.state.value, move.source),
-            *(move.destination or "-", output.number(move.seconds, 0)),
-            *(output.number(move.carried), output.number(move.lost)),
-            *(output.number(move.gap, 2), move.reason),
+            move.name,
+            move.server,
+            move.state.value,
+            move.source,
+            move.destination or "-",
+            output.number(move.seconds, 0),
+            output.number(move.carried),
+            output.number(move.lost),
+            output.number(move.gap, 2),
+            move.reason,
         ]
         for move in moves
     ]

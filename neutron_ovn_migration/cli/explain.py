@@ -43,7 +43,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.vm is not None:
         return _explain_vm(arguments)
     case = sources.of(arguments).case([arguments.port], depth=Depth.OTHER_ROWS)
-    server, ports = case.server(arguments.port), case.ports_named(arguments.port)
+    server = case.server(arguments.port)
+    ports = case.ports_named(arguments.port)
     if parent := ports[0].parent:
         raise RefusedError(
             f"{ports[0].name!r} is a subport; explain its parent {parent!r}"

@@ -60,7 +60,7 @@ def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Se
 def _explain_command(
     arguments: argparse.Namespace, nb: str, sb: str, namespace: str
 ) -> Callable[[str], str]:
-    """It finds OVN and Kubernetes as this process does."""
+    """Make the `explain` line for a VM, which finds OVN and Kubernetes as we do."""
     from neutron_ovn_migration.kubevirt.api import in_cluster
 
     files = [("--config-file", path) for path in arguments.config_file or ()]

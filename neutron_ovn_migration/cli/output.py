@@ -23,7 +23,7 @@ def number(value: float | None, decimals: int = 0) -> str:
 
 
 def line(*parts: str | tuple[str, str], indent: int = 0) -> None:
-    """Each part is a text, or a text and its style. No part is read as markup."""
+    """Print parts, each a text or a text and its style. None is read as markup."""
     pairs = [(part, "") if isinstance(part, str) else part for part in parts]
     pairs = [(printable(text), style) for text, style in pairs]
     if not sys.stdout.isatty():
@@ -39,7 +39,7 @@ def line(*parts: str | tuple[str, str], indent: int = 0) -> None:
 def table(
     header: Sequence[str], rows: Sequence[Sequence[str]], right: bool = False
 ) -> None:
-    """With `right`, all columns but the first are aligned to the right."""
+    """Print a table. With `right`, all columns but the first align to the right."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     if not sys.stdout.isatty():
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

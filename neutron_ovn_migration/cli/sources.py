@@ -51,7 +51,7 @@ def add_flags(
 
 
 def add_login(parser: argparse.ArgumentParser) -> None:
-    """For a command that acts through Nova, and so takes no other evidence."""
+    """Add the flag of a command that acts through Nova, and takes no other evidence."""
     parser.set_defaults(
         from_snapshot=None, ovs=None, controller_log=None, kubeconfig=None
     )
@@ -77,8 +77,7 @@ def of(arguments: argparse.Namespace) -> "Sources":
     if arguments.from_snapshot and (arguments.ovs or arguments.controller_log):
         raise ConfigError("--from-snapshot takes no other evidence")
     uses = ["nova", "neutron", "ovn_migration_kubevirt"]
-    uses += ["ovs", "ovn_migration_chassis"] * bool(
-        arguments.reads_hypervisor or arguments.ovs
-    )
+    if arguments.reads_hypervisor or arguments.ovs:
+        uses += ["ovs", "ovn_migration_chassis"]
     flags = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(Options)}
     return Sources(load_configuration(arguments, *uses), Options(**flags))

@@ -66,7 +66,7 @@ def _watch(status: "Status", arguments: argparse.Namespace) -> None:
     gauge = prometheus.Gauge(
         "ports", "Migrating ports.", ["stage"], PREFIX, registry=registry
     )
-    # Only the flag: the configured port is the agent's.
+    # Only the flag: the configured port is the engine service's.
     with serving(
         arguments.metrics, registry, lambda: True, {"ovn": lambda: status.connected}
     ):
@@ -76,7 +76,8 @@ def _watch(status: "Status", arguments: argparse.Namespace) -> None:
                 status.refresh()
             except UnreachableError as error:
                 status.connected = False
-                if shown != (shown := str(error)):
+                if shown != str(error):
+                    shown = str(error)
                     note(f"Waiting: {error}")
             else:
                 status.connected = True
@@ -84,7 +85,9 @@ def _watch(status: "Status", arguments: argparse.Namespace) -> None:
                     gauge.labels(stage).set(
                         sum(r["stage"] == stage for r in status.rows)
                     )
-                if shown != (shown := status.rows) and not arguments.json:
+                has_changed = shown != status.rows
+                shown = status.rows
+                if has_changed and not arguments.json:
                     print(end="\x1b[H\x1b[J" if sys.stdout.isatty() else "\n")
                     output.line((time.strftime("%H:%M:%S"), "dim"))
                     _show(status)
@@ -97,18 +100,19 @@ def _show(status: "Status") -> None:
     if not status.rows:
         output.line("No migration is in flight.")
         return
-    servers = any(row["server"] for row in status.rows)
-    output.table(
-        [*["Server"] * servers, "Port", "From", "To", "Stage", "First finding"],
+    header = ["Server", "Port", "From", "To", "Stage", "First finding"]
+    rows = [
         [
-            [
-                *[row["server_name"] or row["server"] or "-"] * servers,
-                row["port"],
-                row["host"] or "-",
-                ",".join(row["destination_hosts"]),
-                row["stage"],
-                f"{row['severity']}: {row['code']}" if row["code"] else "-",
-            ]
-            for row in status.rows
-        ],
-    )
+            row["server_name"] or row["server"] or "-",
+            row["port"],
+            row["host"] or "-",
+            ",".join(row["destination_hosts"]),
+            row["stage"],
+            f"{row['severity']}: {row['code']}" if row["code"] else "-",
+        ]
+        for row in status.rows
+    ]
+    if any(row["server"] for row in status.rows):
+        output.table(header, rows)
+    else:
+        output.table(header[1:], [row[1:] for row in rows])

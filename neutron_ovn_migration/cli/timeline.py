@@ -16,8 +16,14 @@ if TYPE_CHECKING:
 #: Seconds before --since whose lines are kept, for a migration that had begun by then.
 _LONGEST_MIGRATION = 24 * 3600
 _COLUMNS = (
-    *("claimed", "bumped", "held", "acknowledged"),
-    *("notified", "activated", "promoted", "ended"),
+    "claimed",
+    "bumped",
+    "held",
+    "acknowledged",
+    "notified",
+    "activated",
+    "promoted",
+    "ended",
 )
 #: These are shown only if the logs have them.
 _RARE = ("held", "promoted")
@@ -89,7 +95,8 @@ def _run(arguments: argparse.Namespace) -> int:
 def _read(logs: list[str], since: float) -> list["Migration"]:
     from neutron_ovn_migration.diagnosis import timelines
 
-    lines, has_any = [], False
+    lines = []
+    has_any = False
     for path in logs:
         for line in timelines.read_log(path):
             has_any = True
@@ -121,9 +128,16 @@ def _show_servers(servers: list["ServerMigration"]) -> None:
     rows = [
         [
             f"{datetime.datetime.fromtimestamp(each.began):%Y-%m-%d %H:%M:%S}",
-            *(each.label, each.source or "-", each.destination, each.outcome or "-"),
-            *(each.ending, output.number(each.seconds, 1), output.number(each.carried)),
-            *(output.number(each.lost), output.number(each.gap, 2), each.why),
+            each.label,
+            each.source or "-",
+            each.destination,
+            each.outcome or "-",
+            each.ending,
+            output.number(each.seconds, 1),
+            output.number(each.carried),
+            output.number(each.lost),
+            output.number(each.gap, 2),
+            each.why,
         ]
         for each in servers
     ]
@@ -134,7 +148,8 @@ def _show_servers(servers: list["ServerMigration"]) -> None:
 
 
 def _show_stages(migrations: list["Migration"]) -> None:
-    rows, seen = [], {stage for each in migrations for stage in each.stages}
+    rows = []
+    seen = {stage for each in migrations for stage in each.stages}
     columns = [stage for stage in _COLUMNS if stage in seen or stage not in _RARE]
     for each in migrations:
         seconds = (

@@ -16,6 +16,8 @@ _OUTCOMES = ("timed_out", "cancelled", "unverified", None, "ready")
 
 @dataclass(frozen=True, kw_only=True)
 class ServerMigration:
+    """One move of a server, over all of its ports."""
+
     #: Its ID; empty for a port that has no server, or in an older log.
     server: str
     ports: list[str]
@@ -40,6 +42,8 @@ class ServerMigration:
 
 @dataclass(frozen=True)
 class Spread:
+    """The median and the worst of one figure over a period."""
+
     count: int
     median: float
     worst: float
@@ -49,6 +53,8 @@ class Spread:
 
 @dataclass(frozen=True, kw_only=True)
 class Totals:
+    """A period's migrations, added up."""
+
     migrations: int
     endings: dict[str, int]
     #: Of the migrations in which they were counted.
@@ -61,7 +67,7 @@ class Totals:
 
 
 def by_server(migrations: Sequence[Migration]) -> list[ServerMigration]:
-    """A server's ports move together, so a port that comes again begins its next move."""
+    """Group ports' migrations by server. A port that comes again begins the next move."""
     groups: list[list[Migration]] = []
     latest: dict[str, list[Migration]] = {}
     for migration in sorted(migrations, key=lambda each: each.began):
@@ -103,7 +109,8 @@ def _belongs(migration: Migration, group: list[Migration]) -> bool:
 
 
 def _joined(ports: list[Migration]) -> ServerMigration:
-    first, ends = ports[0], [each.stages.get("ended") for each in ports]
+    first = ports[0]
+    ends = [each.stages.get("ended") for each in ports]
     arrival = of_all_ports([each.arrival for each in ports]) or Arrival(at=0)
     reasons = [each.reason for each in ports if each.outcome == "timed_out"]
     return ServerMigration(

@@ -16,7 +16,7 @@ _LONGEST_LINE = 1 << 20
 
 
 def lines(path: str, tail: int | None = None) -> Iterator[str]:
-    """A plain or gzipped file, or standard input for "-".
+    """Read the lines of a plain or gzipped file, or of standard input for "-".
 
     With `tail`, only that many bytes of a plain file's end are read.
     """

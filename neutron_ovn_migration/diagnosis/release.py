@@ -25,6 +25,8 @@ _GOES_ON_WITHIN = 3
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Released:
+    """What `release` has told Nova, and what came of it."""
+
     server: str
     server_name: str
     destination: str | None
@@ -87,7 +89,7 @@ def _waiting(nova: NovaApi, server: Server) -> Migration:
 
 
 def _goes_on(nova: NovaApi, server: Server) -> bool:
-    """Nova takes the event all the same where it is busy with something else."""
+    """Whether the migration leaves its wait. Nova takes the event even if it does not."""
     deadline = time.monotonic() + _GOES_ON_WITHIN
     with contextlib.suppress(MigrationError):
         while time.monotonic() < deadline:

@@ -22,13 +22,19 @@ from neutron_ovn_migration.ovsdb.client import Client
 
 #: The findings that a port's repair ends.
 MENDS = (
-    *("unknown-chassis", "left-multichassis", "host-mismatch", "pinned-elsewhere"),
-    *("stale-activation", "multichassis"),
+    "unknown-chassis",
+    "left-multichassis",
+    "host-mismatch",
+    "pinned-elsewhere",
+    "stale-activation",
+    "multichassis",
 )
 
 
 @dataclass(frozen=True)
 class Repair:
+    """One planned write to a port."""
+
     port: str
     #: The `requested-chassis` that was found.
     requested_chassis: tuple[str, ...]
@@ -66,13 +72,13 @@ def repair_of(case: Case, port: Port) -> Repair | None:
 
 
 def _guest_may_be_elsewhere(port: Port, home: str) -> bool:
-    """A guest that announced itself on another chassis contradicts its manager."""
+    """Whether the guest has announced itself on a chassis other than its manager's."""
     binding = port.binding
     return bool(binding and ({*binding.activated} & {*binding.claimed}) - {home})
 
 
 def _apply(repair: Repair, nb: Client, sb: Client) -> bool:
-    """Returns False, having written nothing, if the port has changed since."""
+    """Make the repair. Return False, having written nothing, if the port has changed."""
     try:
         port = SwitchPort(nb, repair.port)
         if port.placement.chassis != repair.requested_chassis:
@@ -88,7 +94,7 @@ def _apply(repair: Repair, nb: Client, sb: Client) -> bool:
 def carry_out(
     evidence: Sources, planned: list[Repair], writes: Writes
 ) -> dict[Repair, str]:
-    """Returns what became of each."""
+    """Make the repairs that still apply, and return what became of each."""
     # Look again, since the first look at a large cloud takes a while.
     case = evidence.case(find=lambda ovn: [repair.port for repair in planned])
     require_managers(evidence, case.evidence.unseen)

@@ -13,6 +13,8 @@ _WHOLE_EVERY = 30
 
 
 class Status:
+    """The rows of the `status` command, as of the last `refresh`."""
+
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self.rows: list[dict[str, Any]] = []
@@ -35,7 +37,8 @@ class Status:
                         "severity": first and first.severity,
                     }
                 )
-        self.rows, self.driver = rows, case.evidence.driver
+        self.rows = rows
+        self.driver = case.evidence.driver
 
     def _find(self, ovn: Ovn) -> Collection[str]:
         whole = self._rounds % _WHOLE_EVERY == 0

@@ -12,7 +12,7 @@ from neutron_ovn_migration.readiness.rule.timeline import EVACUATION, MEASURED
 
 MARKER = "timeline {"
 _OUTCOMES = ("acknowledged", "unverified", "cancelled", "timed_out")
-#: The driver's and the agent's names for Nova's notifier.
+#: The driver's and the engine service's names for Nova's notifier.
 _NOVA = ("TellNova", "NovaNotifier")
 #: Seconds by which northd may follow the driver's word that a request is an evacuation.
 _REQUEST_WITHIN = 60
@@ -22,6 +22,8 @@ _CLOCKS_DIFFER = 20
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One `timeline` line of a log."""
+
     port: str
     chassis: str
     stage: str
@@ -41,7 +43,7 @@ class Line:
 
 @dataclass
 class Migration:
-    """One attempt. `stages` has the first time that each stage was reached."""
+    """One port's attempt to move. `stages` has the first time that it reached each."""
 
     port: str
     chassis: str
@@ -96,7 +98,8 @@ class _JsonRecord:
 def migrations(lines: Iterable[Line]) -> list[Migration]:
     found: list[Migration] = []
     current: dict[tuple[str, str], Migration] = {}
-    notified: dict[int, dict[str, float]] = {}
+    # For each current migration, when each notifier first took its event.
+    notified: dict[tuple[str, str], dict[str, float]] = {}
     evacuations = []
     for line in sorted(lines, key=lambda line: line.at):
         if line.stage == EVACUATION:
@@ -105,6 +108,7 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
         migration = current.get(key := (line.port, line.chassis))
         if migration is None or _starts_another(migration, line):
             migration = current[key] = _after(migration, line)
+            notified[key] = {}
             found.append(migration)
         migration.host = migration.host or line.host
         migration.server = migration.server or line.server
@@ -122,9 +126,8 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
             )
         elif line.stage == "notified":
             # When Nova first had it, or else when the last notifier did.
-            (times := notified.setdefault(id(migration), {})).setdefault(
-                line.detail, line.at
-            )
+            times = notified[key]
+            times.setdefault(line.detail, line.at)
             by_nova = (times[name] for name in _NOVA if name in times)
             migration.stages["notified"] = min(by_nova, default=max(times.values()))
         elif line.stage not in migration.stages:
@@ -134,33 +137,36 @@ def migrations(lines: Iterable[Line]) -> list[Migration]:
                 migration.outcome = "ready" if ready else line.stage
                 migration.reason = line.detail
             elif line.stage == "ended":
-                migration.ending, migration.agent = line.detail, line.agent
+                migration.ending = line.detail
+                migration.agent = line.agent
     return _without(evacuations, found)
 
 
 def _after(before: Migration | None, line: Line) -> Migration:
-    """A new attempt. After a claim that was withdrawn, it is of the same request."""
+    """Begin a new attempt. After a withdrawn claim, it keeps the request's route."""
     migration = Migration(line.port, line.chassis)
     if before and before.was_withdrawn and line.stage == "claimed":
-        migration.server, migration.source = before.server, before.source
+        migration.server = before.server
+        migration.source = before.source
         migration.source_host = before.source_host
     return migration
 
 
 def _without(evacuations: list[Line], found: list[Migration]) -> list[Migration]:
-    by_port: dict[str, list[Migration]] = {}
-    for migration in found:
-        by_port.setdefault(migration.port, []).append(migration)
+    """Leave out the migration that is nearest to each evacuation."""
+    by_port: dict[str, list[tuple[int, Migration]]] = {}
+    for index, migration in enumerate(found):
+        by_port.setdefault(migration.port, []).append((index, migration))
     dropped = set()
     for line in evacuations:
         near = [
-            (abs(migration.began - line.at), id(migration))
-            for migration in by_port.get(line.port, ())
+            (abs(migration.began - line.at), index)
+            for index, migration in by_port.get(line.port, ())
             if line.host in (migration.host, migration.chassis)
         ]
         if near and min(near)[0] < _REQUEST_WITHIN:
             dropped.add(min(near)[1])
-    return [migration for migration in found if id(migration) not in dropped]
+    return [migration for index, migration in enumerate(found) if index not in dropped]
 
 
 def _starts_another(migration: Migration, line: Line) -> bool:

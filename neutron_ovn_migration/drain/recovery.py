@@ -68,9 +68,11 @@ class _Heart:
         self._up_since = math.inf
 
     def why_not_beating(self) -> str | None:
-        service, now = self._nova.compute_services().get(self._host), time.monotonic()
+        service = self._nova.compute_services().get(self._host)
+        now = time.monotonic()
         if not (service and service.up):
-            self._up_since, self._seen = math.inf, set()
+            self._up_since = math.inf
+            self._seen = set()
             return "its nova-compute is down"
         self._up_since = min(self._up_since, now)
         if service.updated_at:

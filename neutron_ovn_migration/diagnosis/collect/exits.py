@@ -11,11 +11,14 @@ from neutron_ovn_migration.ovsdb.reader import Reader
 
 
 class Exits:
+    """The routers of these datapaths, or of all for None, and their provider networks."""
+
     def __init__(
         self, nb: Reader, sb: Reader, networks: Collection[str] | None
     ) -> None:
-        """Reads the routers of these datapaths; for None, all."""
-        self._nb, self._sb, self._finder = nb, sb, Routers(nb, sb)
+        self._nb = nb
+        self._sb = sb
+        self._finder = Routers(nb, sb)
         finder = self._finder
         self.routers = finder.all() if networks is None else finder.serving(networks)
         self._providers: dict[str, ProviderNetwork] = {}
@@ -24,7 +27,9 @@ class Exits:
         self.gateways = tuple(finder.gateways(self.routers, self._providers))
         routed = collections.defaultdict[str, dict[ProviderNetwork, None]](dict)
         for router in self.routers:
-            for port in () if router.chassis else router.ports:
+            if router.chassis:
+                continue
+            for port in router.ports:
                 if port.leaves_locally and port.network in self._providers:
                     for network in router.inner_networks - {port.network}:
                         routed[network][self._providers[port.network]] = None
@@ -32,7 +37,7 @@ class Exits:
         self.routed = {network: tuple(found) for network, found in routed.items()}
 
     def of_floating_ip(self, nat: str, address: str) -> ProviderNetwork | None:
-        """`nat` is its row. It may belong to a router that is further away."""
+        """The provider network of this NAT row, whose router may be further away."""
         if nat not in self._of_nat:
             self._add(self._finder.having("nat", [nat]))
         router = self._of_nat.get(nat)

@@ -21,7 +21,8 @@ _NEUTRONS_GROUP = ["name", "==", "neutron_pg_drop"]
 def root(database: Client, table: str) -> Json:
     """NB_Global's or SB_Global's row, which ovn-northd makes at its first run."""
     empty: Json = {"nb_cfg": 0, "options": ["map", []], "external_ids": ["map", []]}
-    empty |= {"nb_cfg_timestamp": 0} if table == "NB_Global" else {}
+    if table == "NB_Global":
+        empty["nb_cfg_timestamp"] = 0
     return next(iter(database.rows(table, list(empty))), empty)
 
 
@@ -35,14 +36,14 @@ def counters(nb: Client, sb: Client) -> Counters:
 
 
 def chassis_names(sb: Client) -> dict[str, str]:
-    """By UUID."""
+    """Each chassis's name, by the UUID of its row."""
     return {
         row["_uuid"][1]: row["name"] for row in sb.rows("Chassis", ["_uuid", "name"])
     }
 
 
 def hosts(sb: Client) -> Iterator[tuple[Host, Mapping[str, str]]]:
-    """Each with all that its agent says."""
+    """Read each chassis, with its Chassis_Private.external_ids."""
     columns = ["name", "nb_cfg", "nb_cfg_timestamp", "external_ids"]
     private = {row["name"]: row for row in sb.rows("Chassis_Private", columns)}
     columns = ["name", "hostname", "other_config", "encaps", "transport_zones"]
@@ -52,7 +53,8 @@ def hosts(sb: Client) -> Iterator[tuple[Host, Mapping[str, str]]]:
         for row in sb.rows("Encap", ["_uuid", "type", "ip"])
     }
     for row in sorted(rows, key=lambda row: row["name"]):
-        config, report = as_dict(row["other_config"]), private.get(row["name"], {})
+        config = as_dict(row["other_config"])
+        report = private.get(row["name"], {})
         mappings = split_list(config.get("ovn-bridge-mappings", ""))
         said = as_dict(report["external_ids"]) if report else {}
         is_dead = _has_missed_roll_call(said)
@@ -100,10 +102,11 @@ def has_neutron(nb: Client) -> bool:
 
 
 def driver(nb: Client, sb: Client) -> Driver | None:
-    """None unless `nb` is the leader, since a lock is local to a server."""
+    """Read the driver's state. None unless `nb` leads: a lock is local to a server."""
     if not nb.served()[nb.database]["leader"]:
         return None
-    locks, record = Locks(nb), as_dict(root(sb, "SB_Global")["external_ids"])
+    locks = Locks(nb)
+    record = as_dict(root(sb, "SB_Global")["external_ids"])
     works = not any(map(locks.is_free, election.READY))
     attached = works or not locks.is_free(election.LEADER)
     return Driver(

@@ -18,7 +18,8 @@ class Kubernetes:
     """Gathers `vms`, or else says in `unseen` why not."""
 
     def __init__(self, kubeconfig: str | None, timeout: float) -> None:
-        self._kubeconfig, self._timeout = kubeconfig, timeout
+        self._kubeconfig = kubeconfig
+        self._timeout = timeout
         self.vms: tuple[Vm, ...] | None = None
         self.unseen: dict[str, str] = {}
         self.failed = False
@@ -30,7 +31,7 @@ class Kubernetes:
         self.vms = (found[key],)
 
     def ask(self, keys: Collection[str], wide: Callable[[Vm], bool] | None) -> None:
-        """For those with these keys, and any in the cluster that `wide` accepts."""
+        """Read the VMs with these keys, and any in the cluster that `wide` accepts."""
         if not (self._kubeconfig or (keys and in_cluster())):
             if keys:
                 self.unseen["kubevirt"] = "give --kubeconfig"
@@ -50,7 +51,8 @@ class Kubernetes:
                 api, "" if wide or len(namespaces) > 1 else min(namespaces)
             )
         except MigrationError as error:
-            self.unseen["kubevirt"], self.failed = str(error), True
+            self.unseen["kubevirt"] = str(error)
+            self.failed = True
             return
         self.vms = tuple(
             vm for key, vm in found.items() if key in keys or (wide and wide(vm))

@@ -27,7 +27,7 @@ _MOST_BINDINGS = 500
 
 
 class Managers:
-    """A manager that fails is left out whole, and `unseen` says why."""
+    """Neutron and Nova as witnesses. One that fails is left out, and `unseen` says why."""
 
     def __init__(self, clients: Clients, why_none: str | None = None) -> None:
         self._neutron, self.nova = clients
@@ -40,9 +40,10 @@ class Managers:
                 self.unseen[layer] = why_none or lacking
 
     def ask(self, ports: list[Port], closely: Collection[str]) -> Iterator[Port]:
-        """Nova costs requests for each port, so it is asked `closely` only.
+        """Yield the ports that a manager knows, with its view added.
 
-        So are the bindings of a large cloud.
+        Nova, and the bindings of a large cloud, cost requests for each port. So they
+        are read only for the ports in `closely`.
         """
         neutron: dict[str, NeutronView] = {}
         nova: dict[str, NovaView] = {}
@@ -50,12 +51,14 @@ class Managers:
         try:
             neutron = self._ask_neutron([port.name for port in ours], closely)
         except MigrationError as error:
-            self.unseen["neutron"], self.failed = str(error), True
+            self.unseen["neutron"] = str(error)
+            self.failed = True
         closely = {*closely, *(name for name, v in neutron.items() if v.inactive)}
         try:
             nova = self._ask_nova({p.device_id for p in ours if p.name in closely})
         except MigrationError as error:
-            self.unseen["nova"], self.failed = str(error), True
+            self.unseen["nova"] = str(error)
+            self.failed = True
         for port in ours:
             server = nova.get(port.device_id or "") if port.name in closely else None
             view = neutron.pop(port.name, None)
@@ -77,7 +80,7 @@ class Managers:
         }
 
     def alive_for_neutron(self) -> dict[str, bool] | None:
-        """By host. A host has several records if its chassis has had several names."""
+        """Whether each host is alive for Neutron, under any name that its chassis had."""
         if not self._neutron or "neutron" in self.unseen:
             return None
         try:
@@ -92,10 +95,11 @@ class Managers:
         return {each.host: each.host in alive for each in agents}
 
     def ask_again(self, ports: Iterable[Port]) -> Iterator[Port]:
-        """Nova may have had its event while OVN was watched."""
+        """Refresh each migration, since Nova may have had its event during the watch."""
         current: dict[str, NovaMigration | None] = {}
         for port in ports:
-            server, view = port.device_id or "", port.nova
+            server = port.device_id or ""
+            view = port.nova
             if self.nova and view and view.migration:
                 if server not in current:
                     current[server] = view.migration

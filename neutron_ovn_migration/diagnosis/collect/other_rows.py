@@ -35,11 +35,13 @@ class _FloatingIp:
     logical_ip: str
     #: The networks that it may be on. Tenants' addresses overlap.
     networks: set[str]
-    #: Those that may answer for it.
+    #: The MAC addresses that may answer for it.
     macs: Collection[str]
 
 
 class OtherRows:
+    """The `conflicts` and `detours` of these ports. `groups` is by the port's name."""
+
     def __init__(
         self,
         nb: Reader,
@@ -49,8 +51,9 @@ class OtherRows:
         routers: list[Router],
         whole: bool,
     ) -> None:
-        """`groups` is by the port's name."""
-        self._nb, self._sb, self._whole = nb, sb, whole
+        self._nb = nb
+        self._sb = sb
+        self._whole = whole
         self.conflicts: dict[str, list[Conflict]] = collections.defaultdict(list)
         self.detours: dict[str, list[Detour]] = collections.defaultdict(list)
         #: By network and address.
@@ -82,10 +85,8 @@ class OtherRows:
         for row in self._neighbours(list(self._owners)):
             # A virtual port's parents have its address by design.
             if row["type"] != "virtual" and "peer" not in as_dict(row["options"]):
-                name, owners = (
-                    row["logical_port"],
-                    self._owners.get(row["datapath"][1], {}),
-                )
+                name = row["logical_port"]
+                owners = self._owners.get(row["datapath"][1], {})
                 for address in sorted(addresses.owned(atoms(row["mac"]))):
                     if (owner := owners.get(address, name)) != name:
                         self._add(owner, "Logical_Switch_Port", address, name)
@@ -117,13 +118,15 @@ class OtherRows:
         of_nat = {uuid: router for router in routers for uuid in router.nat}
         found = collections.defaultdict(list)
         for row in self._nb.by_uuid("NAT", _NAT, of_nat):
-            router, ip = of_nat[row["_uuid"]], addresses.canonical(row["external_ip"])
+            router = of_nat[row["_uuid"]]
+            ip = addresses.canonical(row["external_ip"])
             if row["type"] == "snat" or not (
                 behind := self._behind(router, row["logical_ip"])
             ):
                 continue
             port, network = behind
-            mac, resident = optional(row["external_mac"]), optional(row["logical_port"])
+            mac = optional(row["external_mac"])
+            resident = optional(row["logical_port"])
             if mac and resident and resident != port:
                 self._add(port, "NAT", ip, router.name, resident, port)
             own = [each.mac for each in router.ports if each.network != network]
@@ -137,8 +140,10 @@ class OtherRows:
     def _compare_nat(self, floating_ips: Mapping[str, list[_FloatingIp]]) -> None:
         columns = ["external_ip", "type", "logical_ip"]
         for row in self._nb.having("NAT", columns, "external_ip", floating_ips):
+            if row["type"] == "snat":
+                continue
             ip = addresses.canonical(row["external_ip"])
-            for ours in floating_ips.get(ip, ()) if row["type"] != "snat" else ():
+            for ours in floating_ips.get(ip, ()):
                 if row["_uuid"] == ours.nat or row["logical_ip"] == ours.logical_ip:
                     continue
                 for router in self._routers.having("nat", [row["_uuid"]]):
@@ -149,8 +154,10 @@ class OtherRows:
     def _compare_mac_bindings(
         self, floating_ips: Mapping[str, list[_FloatingIp]]
     ) -> None:
-        """OVN resolves a port's own addresses from NB, so only floating ones matter."""
-        for table in ("MAC_Binding", "Static_MAC_Binding") if floating_ips else ():
+        """Find stale MAC bindings of floating IPs. OVN resolves other addresses from NB."""
+        if not floating_ips:
+            return
+        for table in ("MAC_Binding", "Static_MAC_Binding"):
             columns = ["ip", "mac", "logical_port"]
             differing = [
                 (row, ours)
@@ -167,7 +174,7 @@ class OtherRows:
                     self._add(ours.port, table, row["ip"], owner, row["mac"], right)
 
     def _compare_learnt_macs(self, ports: Collection[Port]) -> None:
-        """OVN goes by what it has learnt only for a MAC address that NB does not give."""
+        """Find stale FDB rows. OVN uses those only for a MAC that NB does not give."""
         ours = {
             (port.network, mac): port.name
             for port in ports
@@ -175,7 +182,8 @@ class OtherRows:
             for mac in dict(addresses.entries(port.port_security))
             if mac not in dict(addresses.entries(port.addresses))
         }
-        macs, columns = {mac for _, mac in ours}, ["mac", "dp_key", "port_key"]
+        macs = {mac for _, mac in ours}
+        columns = ["mac", "dp_key", "port_key"]
         for row in list(self._sb.having("FDB", columns, "mac", macs)):
             with_key = ["tunnel_key", "==", row["dp_key"]]
             for network in self._sb.client.rows(

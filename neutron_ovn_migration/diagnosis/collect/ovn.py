@@ -26,6 +26,8 @@ _SERVER = "neutron:device_id"
 
 
 class Ovn:
+    """Finds ports in NB and SB, and reads the evidence on them."""
+
     def __init__(self, nb: Reader, sb: Reader) -> None:
         self.nb, self.sb = nb, sb
 
@@ -41,13 +43,13 @@ class Ovn:
         return {name for row in rows for name in row.values()}
 
     def names_of(self, chassis: str) -> set[str]:
-        """Both its name and its host name, given either."""
+        """A chassis's name and its host name, given either."""
         rows = self.sb.client.rows("Chassis", ["name", "hostname"])
         found = (row.values() for row in rows if chassis in row.values())
         return {chassis}.union(*found) - {""}
 
     def migrating_in_nb(self) -> set[str]:
-        """This finds requests that name no chassis too."""
+        """The ports whose `requested-chassis` has several names, known to SB or not."""
         # Equal rows are returned once, and most ports of a host have equal options.
         rows = self.nb.client.rows(PORTS, ["options"], _OF_A_VM)
         requests = {
@@ -68,7 +70,7 @@ class Ovn:
         return self._vm_ports("external_ids", [{_SERVER: each} for each in servers])
 
     def migrating_servers(self, names: Collection[str]) -> set[str]:
-        """Of the servers that have these ports."""
+        """The servers of those of these ports that are migrating."""
         rows = self.nb.having(PORTS, ["options", "external_ids"], "name", names)
         return {
             as_dict(row["external_ids"]).get(_SERVER, "")
@@ -132,7 +134,8 @@ class Ovn:
         if watch:
             found = self._look_again(names, found, watch)
         said = dict(fleet.hosts(sb.client))  # Before the counters: none seems ahead.
-        after, taken_at = fleet.counters(nb.client, sb.client), time.time()
+        after = fleet.counters(nb.client, sb.client)
+        taken_at = time.time()
         gateways = self._add_details(found, names is None, depth)
         _add_reports(found, said)
         for name in told.keys() & found.keys():
@@ -142,7 +145,8 @@ class Ovn:
             fleet.root(nb.client, "NB_Global"),
             fleet.root(sb.client, "SB_Global"),
         )
-        key, options = "northd_internal_version", as_dict(south["options"])
+        key = "northd_internal_version"
+        options = as_dict(south["options"])
         floating = any(each.port.floating_ips for each in found.values())
         return Evidence(
             taken_at=taken_at,
@@ -166,7 +170,8 @@ class Ovn:
         self, names: Collection[str] | None, first: dict[str, ports.Found], watch: float
     ) -> dict[str, ports.Found]:
         self.nb.close()  # Its server would log that we do not answer.
-        takeovers, found = ports.watch(self.sb, first.values(), watch), {}
+        takeovers = ports.watch(self.sb, first.values(), watch)
+        found = {}
         # A large cloud's first look would not fit in memory beside its second.
         digests = {name: hash(each.port) for name, each in first.items()}
         first.clear()
@@ -243,8 +248,11 @@ def _add_reports(
         for key, text in keys.items()
         if key.startswith(ARRIVED)
     }
-    for name, each in found.items() if unfinished or arrivals else ():
-        row, binding = short_name(each.binding_row or ""), each.port.binding
+    if not (unfinished or arrivals):
+        return
+    for name, each in found.items():
+        row = short_name(each.binding_row or "")
+        binding = each.port.binding
         arrival = arrivals.get(((binding and binding.chassis) or "", row))
         if arrival or row in unfinished:
             _update(

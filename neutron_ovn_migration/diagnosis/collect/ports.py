@@ -30,12 +30,23 @@ from neutron_ovn_migration.ovsdb.operations import (
 from neutron_ovn_migration.ovsdb.reader import Reader
 
 _LSP = [
-    *("name", "type", "parent_name", "enabled", "options", "external_ids"),
+    "name",
+    "type",
+    "parent_name",
+    "enabled",
+    "options",
+    "external_ids",
     "dhcpv4_options",
 ]
 _BINDING = [
-    *("logical_port", "chassis", "additional_chassis", "up", "options"),
-    *("datapath", "mac", "port_security"),
+    "logical_port",
+    "chassis",
+    "additional_chassis",
+    "up",
+    "options",
+    "datapath",
+    "mac",
+    "port_security",
 ]
 #: Gives a distributed floating IP's network, by its NAT row and its address.
 ExitOf = Callable[[str, str], ProviderNetwork | None]
@@ -48,6 +59,8 @@ _binding = functools.lru_cache(4096)(PortBinding)
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Found:
+    """A port, with the UUIDs of the rows that later reads start from."""
+
     port: Port
     #: The UUIDs of its rows in NB and SB.
     row: str
@@ -58,6 +71,8 @@ class Found:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
+    """What the rules need of a Port_Group."""
+
     name: str
     node: str | None
     egress_node: str | None
@@ -66,6 +81,8 @@ class Group:
 
 @dataclasses.dataclass(frozen=True)
 class Network:
+    """What the rules need of a Logical_Switch and its `localnet` ports."""
+
     physical_networks: tuple[str, ...] = ()
     mtu: int | None = None
     vlan: int | None = None
@@ -74,7 +91,7 @@ class Network:
 
 
 def read(nb: Reader, sb: Reader, names: Collection[str] | None) -> Iterator[Found]:
-    """Those named and their subports, or all ports of VMs."""
+    """Read the named ports and their subports, or all ports of VMs."""
     rows = (
         (row for row in all_rows(nb, _LSP) if not row["type"])
         if names is None
@@ -87,7 +104,8 @@ def read(nb: Reader, sb: Reader, names: Collection[str] | None) -> Iterator[Foun
     unbound = {
         row["name"]: Found(_port(row), row["_uuid"], dhcp=_dhcp(row)) for row in rows
     }
-    chassis, wanted = chassis_names(sb.client), list(unbound)
+    chassis = chassis_names(sb.client)
+    wanted = list(unbound)
     for row in sb.having("Port_Binding", _BINDING, "logical_port", wanted):
         if found := unbound.pop(row["logical_port"], None):
             port = _with_binding(found.port, row, chassis)
@@ -104,7 +122,8 @@ def _dhcp(row: Json) -> str | None:
 
 
 def _port(row: Json) -> Port:
-    options, ids = as_dict(row["options"]), as_dict(row["external_ids"])
+    options = as_dict(row["options"])
+    ids = as_dict(row["external_ids"])
     return Port(
         name=row["name"],
         type=row["type"],
@@ -123,7 +142,8 @@ def _with_binding(port: Port, row: Json, chassis: Mapping[str, str]) -> Port:
         return tuple(sorted(chassis.get(uuid, uuid) for uuid in uuids_in(row[column])))
 
     options = as_dict(row["options"])
-    addresses, allowed = tuple(atoms(row["mac"])), tuple(atoms(row["port_security"]))
+    addresses = tuple(atoms(row["mac"]))
+    allowed = tuple(atoms(row["port_security"]))
     return dataclasses.replace(
         port,
         binding=_binding(
@@ -142,7 +162,7 @@ def _with_binding(port: Port, row: Json, chassis: Mapping[str, str]) -> Port:
 def watch(
     sb: Reader, ports: Collection[Found], seconds: float
 ) -> dict[str, tuple[str, ...]]:
-    """Who took each port meanwhile. A flap can last milliseconds, so this is no poll."""
+    """Monitor who takes each port. A flap can last milliseconds, so this is no poll."""
     by_row = {each.binding_row: each.port for each in ports}
     request = {"columns": ["chassis"], "select": {"initial": False}}
     takers: dict[str, list[str]] = collections.defaultdict(list)
@@ -150,7 +170,8 @@ def watch(
         for uuid, change in update.get("Port_Binding", {}).items():
             if uuid in by_row and "new" in change:
                 takers[uuid] += uuids_in(change["new"]["chassis"])
-    chassis, takeovers = chassis_names(sb.client), {}
+    chassis = chassis_names(sb.client)
+    takeovers = {}
     for uuid, seen in takers.items():
         port = by_row[uuid]
         names = [
@@ -177,7 +198,8 @@ def groups(nb: Reader, rows: Collection[str], whole: bool) -> dict[str, list[Gro
             for row in found:
                 members[row["_uuid"][1]].append(uuid)
     details = list(nb.by_uuid("Port_Group", ["name", "external_ids", "acls"], members))
-    stateful, of_port = _stateful(nb, details), collections.defaultdict(list)
+    stateful = _stateful(nb, details)
+    of_port = collections.defaultdict(list)
     for row in details:
         ids = as_dict(row["external_ids"])
         is_stateful = row["_uuid"] in stateful
@@ -202,7 +224,7 @@ def networks(nb: Reader, sb: Reader, datapaths: Collection[str]) -> dict[str, Ne
 def provider_networks(
     nb: Reader, sb: Reader, datapaths: Collection[str]
 ) -> dict[str, ProviderNetwork]:
-    """Those among these datapaths."""
+    """The provider networks among these datapaths."""
     localnets = _localnets(sb, datapaths)
     return {
         datapath: ProviderNetwork(
@@ -235,7 +257,8 @@ def _networks(
     }
     columns = ["external_ids", "acls", "load_balancer", "load_balancer_group"]
     switches = list(nb.by_uuid("Logical_Switch", columns, of_switch))
-    stateful, found = _stateful(nb, switches), {}
+    stateful = _stateful(nb, switches)
+    found = {}
     for row in switches:
         datapath = of_switch[row["_uuid"]]
         own = localnets.get(datapath, [])
@@ -260,10 +283,12 @@ def dhcp_mtus(nb: Reader, uuids: Iterable[str]) -> dict[str, int | None]:
 
 
 def offline_services(sb: Reader, names: Collection[str]) -> dict[str, list[str]]:
-    """By port, the members of load balancers that have failed their health check."""
+    """The members of load balancers that have failed their health check, by port."""
+    if not names:
+        return {}
     found = collections.defaultdict(list)
     columns = ["logical_port", "ip", "port", "protocol"]
-    for status in ("offline", "error") if names else ():
+    for status in ("offline", "error"):
         for row in sb.where("Service_Monitor", columns, ["status", "==", status]):
             if row["logical_port"] in names:
                 protocol = optional(row["protocol"]) or "tcp"
@@ -294,7 +319,7 @@ def virtual_ports(
     datapaths: Collection[str],
     exit_of: ExitOf | None,
 ) -> dict[str, list[VirtualPort]]:
-    """By each of these ports that may hold them."""
+    """Read the virtual ports, by each of these ports that is in `virtual-parents`."""
     if not datapaths:
         return {}
     columns = ["logical_port", "options", "virtual_parent", "chassis"]
@@ -305,7 +330,8 @@ def virtual_ports(
             ours.append((row, parents))
     if not ours:
         return {}
-    chassis, found = chassis_names(sb.client), collections.defaultdict(list)
+    chassis = chassis_names(sb.client)
+    found = collections.defaultdict(list)
     floating = floating_ips(nb, [row["logical_port"] for row, _ in ours], exit_of)
     for row, parents in ours:
         port = VirtualPort(

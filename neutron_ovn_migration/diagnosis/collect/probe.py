@@ -12,14 +12,14 @@ _POLL = 0.002
 
 @dataclass(frozen=True)
 class Probe:
-    """Seconds from the bump; None for what did not happen in time."""
+    """The seconds that a bump took; None for what did not happen in time."""
 
     northd_seconds: float | None
     chassis_seconds: float | None
 
 
 def probe(nb: Client, sb: Client, chassis: str | None, timeout: float) -> Probe:
-    """With no `chassis`, only northd is timed."""
+    """Bump, and time northd and `chassis`. With no chassis, only northd is timed."""
 
     def read() -> list[int | None]:
         results = sb.transact(
@@ -29,7 +29,8 @@ def probe(nb: Client, sb: Client, chassis: str | None, timeout: float) -> Probe:
         return [r["rows"][0]["nb_cfg"] if r["rows"] else None for r in results]
 
     baseline, acknowledged = read()
-    started, northd = time.monotonic(), None
+    started = time.monotonic()
+    northd = None
     nb.transact(bump_operation(baseline or 0))
     while (elapsed := time.monotonic() - started) < timeout:
         generation, value = read()

@@ -12,11 +12,13 @@ from neutron_ovn_migration.ovn import reports
 from neutron_ovn_migration.ovsdb.operations import Json, as_dict, as_map, mutate
 from neutron_ovn_migration.ovsdb.reader import Reader
 
-_TABLE, _ROWS_A_REQUEST, _POLL = "Chassis_Private", 200, 0.2
+_TABLE = "Chassis_Private"
+_ROWS_A_REQUEST = 200
+_POLL = 0.2
 
 
 def call_agents(sb: Reader, names: Container[str] | None) -> None:
-    """Returns once all have answered, or had their time. Raises if SB is read-only."""
+    """Call the agents, and wait until all answer or time is up. SB must be writable."""
     rows = sb.client.rows(_TABLE, ["_uuid", "name", "external_ids"])
     called = {
         row["_uuid"][1]: said
@@ -24,7 +26,10 @@ def call_agents(sb: Reader, names: Container[str] | None) -> None:
         if names is None or row["name"] in names
         if reports.VERSION in (said := as_dict(row["external_ids"]))
     }
-    now, uuids = int(time.time()) + 1, list(called)
+    if not called:
+        return
+    now = int(time.time()) + 1
+    uuids = list(called)
     change = [["external_ids", "insert", _mark(now)]]  # An earlier mark stays as it is.
     for first in range(0, len(uuids), _ROWS_A_REQUEST):
         piece = (["uuid", each] for each in uuids[first : first + _ROWS_A_REQUEST])
@@ -32,7 +37,7 @@ def call_agents(sb: Reader, names: Container[str] | None) -> None:
     earlier = (
         reports.generation_in(said, reports.ROLL_CALL) for said in called.values()
     )
-    for at in {now, *earlier} if called else ():
+    for at in {now, *earlier}:
         unanswered = ["external_ids", "includes", _mark(at)]
         # A mark from the future is of a clock that is wrong.
         while time.time() < min(at, now) + reports.ANSWERS_WITHIN:

@@ -28,6 +28,8 @@ _PORT = [
 
 @dataclasses.dataclass(frozen=True)
 class RouterPort:
+    """A Logical_Router_Port, and where it lives."""
+
     name: str
     mac: str
     cidrs: list[str]
@@ -41,6 +43,8 @@ class RouterPort:
 
 @dataclasses.dataclass(frozen=True)
 class Router:
+    """A Logical_Router, with its ports and the UUIDs of its other rows."""
+
     name: str
     #: The one chassis of a gateway router.
     chassis: str | None
@@ -59,6 +63,8 @@ class Router:
 
 
 class Routers:
+    """Finds routers and their gateways in NB and SB."""
+
     def __init__(self, nb: Reader, sb: Reader) -> None:
         self._nb, self._sb = nb, sb
 
@@ -66,7 +72,7 @@ class Routers:
         return self._read(self._nb.where("Logical_Router", _ROUTER))
 
     def serving(self, networks: Collection[str]) -> list[Router]:
-        """Those with a port on one of these datapaths, unless that is their way out."""
+        """The routers with a port on one of these datapaths, unless it is their gateway."""
         peers = {
             peer
             for network in networks
@@ -101,7 +107,7 @@ class Routers:
     def gateways(
         self, routers: Iterable[Router], providers: Mapping[str, ProviderNetwork]
     ) -> Iterator[Gateway]:
-        """`providers` is by datapath."""
+        """Yield these routers' gateways. `providers` is by datapath."""
 
         def outside(ports: Iterable[RouterPort]) -> tuple[ProviderNetwork, ...]:
             return tuple(filter(None, (providers.get(p.network or "") for p in ports)))

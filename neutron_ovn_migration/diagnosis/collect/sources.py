@@ -36,7 +36,7 @@ from neutron_ovn_migration.service.supervisor import in_background
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each field means what the flag of the same name does."""
+    """Where to read. Each field means what the flag of the same name does."""
 
     nb: str | None
     sb: str | None
@@ -61,8 +61,11 @@ class _Vms:
 
 
 class Sources:
+    """A command's access to OVN, the managers and a hypervisor, or to a snapshot."""
+
     def __init__(self, configuration: Configuration, options: Options) -> None:
-        self.configuration, self._options = configuration, options
+        self.configuration = configuration
+        self._options = options
         #: Whether a manager that we were given did not answer.
         self.manager_failed = False
 
@@ -77,7 +80,7 @@ class Sources:
 
     @functools.cached_property
     def _clients(self) -> tuple[Clients, str | None]:
-        """And why a login is of no use. One that is merely in the shell stops nothing."""
+        """The clients, and why the shell's login is unusable, which stops no command."""
         configured = self.configuration.clients()
         try:
             return with_login(configured, self._options.os_cloud), None
@@ -164,7 +167,9 @@ class Sources:
         self, ovn: Ovn, named: Collection[str]
     ) -> tuple[set[str], dict[str, str]]:
         """The ports that these names stand for, and each server's ID by its name."""
-        ports, servers, ((_, nova), why) = ovn.port_names(named), {}, self._clients
+        ports = ovn.port_names(named)
+        servers = {}
+        (_, nova), why = self._clients
         # Nova waits for all of a server's ports, so one cannot be judged alone.
         siblings = ovn.ports_of_servers(ovn.migrating_servers(ports) if nova else ())
         for name in sorted(set(named) - ports):
@@ -174,7 +179,9 @@ class Sources:
                 if not (found := ovn.ports_of_servers([server.id])):
                     raise RefusedError(f"server {name!r} has no port in this OVN")
             if not found:
-                what = "logical switch port" + " or server" * bool(nova)
+                what = (
+                    "logical switch port or server" if nova else "logical switch port"
+                )
                 error = no_such(what, name, ovn.port_names())
                 raise (
                     RefusedError(f"{error} (Nova was not asked: {why})")
@@ -241,8 +248,9 @@ class Sources:
         return dataclasses.replace(evidence, unseen=unseen, vms=kubernetes.vms)
 
     def _start_on_switch(self) -> Future[Hypervisor] | None:
-        """It is watched at the same time as OVN."""
-        options, conf = self._options, self.configuration.conf
+        """Begin to survey the hypervisor, so that it is watched along with OVN."""
+        options = self._options
+        conf = self.configuration.conf
         if not (
             options.ovs or (options.reads_hypervisor and conf.ovs.ovsdb_connection)
         ):
@@ -257,7 +265,8 @@ class Sources:
     def _with_hypervisor(
         self, evidence: Evidence, switch: Future[Hypervisor] | None, ovn: Ovn
     ) -> Evidence:
-        options, unseen = self._options, dict(evidence.unseen)
+        options = self._options
+        unseen = dict(evidence.unseen)
         database = log = None
         if switch:
             try:
@@ -283,7 +292,7 @@ class Sources:
 
 
 def _relevant(database: Hypervisor, evidence: Evidence, ovn: Ovn) -> Hypervisor:
-    """Only the interfaces of these ports; for all ports, those of no port too."""
+    """Keep only these ports' interfaces; for all ports, the orphans too."""
     names = {port.name for port in evidence.ports}
     others = {each.port for each in database.interfaces} - names - {""}
     orphans = others - ovn.port_names(others) if evidence.whole else set()

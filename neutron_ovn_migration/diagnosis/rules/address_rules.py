@@ -39,9 +39,11 @@ def floating_ips(case: Case, port: Port) -> Iterator[Finding]:
 def future_floating_ips(
     case: Case, ports: Sequence[Port], destination: Host | None
 ) -> Iterator[Finding]:
-    silent, hosts = [], set()
+    silent = []
+    hosts = set()
     for port in ports:
-        host, home = destination or case.home(port), case.home(port)
+        host = destination or case.home(port)
+        home = case.home(port)
         is_served = host and host.serves_floating_ips
         if not is_served and not (destination and destination == home):
             holders: list[Port | VirtualPort] = [
@@ -70,10 +72,11 @@ def future_floating_ips(
 
 
 def contested(case: Case, port: Port, destination: Host | None) -> Iterator[Finding]:
-    """OVN lets each host that has the parent claim its virtual port."""
+    """Warn that each host with the parent will claim its virtual ports."""
     if not (held := port.held_virtual_ports) or destination == case.home(port):
         return
-    driver, harms = case.evidence.driver, []
+    driver = case.evidence.driver
+    harms = []
     hosts = [each for each in (case.home(port), destination) if each]
     floating = [ip for each in held for ip in _distributed(each.floating_ips)]
     if floating and not all(each.serves_floating_ips for each in hosts):
@@ -142,7 +145,7 @@ def may_be_unannounced(case: Case, port: Port) -> bool:
 
 
 def floating_ip_may_be_dead(case: Case, port: Port) -> bool:
-    """Its flows cannot be seen from here. A recompute is safe only after a migration."""
+    """Whether this OVN may have lost a floating IP's flows, which we cannot see."""
     binding = port.binding
     if not (binding and binding.up) or binding.claimed:
         return False

@@ -18,7 +18,7 @@ def entries(texts: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
 
 
 def canonical(ip: str) -> str:
-    """Without its prefix length. Only IPv6 has several spellings."""
+    """An IP address in one spelling, and without its prefix length."""
     ip = ip.partition("/")[0]
     try:
         return str(ipaddress.ip_address(ip)) if ":" in ip else ip
@@ -27,7 +27,7 @@ def canonical(ip: str) -> str:
 
 
 def owned(texts: Iterable[str]) -> set[str]:
-    """Those that no other port of the network may have.
+    """The addresses that no other port of the network may have.
 
     A bare MAC address beside others is one that ports share, as for VRRP.
     """

@@ -27,16 +27,20 @@ def no_such(what: str, name: str, known: Collection[str]) -> RefusedError:
 
 
 class Case:
+    """Evidence, indexed for the rules.
+
+    `servers` has the IDs of the servers that Nova was asked to find by name.
+    """
+
     def __init__(
         self,
         evidence: Evidence,
         servers: Mapping[str, str] | None = None,
     ) -> None:
-        """`servers` has the IDs of those that Nova was asked to find by name."""
-        self.evidence, self._ids = evidence, servers or {}
+        self.evidence = evidence
+        self._ids = servers or {}
         self._of_server: dict[str, list[Port]] = {}
         self._near: dict[str, list[str]] = {}
-        #: The engine's, as far as the command was told.
         self._ports = {port.name: port for port in evidence.ports}
         self._subports: dict[str, list[Port]] = {}
         self._owned: dict[str, list[Port]] = {}
@@ -91,7 +95,7 @@ class Case:
         return self._of_server.get(server or "", [])
 
     def ports_named(self, name: str) -> list[Port]:
-        """A port, or all of a server's."""
+        """The port with this name, or all ports of the server that it stands for."""
         return self.ports_of_server(self.server(name)) or [self.port(name)]
 
     def vm(self, key: str) -> Vm:
@@ -136,16 +140,16 @@ class Case:
         return next((h for h in self.matches(chassis or "") if h.name == chassis), None)
 
     def home(self, port: Port) -> Host | None:
-        """The chassis that it is pinned to, or else the one that holds it."""
+        """The chassis that the port is pinned to, or else the one that holds it."""
         return self.host(next(iter(port.requested_chassis), None)) or self.holder(port)
 
     def seen_host(self, host: Host) -> Hypervisor | None:
-        """Its OVS database, if that is the one which was read."""
+        """The host's OVS database, if that is the one which was read."""
         hypervisor = self.evidence.hypervisor
         return hypervisor if hypervisor and hypervisor.chassis == host.name else None
 
     def surveyed(self, host: Host) -> Hypervisor | None:
-        """The same, or else its agent's report, which lacks what looked healthy."""
+        """The host's OVS database, or else its agent's report of what looks wrong."""
         return self.seen_host(host) or host.survey
 
     def same_host(self, one: str, other: str) -> bool:
@@ -168,16 +172,17 @@ class Case:
         return working(self.interfaces(port, host))
 
     def announced_on(self, port: Port) -> Host | None:
-        """The destination on which its guest has shown itself."""
+        """The destination that `additional-chassis-activated` names, if any."""
         activated = port.binding.activated if port.binding else ()
         later = (self.host(name) for name in port.requested_chassis[1:])
         return next((host for host in later if host and host.name in activated), None)
 
     def stage(self, port: Port) -> str:
-        """One of not-migrating, requested, claimed and activated."""
+        """The port's stage: not-migrating, requested, claimed or activated."""
         if len(port.requested_chassis) < 2:
             return "not-migrating"
-        binding, wanted = port.binding, {h.name for h in self.destinations(port)}
+        binding = port.binding
+        wanted = {h.name for h in self.destinations(port)}
         if not binding or not (claimed := wanted & set(binding.claimed)):
             return "requested"
         return "activated" if claimed & set(binding.activated) else "claimed"
@@ -188,11 +193,11 @@ class Case:
 
 
 def working(interfaces: list[Interface]) -> Interface | None:
-    """One that works, or else any."""
+    """An interface that works, or else any."""
     return min(interfaces, key=lambda each: each.ofport in (None, -1), default=None)
 
 
 def release_numbers(release: str | None) -> tuple[int, ...]:
-    """Empty for text that names no release."""
+    """The three numbers of a release; empty for text that names none."""
     match = re.match(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", release or "")
     return tuple(map(int, match.groups())) if match else ()

@@ -29,7 +29,7 @@ def names(case: Case, port: Port) -> Iterator[Finding]:
 
 
 def is_flapping(port: Port) -> bool:
-    """A migration's end is one takeover; a fight goes there and back."""
+    """Whether the port changed hands twice or more. A migration's end does so once."""
     return len(port.takeovers) >= 2
 
 
@@ -53,8 +53,9 @@ def flapping(case: Case, port: Port) -> Iterator[Finding]:
 
 
 def installed_flaps(case: Case, port: Port) -> Iterator[Finding]:
-    hypervisor = case.evidence.hypervisor
-    for interface in hypervisor.interfaces if hypervisor else ():
+    if not (hypervisor := case.evidence.hypervisor):
+        return
+    for interface in hypervisor.interfaces:
         if interface.port == port.name and (flaps := interface.flaps):
             now = case.evidence.taken_at
             yield Finding(
@@ -70,7 +71,7 @@ def installed_flaps(case: Case, port: Port) -> Iterator[Finding]:
 
 
 def pinned_elsewhere(case: Case, port: Port, to: Host | None) -> Iterator[Finding]:
-    """`to` is a chassis that the user says needs the port."""
+    """Report a pin that shuts out `to`, or else the host whose database was read."""
     hypervisor = case.evidence.hypervisor
     host = to or case.host(hypervisor.chassis if hypervisor else None)
     pins = port.requested_chassis
@@ -103,15 +104,16 @@ def claim(case: Case, port: Port, host: Host) -> Iterator[Finding]:
     if has_claimed(port, host) or host.name in binding.activated:
         return
     others = [case.label(name) for name in binding.claimed]
+    facts = [f"it is requested, and additional_chassis is {others}"]
     waited = nova_rules.waited(case, port) or 0
+    if waited >= 1:
+        facts.append(f"Nova has waited for {waited:.0f} s")
     yield Finding(
         "not-claimed",
         # Every migration passes through this, but not for long.
         "error" if waited > nova_rules.TOO_LONG else "warning",
         f"Chassis {host.label!r} has not claimed the port",
-        [f"it is requested, and additional_chassis is {others}"]
-        + [f"Nova has waited for {waited:.0f} s"] * (waited >= 1)
-        + _plugged(case, port, host),
+        facts + _plugged(case, port, host),
         _how_to_get_a_claim(case, port, host),
         port.name,
     )
@@ -153,8 +155,10 @@ def _plugged(case: Case, port: Port, host: Host) -> list[str]:
 
 
 def down(case: Case, port: Port) -> Iterator[Finding]:
-    """Whether the port is up on the chassis where its guest should be."""
-    binding, home, holder = port.binding, case.home(port), case.holder(port)
+    """Report a port that is not up on the chassis where its guest should be."""
+    binding = port.binding
+    home = case.home(port)
+    holder = case.holder(port)
     if not binding or not port.steady or port.takeovers:
         return
     if binding.requested_chassis != port.requested_chassis:
@@ -287,7 +291,8 @@ def announcement(case: Case, port: Port, destination_lags: bool) -> Iterator[Fin
         case.stage(port) == "claimed" and port.activation_strategy and port.binding
     ):
         return
-    host, nova = case.label(port.binding.claimed[0]), port.nova
+    host = case.label(port.binding.claimed[0])
+    nova = port.nova
     migration = nova and nova.migration
     arrived = nova and (
         case.same_host(nova.host or "", host)

@@ -21,6 +21,8 @@ _VERSIONS = r"controller version - (\S+) mismatch with northd version"
 
 @dataclass(frozen=True)
 class State:
+    """A way in which ovn-controller halts, with the log lines that begin and end it."""
+
     begins: str
     #: It follows "ovn-controller on HOST".
     summary: str
@@ -149,7 +151,7 @@ def follow(states: dict[str, LogLine], line: LogLine) -> None:
 
 
 def halted(case: Case, host: Host | None, label: str) -> Iterator[Finding]:
-    """For a host that lags, or with None for one that SB does not know."""
+    """Report what the log says has halted a host; None is one that SB does not know."""
     log = case.evidence.controller_log
     # Both times are by the host's clock. Some logs have whole seconds only.
     worked_at = int(host.reported_at) if host else 0

@@ -14,6 +14,8 @@ from neutron_ovn_migration.ovn.state import Chassis
 
 @dataclass(frozen=True)
 class Encap:
+    """One of a chassis's tunnel endpoints."""
+
     type: str
     ip: str
 
@@ -33,7 +35,7 @@ class Host:
     reported_at: float = 0
     #: Its `ovn-migration:agent`; None if it has never had one.
     agent: str | None = None
-    #: Whether its agent says that it does.
+    #: What its agent says that it does.
     carries_connections: bool = False
     serves_floating_ips: bool = False
     #: The arrivals that its agent has yet to mend, as the start of their bindings' UUIDs.
@@ -41,7 +43,7 @@ class Host:
     unfinished: tuple[str, ...] | None = None
     encaps: tuple[Encap, ...] = ()
     transport_zones: tuple[str, ...] = ()
-    #: Its ovn-controller's, if its agent says.
+    #: The release of its ovn-controller, if its agent says.
     ovn_version: str | None = None
     #: Its ovn-monitor-all.
     monitors_all: bool = False
@@ -71,6 +73,8 @@ class Host:
 
 @dataclass(frozen=True, kw_only=True)
 class Counters:
+    """NB_Global.nb_cfg and SB_Global.nb_cfg at one moment."""
+
     nb: int = 0
     sb: int = 0
     #: When northd last passed a generation on; 0 if unknown.
@@ -79,6 +83,8 @@ class Counters:
 
 @dataclass(frozen=True, kw_only=True)
 class PortBinding:
+    """A port's Port_Binding, with its chassis by name."""
+
     chassis: str | None = None
     up: bool = False
     #: SB's copy of the `requested-chassis` option.
@@ -99,6 +105,8 @@ class ProviderNetwork:
 
 @dataclass(frozen=True, kw_only=True)
 class FloatingIp:
+    """A NAT row of type `dnat_and_snat` that names a port."""
+
     address: str
     external_mac: str | None = None
     #: Where a distributed one's packets leave its port's host, if that was read.
@@ -181,6 +189,8 @@ class Driver:
 
 @dataclass(frozen=True, kw_only=True)
 class NeutronView:
+    """What Neutron says of a port."""
+
     host: str
     status: str
     vif_type: str
@@ -195,6 +205,8 @@ class NeutronView:
 
 @dataclass(frozen=True, kw_only=True)
 class NovaMigration:
+    """A migration that Nova has not ended."""
+
     status: str
     destination: str | None = None
     #: Seconds since the epoch; 0 if unknown.
@@ -203,6 +215,8 @@ class NovaMigration:
 
 @dataclass(frozen=True, kw_only=True)
 class NovaFailure:
+    """A migration that Nova has ended with an error."""
+
     status: str
     #: Seconds since the epoch; 0 if unknown.
     at: float = 0
@@ -211,6 +225,8 @@ class NovaFailure:
 
 @dataclass(frozen=True, kw_only=True)
 class NovaView:
+    """What Nova says of a port's server."""
+
     host: str | None
     #: Why the server may be moving; None if it is at rest.
     busy: str | None
@@ -224,6 +240,8 @@ class NovaView:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Port:
+    """All that is known of one logical switch port."""
+
     name: str
     type: str = ""
     parent: str | None = None
@@ -236,7 +254,7 @@ class Port:
     #: Whether its options and its binding were the same before and after the watch.
     steady: bool = True
     physical_networks: tuple[str, ...] = ()
-    #: Its network's, by Neutron or else by its DHCP options.
+    #: Its network's MTU, by Neutron or else by its DHCP options.
     mtu: int | None = None
     vlan: int | None = None
     #: Other provider networks to which its own host routes its traffic.
@@ -263,7 +281,7 @@ class Port:
     load_balanced: bool = False
     conflicts: tuple[Conflict, ...] = ()
     detours: tuple[Detour, ...] = ()
-    #: Those that have it among their parents.
+    #: The virtual ports that have it in their `virtual-parents`.
     virtual_ports: tuple[VirtualPort, ...] = ()
     #: The chassis whose agent says that OVN has left the port's arrival undone.
     unfinished_on: str | None = None
@@ -280,6 +298,8 @@ class Port:
 
 @dataclass(frozen=True, kw_only=True)
 class LogLine:
+    """One line of ovn-controller's log."""
+
     text: str
     #: Seconds since the epoch, by its host's clock; 0 if the line does not say.
     at: float = 0
@@ -287,6 +307,8 @@ class LogLine:
 
 @dataclass(frozen=True, kw_only=True)
 class ControllerLog:
+    """The lines of ovn-controller's log that bear on the case."""
+
     #: The latest lines that tell of a slow ovn-controller.
     slow: tuple[str, ...] = ()
     #: Each port's latest lines about claims.
@@ -297,6 +319,8 @@ class ControllerLog:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
+    """All that one command has read."""
+
     taken_at: float
     #: Seconds for which OVN was watched.
     watched: float = 0

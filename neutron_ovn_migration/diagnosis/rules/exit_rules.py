@@ -17,10 +17,12 @@ from neutron_ovn_migration.diagnosis.rules.findings import Finding, Severity
 
 @dataclass(frozen=True)
 class Exit:
+    """A provider network by which traffic leaves a host."""
+
     network: ProviderNetwork
     #: What the network is to the port, for a sentence.
     role: str
-    #: That of a fault which cuts it.
+    #: The severity of a fault that cuts it.
     severity: Severity = "error"
 
 
@@ -48,7 +50,7 @@ def exits(case: Case, port: Port) -> Iterator[Exit]:
 
 
 def of_port(case: Case, port: Port, host: Host) -> Iterator[Finding]:
-    """With the port on that host."""
+    """Check each of the port's exits, as if it were on that host."""
     for each in exits(case, port):
         yield from _through(case, host, each, port.name)
 
@@ -67,7 +69,7 @@ def of_gateway(case: Case, gateway: Gateway) -> Iterator[Finding]:
 
 
 def of_host(case: Case, host: Host) -> Iterator[Finding]:
-    """Each of its bridge mappings, whether a port needs it now or not."""
+    """Check each of a host's bridge mappings, whether a port needs it now or not."""
     for name in host.physical_networks:
         network = ProviderNetwork(physical_networks=(name,))
         yield from _through(
@@ -76,7 +78,8 @@ def of_host(case: Case, host: Host) -> Iterator[Finding]:
 
 
 def _through(case: Case, host: Host, way: Exit, port: str | None) -> Iterator[Finding]:
-    wanted, seen = way.network.physical_networks, case.surveyed(host)
+    wanted = way.network.physical_networks
+    seen = case.surveyed(host)
     needs = f"the network is on {list(wanted)}"
     if not {*wanted} & {*host.physical_networks}:
         yield Finding(
@@ -116,7 +119,8 @@ def _uplink(
         severity = way.severity if is_certain else "warning"
         summary = f"{where} does not reach {way.role}"
         yield Finding("uplink-down", severity, summary, [mapped, fact], fix, port)
-    needed, working = way.network.mtu, [d for d in uplink.devices if not d.problem]
+    needed = way.network.mtu
+    working = [d for d in uplink.devices if not d.problem]
     if needed and working and all(each.mtu and each.mtu < needed for each in working):
         yield Finding(
             "mtu-too-small",
@@ -130,7 +134,10 @@ def _uplink(
 
 
 def _breaks(uplink: Uplink, vlan: int | None) -> Iterator[tuple[bool, str, str]]:
-    """Each with whether it is certain: a host may route what its bridge gets."""
+    """Yield each break: whether it is certain, the fact and the fix.
+
+    One is uncertain where the host may route what its bridge gets.
+    """
     working = [each for each in uplink.devices if not each.problem]
     if uplink.has_flows is False:
         fix = (

@@ -107,6 +107,8 @@ CODES = (
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that a rule has found, with its evidence and the next step."""
+
     code: str
     severity: Severity
     summary: str
@@ -119,7 +121,7 @@ class Finding:
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    """Of two that say the same, the graver one stays."""
+    """Sort findings along the chain. Of two that say the same, the graver one stays."""
     gravest_last = sorted(findings, key=lambda each: each.severity == "error")
     unique = {(f.code, f.port, f.vm, f.summary): f for f in gravest_last}
     return sorted(

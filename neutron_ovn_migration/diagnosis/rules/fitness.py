@@ -22,7 +22,7 @@ _SWITCH = {"answers": "up", "silent": "down", "gone": "down"}
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """One host. None stands for what was not seen, or does not apply."""
+    """One host's row in `check`. None stands for what was not seen, or does not apply."""
 
     host: str
     chassis: str | None = None
@@ -45,7 +45,8 @@ class Row:
 
 
 def of_fleet(case: Case) -> tuple[list[Row], list[Finding]]:
-    peers, rows = _Peers(case), []
+    peers = _Peers(case)
+    rows = []
     findings = [
         *fleet_rules.acknowledgements(case, None),
         *fleet_rules.neutron_liveness(case),
@@ -66,7 +67,7 @@ def of_fleet(case: Case) -> tuple[list[Row], list[Finding]]:
 
 
 def of_host(case: Case, name: str) -> tuple[Row, list[Finding]]:
-    """By the name that Nova has for it."""
+    """Judge one host, by the name that Nova has for it."""
     if not (hosts := case.matches(name)):
         return _without_chassis(case, name)
     return _judge(case, hosts[0], _Peers(case))
@@ -100,7 +101,8 @@ class _Peers:
         for host in case.evidence.hosts:
             role = self._takes_guests(host)
             self._hosts[role] += 1
-            self._agents[role] += host.has_agent
+            if host.has_agent:
+                self._agents[role] += 1
             self._networks[role].update(set(host.physical_networks))
 
     def differences(self, host: Host) -> Iterator[Finding]:

@@ -44,7 +44,7 @@ def name(
 
 
 def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
-    """With no destination, any chassis may become one."""
+    """Report that nothing acknowledges for `to`, or with None for any chassis."""
     if case.evidence.acks_enabled:
         return
     hosts = case.evidence.hosts
@@ -55,7 +55,7 @@ def acknowledgements(case: Case, to: Host | None) -> Iterator[Finding]:
                 yield Finding(
                     "no-chassis-agent",
                     "warning",
-                    f"No chassis agent on {host.label!r} will relay the acknowledgement",
+                    f"No chassis agent on {host.label!r} will report the acknowledgement",
                     [f"its {reports.AGENT} is {host.agent or 'not set'}"],
                     "Run 'chassis install' there. Until then, ports go to it unverified.",
                 )
@@ -146,9 +146,10 @@ def is_dead(case: Case, host: Host) -> bool:
 
 
 def holder(case: Case, port: Port) -> Iterator[Finding]:
-    """Flows that are in go on working, so here a mere lag is no error."""
-    host = case.holder(port)
-    for finding in chassis(case, host) if host else ():
+    """Check the chassis that holds the port. Its flows are in, so a lag is no error."""
+    if not (host := case.holder(port)):
+        return
+    for finding in chassis(case, host):
         if finding.code == "chassis-dead":
             fix = (
                 "Check that ovn-controller runs on that host and reaches SB. If the host "
@@ -179,7 +180,7 @@ def engine(case: Case) -> Iterator[Finding]:
 
 
 def lag_severity(case: Case) -> Severity:
-    """One look cannot tell a lag from a change on its way."""
+    """An error only after a watch: one look cannot tell a lag from a change on its way."""
     return "error" if case.evidence.watched else "warning"
 
 

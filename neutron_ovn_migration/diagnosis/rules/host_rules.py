@@ -13,7 +13,7 @@ _TUNNEL_TYPES = {"geneve", "vxlan", "stt"}
 
 
 def settings(case: Case, host: Host | None = None) -> Iterator[Finding]:
-    """With no `host`, those of the one whose database was read."""
+    """Check a host's OVN settings; by default, those in the database that was read."""
     hypervisor = case.surveyed(host) if host else case.evidence.hypervisor
     if not (hypervisor and (own := hypervisor.settings)):
         return
@@ -32,7 +32,8 @@ def settings_beyond(case: Case, hosts: Iterable[Host]) -> Iterator[Finding]:
 
 
 def _faults(case: Case, name: str, own: HostSettings) -> Iterator[tuple[str, str, str]]:
-    hosts, unset = case.evidence.hosts, "its Open_vSwitch row has no external_ids:"
+    hosts = case.evidence.hosts
+    unset = "its Open_vSwitch row has no external_ids:"
     registered = next((host for host in hosts if host.name == name), None)
     for key, value in (
         ("system-id", name),
@@ -191,8 +192,9 @@ def _mismatches(
 
 
 def leftovers(case: Case) -> Iterator[Finding]:
-    """Needs the evidence of all ports."""
-    hypervisor, ports = case.evidence.hypervisor, {p.name: p for p in case.vm_ports}
+    """Report interfaces that belong elsewhere. This needs the evidence of all ports."""
+    hypervisor = case.evidence.hypervisor
+    ports = {p.name: p for p in case.vm_ports}
     if not hypervisor:
         return
     for interface in hypervisor.interfaces:

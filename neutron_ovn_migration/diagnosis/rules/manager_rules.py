@@ -21,7 +21,7 @@ def resting_host(case: Case, port: Port) -> str | None:
 
 
 def guest_runs(case: Case, port: Port) -> bool | None:
-    """None if no manager has said, or if the guest may be changing hosts."""
+    """Whether the guest runs; None if no manager says, or if it may be changing hosts."""
     if vm := case.vm_of(port):
         return None if vm.unfinished else bool(vm.running)
     if (nova := port.nova) and nova.status and not nova.busy:
@@ -50,7 +50,9 @@ def agreement(case: Case, port: Port) -> Iterator[Finding]:
     # A port that changed while we watched may just be following its manager.
     if not port.steady:
         return
-    neutron, nova, requested = port.neutron, port.nova, port.requested_chassis
+    neutron = port.neutron
+    nova = port.nova
+    requested = port.requested_chassis
     no_migration = not nova.busy if nova else bool(neutron and not neutron.migrating_to)
     if port.owner and case.evidence.vms is not None:
         vm = case.vm_of(port)
@@ -96,11 +98,12 @@ def _how_to_settle(case: Case, port: Port) -> str:
 
 
 def source_lost(case: Case, port: Port) -> Iterator[Finding]:
-    """It is the source that tells the manager to finish."""
+    """Report a source that died after the guest left, and so cannot have it finished."""
     host = case.announced_on(port)
     if not (host and port.steady) or fleet_rules.is_dead(case, host):
         return
-    name, facts = port.requested_chassis[0], []
+    name = port.requested_chassis[0]
+    facts = []
     source = case.host(name)
     if not case.matches(name):
         facts.append(f"SB no longer has a chassis for {name!r}")
@@ -136,7 +139,8 @@ def _how_to_keep(port: Port, host: Host) -> str:
 
 def shuts_guest_out(case: Case, port: Port) -> bool:
     """Whether the pin excludes or blocks the node on which KubeVirt has the guest."""
-    vm, pins = case.vm_of(port), port.requested_chassis
+    vm = case.vm_of(port)
+    pins = port.requested_chassis
     if not (vm and vm.node and pins and port.steady):
         return False
     # Only a guest that has just arrived belongs in the second place.
@@ -154,7 +158,7 @@ def shuts_guest_out(case: Case, port: Port) -> bool:
 def leftover_binding(
     case: Case, port: Port, to: Host | None, severity: Severity = "error"
 ) -> Iterator[Finding]:
-    """With no destination, any host may become one."""
+    """Report an inactive binding on `to`, or with None on any host."""
     if not port.neutron or port.neutron.migrating_to:
         return
     # Nova makes the binding first, and sets migrating_to once the host is prepared.

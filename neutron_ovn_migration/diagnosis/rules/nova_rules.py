@@ -24,7 +24,7 @@ _EXCUSES = {
 
 
 def waited(case: Case, port: Port) -> float | None:
-    """For how many seconds at least; None unless Nova waits for this port's event."""
+    """The least seconds for which Nova has waited for this port's event, if it waits."""
     migration = port.nova and port.nova.migration
     if not (migration and migration.status == WAITING and case.destinations(port)):
         return None
@@ -36,11 +36,13 @@ def waited(case: Case, port: Port) -> float | None:
 
 
 def lost_event(case: Case, port: Port) -> Iterator[Finding]:
-    seconds, server = waited(case, port) or 0, port.device_id or ""
+    seconds = waited(case, port) or 0
+    server = port.device_id or ""
     ports = case.ports_of_server(server)
     if seconds <= TOO_LONG or not all(_has_flows(case, each) for each in ports):
         return
-    host, driver = case.destinations(port)[0], case.evidence.driver
+    host = case.destinations(port)[0]
+    driver = case.evidence.driver
     if driver and driver.attached:
         cure = (
             f"Look for this port in Neutron's log on {driver.server or 'each server'}."
@@ -77,7 +79,7 @@ def _has_flows(case: Case, port: Port) -> bool:
 
 
 def stalled(case: Case, port: Port) -> Iterator[Finding]:
-    """At the stages in which Nova does not wait for this port."""
+    """Report a migration with no news, at a stage where Nova does not wait for the port."""
     migration = port.nova and port.nova.migration
     if not (migration and migration.updated_at and migration.status in _ACTIVE):
         return

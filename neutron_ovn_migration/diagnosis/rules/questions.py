@@ -30,6 +30,8 @@ _LAGS = {"chassis-behind", "chassis-dead", "northd-behind", "switch-down"}
 
 @dataclass(frozen=True)
 class Summary:
+    """Where a port is and where it goes, for the line above its findings."""
+
     port: str
     stage: str
     #: The chassis that holds the port.
@@ -75,16 +77,12 @@ def explain(
 def progress(
     case: Case, port: Port, to: str | None = None, underlay_mtu: int | None = None
 ) -> list[Finding]:
-    """As `explain`, but with no need of the port's routers and neighbours."""
-    destinations, home = case.destinations(port), case.home(port)
+    """Ask as `explain` does, but with no need of the port's routers and neighbours."""
+    destinations = case.destinations(port)
+    home = case.home(port)
     findings = [
         *_port_itself(case, port),
-        *(fleet_rules.name(case, to) if to else ()),
-        *(
-            [f for f in vm_rules.placement(case, vm) if f.port in (None, port.name)]
-            if (vm := case.vm_of(port)) and not to
-            else claim_rules.pinned_elsewhere(case, port, case.host(to))
-        ),
+        *_named_destination(case, port, to),
         *address_rules.floating_ips(case, port),
         *address_rules.left_behind(case, port),
         *fleet_rules.northd(case),
@@ -120,6 +118,18 @@ def progress(
     return in_order(findings)
 
 
+def _named_destination(case: Case, port: Port, to: str | None) -> Iterator[Finding]:
+    """Check the pin against `to`, or else against where KubeVirt wants the VM."""
+    if to:
+        yield from fleet_rules.name(case, to)
+    if not to and (vm := case.vm_of(port)):
+        for finding in vm_rules.placement(case, vm):
+            if finding.port in (None, port.name):
+                yield finding
+    else:
+        yield from claim_rules.pinned_elsewhere(case, port, case.host(to))
+
+
 def _on_host(case: Case, port: Port, host: Host, at_rest: bool) -> Iterator[Finding]:
     yield from exit_rules.of_port(case, port, host)
     yield from exit_rules.to_gateways(case, port, host)
@@ -133,7 +143,7 @@ def _host_itself(case: Case, host: Host, severity: Severity) -> Iterator[Finding
 
 
 def _log(case: Case, port: Port) -> Iterator[Finding]:
-    """It is of the host whose database was read, or else of where the port is going."""
+    """Judge the log as that of the host that was read, or else of where the port goes."""
     hypervisor = case.evidence.hypervisor
     wanted = [host for host in (*case.destinations(port), case.home(port)) if host]
     host = case.host(hypervisor.chassis) if hypervisor else next(iter(wanted), None)
@@ -151,11 +161,10 @@ def _log(case: Case, port: Port) -> Iterator[Finding]:
 
 def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
     """What `explain` and `audit` could not see, and why."""
-    evidence, older = (
-        case.evidence,
-        "this snapshot is from a release that did not read it",
-    )
-    layers, hypervisor = dict(evidence.unseen), evidence.hypervisor
+    evidence = case.evidence
+    older = "this snapshot is from a release that did not read it"
+    layers = dict(evidence.unseen)
+    hypervisor = evidence.hypervisor
     hosts = [h for port in ports for h in (case.home(port), *case.destinations(port))]
     if not hypervisor and hosts and all(host and host.survey for host in hosts):
         layers.pop("ovs", None)  # Their agents have reported.
@@ -190,7 +199,8 @@ def unseen(case: Case, ports: Sequence[Port]) -> dict[str, str]:
 def unseen_by_check(
     case: Case, ports: Sequence[Port], to: str | None
 ) -> dict[str, str]:
-    layers, host = dict(case.evidence.unseen), case.host(to)
+    layers = dict(case.evidence.unseen)
+    host = case.host(to)
     if host and not host.survey:
         layers["switch"] = f"{host.label!r} has no chassis agent that reports"
     return layers | _beyond_the_host(case, ports)

@@ -12,7 +12,7 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class Fault:
-    """Each span runs from a release that has the fault to the first that does not."""
+    """A fault of OVN's. Each span runs from a release with it to the first without."""
 
     spans: tuple[tuple[str, str], ...]
 
@@ -53,7 +53,7 @@ MONITOR_ADVICE = (
 
 
 def release_on(case: Case, host: Host | None) -> str | None:
-    """Its ovn-controller's, if its agent says; else northd's is the best guess."""
+    """The release of a host's ovn-controller if its agent says, or else northd's."""
     return (host and host.ovn_version) or case.evidence.ovn_version
 
 
@@ -62,7 +62,7 @@ def may_overlook_requests(case: Case, host: Host) -> bool:
 
 
 def known_faults(case: Case, host: Host) -> Iterator[str]:
-    """Those of its ovn-controller, each in a word."""
+    """Name each known fault of a host's ovn-controller in a word."""
     release = release_on(case, host)
     if may_overlook_requests(case, host):
         yield "requests"
@@ -73,7 +73,7 @@ def known_faults(case: Case, host: Host) -> Iterator[str]:
 
 
 def future_requests(case: Case, to: Host | None) -> Iterator[Finding]:
-    """With no destination named, any host may become one."""
+    """Warn if `to`, or with None any host, may overlook a request."""
     hosts = [to] if to else case.evidence.hosts
     if exposed := [host for host in hosts if may_overlook_requests(case, host)]:
         who = repr(exposed[0].label) if len(exposed) == 1 else f"{len(exposed)} hosts"

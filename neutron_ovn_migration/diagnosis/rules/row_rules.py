@@ -99,8 +99,9 @@ def _detours(case: Case, port: Port) -> Iterator[Finding]:
 
 
 def gateways(case: Case, port: Port | None = None) -> Iterator[Finding]:
-    """Those that the port's network uses; for None, all."""
-    for gateway in case.gateways_of(port) if port else case.evidence.gateways or ():
+    """Check the gateways that the port's network uses; for None, all."""
+    found = case.gateways_of(port) if port else case.evidence.gateways
+    for gateway in found or ():
         yield from _gateway(case, gateway)
         yield from exit_rules.of_gateway(case, gateway)
 

@@ -11,7 +11,7 @@ _STATES = {"gone": "does not run", "silent": "does not answer"}
 
 
 def of_host(case: Case, host: Host, severity: Severity) -> Iterator[Finding]:
-    """`severity` is that of a fault which keeps guests from moving, and cuts none off."""
+    """Check a host's programs. `severity` is for a fault that only stops moves."""
     yield from switch(case, host)
     if host.survey and (state := _STATES.get(host.survey.controller)):
         yield Finding(

@@ -72,9 +72,12 @@ def tunnel_mtu(port: Port, underlay_mtu: int | None) -> Iterator[Finding]:
 def connections(
     case: Case, ports: Sequence[Port], destination: Host | None
 ) -> Iterator[Finding]:
-    stateful, balanced, causes = [], [], set()
+    stateful = []
+    balanced = []
+    causes = set()
     for port in ports:
-        family, home = [port, *case.subports(port)], case.home(port)
+        family = [port, *case.subports(port)]
+        home = case.home(port)
         hosts = [host for host in (home, destination) if host]
         found = {why for host in hosts if (why := _why_not_carried(case, host))}
         if found and home != destination:

@@ -17,28 +17,35 @@ _SHARED: dict[str, Callable[[Host], set[str]]] = {
 
 
 def between(case: Case, source: Host, to: Host) -> Iterator[Finding]:
-    """While a port is on two chassis, all of its traffic takes tunnels."""
+    """Report a missing tunnel. On two chassis, all of a port's traffic needs one."""
     if source == to or not (source.encaps and to.encaps):
         return
-    ends, facts = (source, to), []
+    facts = []
     for what, of in _SHARED.items():
         ours, theirs = of(source), of(to)
         if (ours or theirs) and not ours & theirs:
             facts.append(f"their {what} are {sorted(ours)} and {sorted(theirs)}")
     fix = "Give them one in common, or choose another host."
-    for near, far in () if facts else (ends, ends[::-1]):
-        hypervisor, ips = case.seen_host(near), sorted({e.ip for e in far.encaps})
-        # Newer OVN can use one tunnel for all chassis, which names none of them.
-        if hypervisor and hypervisor.settings and not hypervisor.settings.flow_based:
-            found = [t.remote_ip for t in hypervisor.tunnels if t.chassis == far.name]
-            if not {*found} & {*ips}:
-                facts.append(
-                    f"SB has {far.label!r} at {ips}; the tunnels to it go to {found}"
-                )
+    if not facts:
+        for near, far in ((source, to), (to, source)):
+            if fact := _missing_tunnel(case, near, far):
+                facts.append(fact)
                 fix = f"ovn-controller on {near.label!r} has not made it. Read its log."
     if facts:
         summary = f"There is no tunnel between {source.label!r} and {to.label!r}"
         yield Finding("no-tunnel", "error", summary, facts, fix)
+
+
+def _missing_tunnel(case: Case, near: Host, far: Host) -> str | None:
+    hypervisor = case.seen_host(near)
+    # Newer OVN can use one tunnel for all chassis, which names none of them.
+    if not (hypervisor and hypervisor.settings) or hypervisor.settings.flow_based:
+        return None
+    ips = sorted({encap.ip for encap in far.encaps})
+    found = [t.remote_ip for t in hypervisor.tunnels if t.chassis == far.name]
+    if {*found} & {*ips}:
+        return None
+    return f"SB has {far.label!r} at {ips}; the tunnels to it go to {found}"
 
 
 def health(case: Case, host: Host) -> Iterator[Finding]:

@@ -56,7 +56,8 @@ def _in_flight(vm: Vm, migration: Migration) -> Iterator[Finding]:
     finding = functools.partial(Finding, vm=vm.key)
     pods = [pod for pod in vm.pods if pod.migration_uid == migration.uid]
     facts = [*_facts(vm, migration), *map(_pod_state, pods)]
-    targets, handoff = vm.targets(migration), vm.handoff(migration)
+    targets = vm.targets(migration)
+    handoff = vm.handoff(migration)
     source = (handoff and handoff.source) or vm.node
     if migration.decentralized:
         yield finding(
@@ -113,7 +114,7 @@ def _in_flight(vm: Vm, migration: Migration) -> Iterator[Finding]:
 
 
 def storage(vm: Vm) -> Iterator[Finding]:
-    """KubeVirt's own verdict counts. The claims only say where to look."""
+    """Report KubeVirt's word that the VM cannot migrate, and the claims to look at."""
     if not (instance := vm.running) or instance.migratable:
         return
     # LiveMigratable names one cause. StorageLiveMigratable names all but the disks.
@@ -148,12 +149,14 @@ def storage(vm: Vm) -> Iterator[Finding]:
 
 
 def placement(case: Case, vm: Vm) -> Iterator[Finding]:
-    ports = case.ports_of(vm)
+    if not (ports := case.ports_of(vm)):
+        return
     routes = {n: m for n, m in vm.routes().items() if not m.decentralized}
-    for node in routes if ports else ():
+    for node in routes:
         yield from fleet_rules.name(case, node)
     for port in ports:
-        facts, pins = manager_rules.said(case, port), port.requested_chassis
+        facts = manager_rules.said(case, port)
+        pins = port.requested_chassis
         finding = functools.partial(Finding, port=port.name, vm=vm.key)
         if manager_rules.shuts_guest_out(case, port):
             yield finding(
@@ -163,7 +166,9 @@ def placement(case: Case, vm: Vm) -> Iterator[Finding]:
                 facts,
                 f"{_RUN_CONTROLLER}, or 'audit --repair'.",
             )
-        for node, moving in routes.items() if pins and port.steady else ():
+        if not (pins and port.steady):
+            continue
+        for node, moving in routes.items():
             if any(case.same_host(pin, node) for pin in pins):
                 continue
             host = case.host(node)
@@ -249,8 +254,10 @@ def future_stalls(case: Case, vm: Vm) -> Iterator[Finding]:
 
 
 def egress(case: Case, vm: Vm) -> Iterator[Finding]:
-    """A node that is drained takes down the traffic that leaves through it."""
-    for port in case.ports_of(vm) if vm.node else ():
+    """Warn of traffic that leaves through another node, and stops when that is drained."""
+    if not vm.node:
+        return
+    for port in case.ports_of(vm):
         for node in port.egress_nodes:
             if node != vm.node and node not in vm.routes():
                 yield Finding(
@@ -286,7 +293,9 @@ def masquerade(case: Case, vm: Vm) -> Iterator[Finding]:
 
 
 def _hotplugged(vm: Vm) -> list[str]:
-    return [v.name for v in (vm.running.volumes if vm.running else ()) if v.hotplug]
+    if not vm.running:
+        return []
+    return [volume.name for volume in vm.running.volumes if volume.hotplug]
 
 
 def _deadlock(vm: Vm) -> str:
