@@ -22,11 +22,11 @@ def register(commands: Commands) -> None:
 
 
 def _build(arguments: argparse.Namespace, configuration: "Configuration") -> "Service":
-    from neutron_ovn_migration.readiness.agent import Agent
+    from neutron_ovn_migration.readiness.engine_service import EngineService
 
     # An engine that tells Nova runs beside Neutron.
     tells_nova = "nova" in configuration.conf.ovn_migration.notifiers
-    return Agent(
+    return EngineService(
         configuration.databases(arguments.nb, arguments.sb),
         lambda: configuration.notifiers().values(),
         configuration.settings,

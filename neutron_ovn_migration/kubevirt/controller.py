@@ -24,8 +24,8 @@ from neutron_ovn_migration.ovn.kube_ovn import KubeOvnPorts
 from neutron_ovn_migration.ovn.placement import check_strategy_for_pods
 from neutron_ovn_migration.ovn.ports import RowChangedError
 from neutron_ovn_migration.ovsdb.remotes import Databases
-from neutron_ovn_migration.readiness.agent import Agent
 from neutron_ovn_migration.readiness.delivery.receiver import AnyNotifier
+from neutron_ovn_migration.readiness.engine_service import EngineService
 from neutron_ovn_migration.service.http import PREFIX
 from neutron_ovn_migration.service.logs import get_logger
 from neutron_ovn_migration.service.supervisor import Loop, Supervisor
@@ -74,7 +74,7 @@ class Controller:
         self._cluster = Cluster(api, self._queue.add, namespace_selector)
         self._selects = bool(namespace_selector)
         self._ovn = KubeOvnPorts(databases, self._queue.add, self._seen_in_sb)
-        self._engine = Agent(
+        self._engine = EngineService(
             databases,
             lambda: [*notifiers(), self._outcome],
             settings or Settings(),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.plan import UNTOLD
-from neutron_ovn_migration.ml2.policy import NeutronPort, Verdict, verdict
+from neutron_ovn_migration.ml2.policy import NeutronPort, Treatment, treatment
 from neutron_ovn_migration.notifiers.base import (
     PreparingNotifier,
     Undelivered,
@@ -86,6 +86,6 @@ class NovaEventSender(PreparingNotifier):
 def _is_wanted(event: MigrationEvent, port: NeutronPort | None) -> bool:
     if not port or port.migrating_to not in (event.hostname, event.chassis):
         return False
-    if verdict(port) is Verdict.NO_TAP:
+    if treatment(port) is Treatment.NO_TAP:
         return event.reason == UNTOLD  # Else Neutron tells Nova, at the request.
     return not port.is_foreign

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection
 
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter, NovaEvent
-from neutron_ovn_migration.ml2.policy import PLUGGED, Verdict, is_stopped, verdict
+from neutron_ovn_migration.ml2.policy import PLUGGED, Treatment, is_stopped, treatment
 from neutron_ovn_migration.ml2.record import HeldEvent
 from neutron_ovn_migration.ml2.tracker import Tracker
 from neutron_ovn_migration.service.logs import get_logger
@@ -39,7 +39,7 @@ class Gate:
             if not (port and is_stopped(port)):
                 kept.append(event)
                 continue
-            if is_replaced := verdict(port) is Verdict.HOLD:
+            if is_replaced := treatment(port) is Treatment.HOLD:
                 LOG.info(
                     "Holding back Neutron's %s for port %s, which is migrating to %r",
                     PLUGGED,

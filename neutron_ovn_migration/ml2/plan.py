@@ -14,9 +14,9 @@ from neutron_ovn_migration.core.settings import STATUS_ON_TIMEOUT, Settings
 from neutron_ovn_migration.ml2.policy import (
     PLUGGED,
     NeutronPort,
-    Verdict,
+    Treatment,
     is_stopped,
-    verdict,
+    treatment,
 )
 from neutron_ovn_migration.ml2.record import (
     Action,
@@ -72,7 +72,7 @@ def _held_event(record: Record, seen: Seen) -> Plan:
     port = seen.port
     if not held:
         return Plan(record)
-    if port and verdict(port) is Verdict.HOLD:
+    if port and treatment(port) is Treatment.HOLD:
         held = replace(held, is_replaced=True)
     if not (held.is_replaced or is_stopped(port)):
         return Plan(replace(record, held=None), (Do.RELEASE_EVENT,))
@@ -126,7 +126,7 @@ def _kept_claim(record: Record, seen: Seen) -> Plan:
         return Plan(record)
     if seen.is_open:
         return Plan(replace(record, claim_kept=False), (Do.REPLAY_CLAIM,))
-    is_held = seen.port and verdict(seen.port) is Verdict.HOLD
+    is_held = seen.port and treatment(seen.port) is Treatment.HOLD
     if is_held or (seen.ovn and seen.ovn.is_requested):
         return Plan(record, pause=SELDOM)
     return Plan(replace(record, claim_kept=False))
@@ -136,25 +136,25 @@ def _wait(record: Record, seen: Seen, settings: Settings) -> Plan:
     """Time out a port that nobody claims. Only the leader has an engine for that."""
     port = seen.port
     now = seen.now
-    found = verdict(port) if port and seen.leads else None
-    if not (port and port.migrating_to and found in (Verdict.HOLD, Verdict.NO_TAP)):
+    found = treatment(port) if port and seen.leads else None
+    if not (port and port.migrating_to and found in (Treatment.HOLD, Treatment.NO_TAP)):
         return Plan(replace(record, wait=None))
     wait = record.wait
     if not wait or wait.host != port.migrating_to:
         wait = Wait(port.migrating_to, now)
-    if found is Verdict.HOLD and seen.request and seen.request.standing:
+    if found is Treatment.HOLD and seen.request and seen.request.standing:
         # The engine has it, unless the claim is withdrawn.
         return Plan(replace(record, wait=replace(wait, began=now)), pause=LOOK_EVERY)
     record = replace(record, wait=wait)
     waited = now - wait.began
     if wait.is_over:
         return Plan(record, pause=SELDOM)
-    limit = settings.ready_timeout if found is Verdict.HOLD else LOOK_EVERY
+    limit = settings.ready_timeout if found is Treatment.HOLD else LOOK_EVERY
     if waited < limit:
         return Plan(record, pause=min(limit - waited, LOOK_EVERY))
     over = replace(record, wait=replace(wait, is_over=True))
     announced = replace(record, wait=replace(wait, is_over=True, had_outcome=True))
-    if found is Verdict.NO_TAP:
+    if found is Treatment.NO_TAP:
         # Neutron tells Nova by faking the port's rise, but goes by the source's VIF
         # type. So it misses a move from a kernel switch to a vhost-user one.
         awaits_claim = settings.ovs_create_tap and port.active.vif_type == "ovs"

@@ -56,7 +56,7 @@ class NeutronPort:
         return bool(drivers) and "ovn" not in drivers
 
 
-class Verdict(enum.Enum):
+class Treatment(enum.Enum):
     """How the driver treats Neutron's `network-vif-plugged` for a port."""
 
     #: Not ours: Neutron's events go out as they are.
@@ -71,35 +71,37 @@ class Verdict(enum.Enum):
 
 #: By the destination's VIF type, and whether its TAP is made beforehand.
 _TABLE = {
-    ("ovs", True): Verdict.HOLD,
-    ("ovs", False): Verdict.NO_TAP,
-    ("vhostuser", True): Verdict.NO_TAP,
-    ("vhostuser", False): Verdict.NO_TAP,
+    ("ovs", True): Treatment.HOLD,
+    ("ovs", False): Treatment.NO_TAP,
+    ("vhostuser", True): Treatment.NO_TAP,
+    ("vhostuser", False): Treatment.NO_TAP,
 }
 
 
-def verdict(port: NeutronPort) -> Verdict:
+def treatment(port: NeutronPort) -> Treatment:
     # With no host Neutron requests no chassis, so nothing could be claimed. The
     # source's VIF type does not count: setting `migrating_to` unbinds it briefly.
     if not port.active.host:
-        return Verdict.CONTINUE
+        return Treatment.CONTINUE
     # A live migration has `migrating_to` and an inactive binding. An evacuation
     # has only the first.
     if port.destination:
         return _moving_to(port.destination)
     # A cross-cell move or a leftover has only the inactive binding, but so has a
     # live migration while Nova, which already waits, prepares the destination.
-    if Verdict.HOLD in map(_moving_to, port.inactive):
-        return Verdict.ASK_NOVA
-    return Verdict.CONTINUE
+    if Treatment.HOLD in map(_moving_to, port.inactive):
+        return Treatment.ASK_NOVA
+    return Treatment.CONTINUE
 
 
 def is_stopped(port: NeutronPort | None) -> bool:
     """Whether Neutron's event for it must wait for Nova's word."""
-    return port is not None and verdict(port) in (Verdict.HOLD, Verdict.ASK_NOVA)
+    return port is not None and treatment(port) in (Treatment.HOLD, Treatment.ASK_NOVA)
 
 
-def _moving_to(destination: HostBinding) -> Verdict:
+def _moving_to(destination: HostBinding) -> Treatment:
     if destination.vnic_type != "normal" or "ovn" not in destination.drivers:
-        return Verdict.CONTINUE
-    return _TABLE.get((destination.vif_type, destination.create_tap), Verdict.CONTINUE)
+        return Treatment.CONTINUE
+    return _TABLE.get(
+        (destination.vif_type, destination.create_tap), Treatment.CONTINUE
+    )

@@ -29,7 +29,7 @@ class HeldEvent:
     server: str
     #: An answer of Nova's counts only if it was asked for from then on.
     ask_at: float
-    #: Whether the verdict has been HOLD. The engine's event then takes its place.
+    #: Whether the treatment has been HOLD. The engine's event then takes its place.
     is_replaced: bool = False
     #: Whether Nova has said that it is a live migration.
     is_live: bool = False

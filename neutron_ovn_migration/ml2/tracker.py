@@ -12,7 +12,7 @@ from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.plan import plan
-from neutron_ovn_migration.ml2.policy import NeutronPort, Verdict, verdict
+from neutron_ovn_migration.ml2.policy import NeutronPort, Treatment, treatment
 from neutron_ovn_migration.ml2.record import (
     Action,
     Announce,
@@ -202,7 +202,7 @@ class Tracker:
 
     def _hint(self, name: str, port: NeutronPort | None, record: Record) -> None:
         """Tell the engine what SB cannot, for the claim that may come."""
-        has_no_tap = port and verdict(port) is Verdict.NO_TAP
+        has_no_tap = port and treatment(port) is Treatment.NO_TAP
         had_outcome = bool(record.wait and record.wait.had_outcome)
         is_ignored = port and (port.is_foreign or (has_no_tap and had_outcome))
         for names, belongs in (

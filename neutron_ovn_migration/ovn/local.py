@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from neutron_ovn_migration.core.errors import ConfigError
-from neutron_ovn_migration.ovn.reports import generation_in
+from neutron_ovn_migration.ovn.reports import number_in
 from neutron_ovn_migration.ovn.schema import VSWITCH
 from neutron_ovn_migration.ovn.state import LocalInterface
 from neutron_ovn_migration.ovn.switch import Switch
@@ -79,7 +79,7 @@ class LocalSwitch:
     @property
     def generation(self) -> int:
         """What ovn-controller would have put in Chassis_Private.nb_cfg."""
-        return generation_in(self._view().external_ids, "ovn-nb-cfg")
+        return number_in(self._view().external_ids, "ovn-nb-cfg")
 
     @property
     def datapath(self) -> tuple[str, int]:
@@ -89,7 +89,7 @@ class LocalSwitch:
 
     def zone(self, port: str) -> int:
         """The port's conntrack zone, which ovn-controller has emptied; or 0."""
-        return generation_in(self._view().external_ids, f"ct-zone-{port}")
+        return number_in(self._view().external_ids, f"ct-zone-{port}")
 
     def tunnels(self, chassis: str) -> tuple[int, ...]:
         """The ofports of the tunnels to that chassis."""

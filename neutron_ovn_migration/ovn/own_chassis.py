@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 
 from neutron_ovn_migration.ovn.placement import REQUESTED, STRATEGY
-from neutron_ovn_migration.ovn.reports import acks_enabled, generation_in
+from neutron_ovn_migration.ovn.reports import acks_enabled, number_in
 from neutron_ovn_migration.ovn.rows import ACTIVATED, is_vm_port
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovn.state import HERE, OwnPort, split_list
@@ -267,7 +267,7 @@ class OwnChassis:
             parent=next((name for key in _PARENTS for name in members(row, key)), ""),
             tag=next(iter(members(row, "tag")), 0),
             virtual_ip=_packed(options.get("virtual-ip", "")),
-            backs_off_until=sum(generation_in(options, k) for k in _BACK_OFF) / 1000,
+            backs_off_until=sum(number_in(options, k) for k in _BACK_OFF) / 1000,
         )
 
     def _entries(self, options: Mapping[str, str], key: str) -> tuple[str, ...]:

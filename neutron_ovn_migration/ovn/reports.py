@@ -6,11 +6,11 @@ from typing import Annotated
 
 import msgspec
 
-#: What the agent can report, as a list of RELAY and VERIFY; or STOPPED.
+#: What the agent can report, as a list of REPORT and VERIFY; or STOPPED.
 AGENT = "ovn-migration:agent"
-RELAY, VERIFY, STOPPED = "relay", "verify", "stopped"
+REPORT, VERIFY, STOPPED = "relay", "verify", "stopped"
 #: The latest generation on the local bridge, and the latest that the switch bore out.
-RELAYED, VERIFIED = "ovn-migration:relayed", "ovn-migration:verified"
+REPORTED, VERIFIED = "ovn-migration:relayed", "ovn-migration:verified"
 #: The time, and why the agent holds a generation back. It changes every second.
 WAITING = "ovn-migration:waiting"
 #: The ports that the agent is still preparing, by the first 8 digits of their bindings.
@@ -109,9 +109,9 @@ def report_in(external_ids: Mapping[str, str], acks_enabled: bool) -> Report:
         tuple(external_ids.get(PREPARING, "").split()),
         tuple(item for item in external_ids.items() if item[0].startswith(ARRIVED)),
     )
-    if RELAY in abilities and VERIFY not in abilities and not acks_enabled:
-        return Report(True, generation_in(external_ids, RELAYED), *rest)
-    return Report(VERIFY in abilities, generation_in(external_ids, VERIFIED), *rest)
+    if REPORT in abilities and VERIFY not in abilities and not acks_enabled:
+        return Report(True, number_in(external_ids, REPORTED), *rest)
+    return Report(VERIFY in abilities, number_in(external_ids, VERIFIED), *rest)
 
 
 def short_name(binding: str) -> str:
@@ -122,7 +122,7 @@ def acks_enabled(global_options: Mapping[str, str]) -> bool:
     return global_options.get("enable_chassis_nb_cfg_update", "").lower() != "false"
 
 
-def generation_in(external_ids: Mapping[str, str], key: str) -> int:
+def number_in(external_ids: Mapping[str, str], key: str) -> int:
     """The number under `key`; 0 if there is none, as for a chassis that never reported."""
     text = external_ids.get(key, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0

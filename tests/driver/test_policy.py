@@ -1,6 +1,11 @@
 import pytest
 
-from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort, Verdict, verdict
+from neutron_ovn_migration.ml2.policy import (
+    HostBinding,
+    NeutronPort,
+    Treatment,
+    treatment,
+)
 
 UNMARKED = {"migrating_to": None}
 
@@ -18,32 +23,35 @@ def port(*, source=None, destination=None, inactive=True):
 @pytest.mark.parametrize(
     ("case", "expected"),
     [
-        (port(), Verdict.HOLD),
-        (port(source={"create_tap": False}), Verdict.HOLD),  # Booted before the option.
-        (port(source={"vif_type": "unbound"}), Verdict.HOLD),  # While Nova marks it.
-        (port(destination={"create_tap": False}), Verdict.NO_TAP),
-        (port(destination={"vif_type": "vhostuser"}), Verdict.NO_TAP),
+        (port(), Treatment.HOLD),
+        (
+            port(source={"create_tap": False}),
+            Treatment.HOLD,
+        ),  # Booted before the option.
+        (port(source={"vif_type": "unbound"}), Treatment.HOLD),  # While Nova marks it.
+        (port(destination={"create_tap": False}), Treatment.NO_TAP),
+        (port(destination={"vif_type": "vhostuser"}), Treatment.NO_TAP),
         (
             port(destination={"vif_type": "vhostuser", "create_tap": False}),
-            Verdict.NO_TAP,
+            Treatment.NO_TAP,
         ),
-        (port(source={"host": "", "vif_type": "unbound"}), Verdict.CONTINUE),
-        (port(source={"vif_type": "unbound"}, inactive=False), Verdict.CONTINUE),
-        (port(destination={"vif_type": "unbound"}), Verdict.CONTINUE),
-        (port(destination={"vif_type": "binding_failed"}), Verdict.CONTINUE),
-        (port(destination={"vif_type": "hw_veb"}), Verdict.CONTINUE),
-        (port(destination={"vnic_type": "direct"}), Verdict.CONTINUE),
-        (port(inactive=False), Verdict.CONTINUE),  # An evacuation.
-        (port(source=UNMARKED), Verdict.ASK_NOVA),  # Live, cross-cell or a leftover.
-        (port(source={"migrating_to": "a"}), Verdict.ASK_NOVA),
-        (port(source={"migrating_to": "c"}), Verdict.ASK_NOVA),
-        (port(source=UNMARKED, inactive=False), Verdict.CONTINUE),  # A boot.
-        (port(source=UNMARKED | {"host": ""}), Verdict.CONTINUE),
-        (port(source=UNMARKED, destination={"create_tap": False}), Verdict.CONTINUE),
+        (port(source={"host": "", "vif_type": "unbound"}), Treatment.CONTINUE),
+        (port(source={"vif_type": "unbound"}, inactive=False), Treatment.CONTINUE),
+        (port(destination={"vif_type": "unbound"}), Treatment.CONTINUE),
+        (port(destination={"vif_type": "binding_failed"}), Treatment.CONTINUE),
+        (port(destination={"vif_type": "hw_veb"}), Treatment.CONTINUE),
+        (port(destination={"vnic_type": "direct"}), Treatment.CONTINUE),
+        (port(inactive=False), Treatment.CONTINUE),  # An evacuation.
+        (port(source=UNMARKED), Treatment.ASK_NOVA),  # Live, cross-cell or a leftover.
+        (port(source={"migrating_to": "a"}), Treatment.ASK_NOVA),
+        (port(source={"migrating_to": "c"}), Treatment.ASK_NOVA),
+        (port(source=UNMARKED, inactive=False), Treatment.CONTINUE),  # A boot.
+        (port(source=UNMARKED | {"host": ""}), Treatment.CONTINUE),
+        (port(source=UNMARKED, destination={"create_tap": False}), Treatment.CONTINUE),
     ],
 )
 def test_the_table(case, expected):
-    assert verdict(case) is expected
+    assert treatment(case) is expected
 
 
 @pytest.mark.parametrize("create_tap", [True, False])
@@ -53,4 +61,4 @@ def test_another_drivers_port_is_not_ours(source, create_tap):
         source=source,
         destination={"drivers": ("openvswitch",), "create_tap": create_tap},
     )
-    assert verdict(theirs) is Verdict.CONTINUE
+    assert treatment(theirs) is Treatment.CONTINUE

@@ -38,7 +38,7 @@ def test_the_chassis_agents_flaps():
 def test_the_names_of_keys_and_locks():
     """Processes of two releases run side by side during an upgrade."""
     names = [engine_record.HOST, reports.AGENT]
-    names += [reports.RELAYED, reports.VERIFIED]
+    names += [reports.REPORTED, reports.VERIFIED]
     assert names == [
         f"ovn-migration:{key}" for key in ("engine", "agent", "relayed", "verified")
     ]

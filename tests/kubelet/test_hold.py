@@ -18,7 +18,7 @@ def test_the_pod_is_held_until_its_flows_are_verified(
     network, release, tenant, chassis
 ):
     def verified():
-        return reports.generation_in(network.reports(), reports.VERIFIED)
+        return reports.number_in(network.reports(), reports.VERIFIED)
 
     release.install(mode="assist", hold={"enabled": True}, chassis=chassis)
     tenant.await_policy()

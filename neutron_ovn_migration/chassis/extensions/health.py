@@ -131,5 +131,5 @@ def _looks_wrong(interface: Interface, port: OwnPort) -> bool:
     known = " ".join(port.addresses + port.port_security).lower()
     if interface.attached_mac and interface.attached_mac not in known:
         return True
-    needed = keys.generation_in(port.external_ids, "neutron:mtu")
+    needed = keys.number_in(port.external_ids, "neutron:mtu")
     return bool(interface.mtu and interface.mtu < needed)

@@ -78,16 +78,16 @@ class Report(Extension):
         verifies = not self.host.blind_spot
         names = [keys.VERIFIED] if verifies else []
         if not state.acks_enabled:
-            names.append(keys.RELAYED)
+            names.append(keys.REPORTED)
         wanted: dict[str, str | None] = dict.fromkeys(_OF_EXTENSIONS)
         wanted |= {key: value() for key, value in self.host.abilities.items()}
-        wanted[keys.AGENT] = f"{keys.RELAY},{keys.VERIFY}" if verifies else keys.RELAY
+        wanted[keys.AGENT] = f"{keys.REPORT},{keys.VERIFY}" if verifies else keys.REPORT
         why = None
         if claimed and names:
             why = self._why_not(value, claimed if verifies else [], migrations)
             if not why:
                 wanted |= dict.fromkeys(names, str(value))
-            if keys.generation_in(state.external_ids, names[0]) == state.generation:
+            if keys.number_in(state.external_ids, names[0]) == state.generation:
                 why = None
             elif value != state.generation:
                 why = why or f"its ovn-controller has reached only generation {value}"

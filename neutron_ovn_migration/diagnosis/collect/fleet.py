@@ -85,7 +85,7 @@ def hosts(sb: Client) -> Iterator[tuple[Host, Mapping[str, str]]]:
 
 
 def _has_missed_roll_call(said: Mapping[str, str]) -> bool:
-    called_at = reports.generation_in(said, reports.ROLL_CALL)
+    called_at = reports.number_in(said, reports.ROLL_CALL)
     is_late = time.time() >= called_at + reports.ANSWERS_WITHIN
     return bool(called_at) and is_late and reports.VERSION in said
 

@@ -16,7 +16,7 @@ from neutron_ovn_migration.diagnosis.rules.evidence import (
     VirtualPort,
 )
 from neutron_ovn_migration.ovn.kube_ovn import egress_node, owner_of
-from neutron_ovn_migration.ovn.reports import generation_in
+from neutron_ovn_migration.ovn.reports import number_in
 from neutron_ovn_migration.ovn.rows import ACTIVATED
 from neutron_ovn_migration.ovn.schema import PORTS
 from neutron_ovn_migration.ovn.state import split_list
@@ -265,7 +265,7 @@ def _networks(
         names = {as_dict(each["options"]).get("network_name", "") for each in own}
         found[datapath] = Network(
             tuple(sorted(names)),
-            generation_in(as_dict(row["external_ids"]), "neutron:mtu") or None,
+            number_in(as_dict(row["external_ids"]), "neutron:mtu") or None,
             optional(own[0]["tag"]) if len(own) == 1 else None,
             row["_uuid"] in stateful,
             bool(
@@ -277,7 +277,7 @@ def _networks(
 
 def dhcp_mtus(nb: Reader, uuids: Iterable[str]) -> dict[str, int | None]:
     return {
-        row["_uuid"]: generation_in(as_dict(row["options"]), "mtu") or None
+        row["_uuid"]: number_in(as_dict(row["options"]), "mtu") or None
         for row in nb.by_uuid("DHCP_Options", ["options"], uuids)
     }
 

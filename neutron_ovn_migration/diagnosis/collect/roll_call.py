@@ -34,9 +34,7 @@ def call_agents(sb: Reader, names: Container[str] | None) -> None:
     for first in range(0, len(uuids), _ROWS_A_REQUEST):
         piece = (["uuid", each] for each in uuids[first : first + _ROWS_A_REQUEST])
         sb.client.transact(*(mutate(_TABLE, change, ["_uuid", "==", u]) for u in piece))
-    earlier = (
-        reports.generation_in(said, reports.ROLL_CALL) for said in called.values()
-    )
+    earlier = (reports.number_in(said, reports.ROLL_CALL) for said in called.values())
     for at in {now, *earlier}:
         unanswered = ["external_ids", "includes", _mark(at)]
         # A mark from the future is of a clock that is wrong.

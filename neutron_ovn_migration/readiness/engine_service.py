@@ -15,7 +15,7 @@ from neutron_ovn_migration.readiness.runner import EngineRunner
 from neutron_ovn_migration.readiness.taps import TapFinder
 
 
-class Agent:
+class EngineService:
     """An engine with metrics, which the `agent` and `kubevirt` commands run.
 
     A stop closes the notifiers, so `notifiers` makes new ones for the next start. With
