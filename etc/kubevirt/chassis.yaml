@@ -14,7 +14,6 @@ data:
     metrics = 0.0.0.0:9477
 
     [ovn_migration_chassis]
-    heal_activation = false
     libvirt_hook = false
 
     [ovs]
@@ -35,7 +34,7 @@ spec:
     metadata:
       labels: {app: ovn-migration-chassis}
       annotations:
-        checksum/config: "9d2fc0763d238c1ca20faa4fd0784389c3357ad01ebcd951941ac1e76616181a"
+        checksum/config: "30ce3fe99e146f01d47afe854e9285dd4a5d4e46fa75a2aa04036894e7a4d614"
     spec:
       automountServiceAccountToken: false
       priorityClassName: system-node-critical

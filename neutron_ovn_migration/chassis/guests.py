@@ -57,7 +57,12 @@ class GuestWatcher:
                 self._note(each, GuestSigns(domain=state))
             elif each.key not in self._signs:
                 self._note(each, GuestSigns())
-        unknown = [each for each in sought if self._signs[each.key] == GuestSigns()]
+        unknown = [
+            each
+            for each in sought
+            # A pod has the guest's addresses, and speaks first.
+            if self._signs[each.key] == GuestSigns() and not each.is_pods
+        ]
         if unknown and self._host.can_ask_bridge:
             with self._host.bridge() as bridge:
                 for each in unknown:
@@ -72,8 +77,6 @@ class GuestWatcher:
 
     def _has_sent(self, bridge: Bridge, migration: Migration) -> bool:
         for interface in migration.interfaces:
-            if interface.is_pods:  # A pod has the guest's addresses, and speaks first.
-                continue
             ofport, now = interface.ofport, time.monotonic()
             since = self._counting.get((migration.key, ofport))
             count = None if since is None else bridge.guest_frames(ofport)

@@ -245,7 +245,20 @@ def begin(before: Migration | None, port: OwnPort, now: float) -> Migration | No
     other = next(entry for entry in reversed(port.pin) if entry != HERE)
     if before and before.ended_at is None and before.direction is direction:
         return dataclasses.replace(before, other=other)
+    if before and _is_repaired(before, port, direction):
+        endings = (Stage.FINISHED, Stage.ROLLED_BACK)
+        reached = {k: at for k, at in before.reached.items() if k not in endings}
+        return dataclasses.replace(before, other=other, reached=reached)
     return Migration(port, direction, other, now)
+
+
+def _is_repaired(before: Migration, port: OwnPort, direction: Direction) -> bool:
+    """Whether Kube-OVN overwrote the pair after the cut-over, and it is now put back.
+
+    A repair has no activation strategy, and the guest will not announce itself again.
+    """
+    has_moved = before.is_pods and Stage.ACTIVATED in before.reached
+    return has_moved and before.direction is direction and not port.strategy
 
 
 def advance(

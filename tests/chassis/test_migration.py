@@ -55,6 +55,16 @@ def test_a_pod_that_loses_its_pin_is_where_its_guest_was_last_seen(
         assert record.reached.keys() & endings == {ending}
 
 
+@pytest.mark.parametrize("overwritten", [(), ("src",)])
+def test_a_pair_that_is_repaired_behind_a_pods_guest_is_the_same_migration(overwritten):
+    pod = (LocalInterface("1", "veth", 1, {"pod_name": "vm"}),)
+    looks = {"activated": (HERE,), "claimed": True}, {"pin": overwritten}
+    repaired = follow(*looks, {}, interfaces=pod)
+    assert (repaired.began, repaired.is_arriving, repaired.has_guest) == (0, True, True)
+    retried = follow(*looks, {"strategy": ("rarp",)}, interfaces=pod)
+    assert (retried.began, retried.has_guest) == (2, False)
+
+
 def test_a_retry_is_another_migration():
     marked = {"activated": (HERE,), "claimed": True}
     record = follow(marked, {"pin": ("src",)}, {})

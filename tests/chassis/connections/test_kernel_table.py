@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 
 import pytest
 
@@ -92,3 +93,12 @@ def test_what_a_clone_left_goes_only_if_it_is_to_be_replaced(table, wanted):
 def test_every_entry_is_written_as_answered(table):
     table.write(5, [entry(UDP, "10.0.0.1", "10.0.0.2", state=State.UNANSWERED)], True)
     assert [each.state for each in table.read([5])[5].entries] == [State.OPEN]
+
+
+def test_the_kernel_takes_a_carried_connections_windows_for_the_widest(table):
+    table.write(5, ENTRIES[:1], True)
+    (body,) = table._dump(b"", lambda: None)
+    # For each direction, the attributes of its scale and of its flags.
+    for scale, flags in ((2, 4), (3, 5)):
+        assert struct.pack("=HHB", 5, scale, 14) in body
+        assert struct.pack("=HHB", 6, flags, 0x0B) in body

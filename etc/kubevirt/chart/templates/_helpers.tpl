@@ -70,7 +70,7 @@ namespace: {{ include "namespace" . | quote }}
   "ovn" (include "ovn" . | fromJson)
   "ovs" (dict "ovsdb_connection" "unix:/run/openvswitch/db.sock")
   "ovn_migration" (dict "metrics" "0.0.0.0:9477")
-  "ovn_migration_chassis" (dict "libvirt_hook" false "heal_activation" false) }}
+  "ovn_migration_chassis" (dict "libvirt_hook" false) }}
 {{- $all := mergeOverwrite $ours (deepCopy (.Values.config | default dict)) }}
 {{- /* A replica of the controller may have port 9476 of the same node. */}}
 {{- $_ := set $all.ovn_migration "metrics" (regexReplaceAll "[0-9]+$" (toString $all.ovn_migration.metrics) "9477") }}

@@ -27,8 +27,12 @@ _ORIGINAL, _REPLY, _STATUS, _PROTOINFO, _SOURCE_NAT = 1, 2, 3, 4, 6
 _TIMEOUT, _MARK, _DESTINATION_NAT, _ZONE, _LABELS = 7, 8, 13, 18, 22
 _NESTED = 0x8000
 _SEEN_REPLY, _ASSURED, _CONFIRMED = 2, 4, 8
-#: TCP's flags and their mask: SACK is permitted, and no window is checked.
-_LIBERAL = b"\x0a\x0a"
+#: TCP's flags and their mask: windows are scaled, SACK is permitted, and no packet is
+#: refused for being outside the window.
+_LIBERAL = b"\x0b\x0b"
+#: The kernel still follows the window. Once a burst has left it, the entry seems to have
+#: unacknowledged data for good, and lasts 5 idle minutes in place of 5 days.
+_WIDEST_SCALE = bytes([14])
 _ICMP = (1, 58)
 _STATES = tuple(State)
 
@@ -193,6 +197,7 @@ def _marks(protocol: int, state: State, mark: int, label: int) -> bytes:
     if protocol == TCP:
         # The rest of a handshake is valid for an open connection, whichever end sent what.
         tcp = _attribute(1, bytes([max(state, State.OPEN)]))
+        tcp += _attribute(2, _WIDEST_SCALE) + _attribute(3, _WIDEST_SCALE)
         tcp += _attribute(4, _LIBERAL) + _attribute(5, _LIBERAL)
         body += _attribute(_PROTOINFO | _NESTED, _attribute(1 | _NESTED, tcp))
     return body
