@@ -33,7 +33,7 @@ class EgressCheck:
         self._due[vm.key] = migration, due
         if now < due:
             return due - now
-        if vm.node:
+        if vm.node and not vm.has_own_gateway:
             self._look(vm, migration)
         self.forget(vm.key)
         return None

@@ -91,11 +91,13 @@ class Collector:
             ]
 
     def _check_node_name(self) -> None:
-        """Under a wrong name, such as a full one for a short one, all pods seem gone."""
-        short = self.node.partition(".")[0].lower()
-        for pod in self._api.items(PODS):
-            other = text(pod, "spec", "nodeName")
-            if other != self.node and other.partition(".")[0] == short:
-                raise ConfigError(
-                    f"no pod is on {self.node!r}; did you mean --node {other!r}?"
-                )
+        """Refuse a node that has no pod, since Kube-OVN's own run on every node.
+
+        Under a wrong name, every interface whose link is down would look like an orphan.
+        """
+        nodes = {text(pod, "spec", "nodeName") for pod in self._api.items(PODS)} - {""}
+        if nodes and self.node not in nodes:
+            short = self.node.partition(".")[0].lower()
+            near = sorted(node for node in nodes if node.partition(".")[0] == short)
+            hint = f"did you mean --node {near[0]!r}?" if near else "give --node"
+            raise ConfigError(f"no pod is on {self.node!r}; {hint}")

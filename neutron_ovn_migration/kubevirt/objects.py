@@ -162,6 +162,7 @@ def _pod(found: Json) -> tuple[str, Pod]:
         terminating=bool(text(metadata, "deletionTimestamp")),
         has_guest=bool(text(notes, "kubevirt.io/migration-target-ready-timestamp")),
         hostname=text(labels, "vm.kubevirt.io/name"),
+        has_own_gateway=bool(text(notes, "ovn.kubernetes.io/north_gateway")),
         has_hold=any(
             text(container, "name") == HOLD_CONTAINER
             for container in _items(found, "spec", "initContainers")

@@ -110,6 +110,8 @@ class Pod:
     has_guest: bool = False
     #: The label `vm.kubevirt.io/name`, which is no identity.
     hostname: str = ""
+    #: Whether an annotation routes its egress, which outranks its node's port group.
+    has_own_gateway: bool = False
     #: Whether it has the hold's init container, and whether that is running.
     has_hold: bool = False
     held: bool = False
@@ -139,6 +141,10 @@ class Vm:
     def launchers(self) -> list[Pod]:
         """Those that are alive on a node, and so may have the ports plugged."""
         return [pod for pod in self.pods if pod.launcher and pod.alive and pod.node]
+
+    @property
+    def has_own_gateway(self) -> bool:
+        return any(pod.has_own_gateway for pod in self.launchers)
 
     @property
     def unfinished(self) -> list[Migration]:

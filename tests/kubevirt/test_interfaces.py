@@ -28,6 +28,9 @@ class Node:
         self.ovs.transact(
             insert("Bridge", {"name": "br-int"}, "b"), insert("Open_vSwitch", root)
         )
+        spec = {"nodeName": "b", "containers": [{"name": "c", "image": "none"}]}
+        cni = {"metadata": {"name": "kube-ovn-cni"}, "spec": spec}
+        world.kube.call("POST", f"/api/v1/namespaces/{world.namespace}/pods", cni)
         self.flags = ["chassis", "interfaces", "--json", "--ovs", self.ovs.remote]
         self.flags += ["--kubeconfig", world.kube.ours]
 
@@ -130,10 +133,13 @@ def test_everything_is_kept_if_the_server_cannot_be_asked(
     assert (verdicts(running.output), node.names()) == ({"gone": "unknown"}, {"gone"})
 
 
-def test_a_full_name_for_a_short_one_deletes_nothing(node):
+@pytest.mark.parametrize(
+    ("name", "hint"), [("b.example.org", "--node 'b'"), ("x", "--node")]
+)
+def test_a_wrong_node_name_deletes_nothing(node, name, hint):
     node.vm("vm", "Pending")
-    done = run(*node.flags, "--node", "b.example.org", "--apply", "--grace", 0)
-    assert (done.returncode, "--node 'b'" in done.stderr, node.names()) == (
+    done = run(*node.flags, "--node", name, "--apply", "--grace", 0)
+    assert (done.returncode, hint in done.stderr, node.names()) == (
         2,
         True,
         {"vm"},

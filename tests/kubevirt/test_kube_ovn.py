@@ -10,6 +10,7 @@ from neutron_ovn_migration.lab.demos.hotplug import carry_out
 from neutron_ovn_migration.lab.kubernetes.kubevirt import Migration
 from tests.kubevirt.world import QUIET, becomes, finish, placement, stays
 from tests.support.command import remotes, run, the_one_error
+from tests.support.diagnosis import ask
 
 EITHER_HANDLER = pytest.mark.parametrize("prepares_early", [False, True])
 
@@ -87,6 +88,21 @@ def test_an_egress_that_is_left_on_the_target_is_named(world, monkeypatch, succe
     else:
         migration.cancel()
         assert "leaves through b" in world.told("EgressElsewhere")["note"]
+
+
+def test_a_vm_with_a_gateway_of_its_own_is_not(world, monkeypatch):
+    monkeypatch.setattr(egress, "SETTLES_WITHIN", 0.1)
+    vm = world.vm()
+    notes = {"ovn.kubernetes.io/north_gateway": "10.0.0.9"}
+    vm.call("PATCH", f"{vm.pods}/{vm.launcher}", {"metadata": {"annotations": notes}})
+    world.controller()
+    vm.net.route_egress("b")
+    world.prepared(vm).cancel()
+    time.sleep(QUIET)
+    assert world.warnings() == []
+    flags = ["--kubeconfig", world.kube.ours]
+    report = ask(world.lab, "check", "--from", "a", evidence=flags)
+    assert "egress-elsewhere" not in report["codes"]
 
 
 @pytest.mark.parametrize("strategy", ["garp", "rarp,na"])
