@@ -13,6 +13,7 @@ import os
 import pickle
 import random
 import shutil
+import signal
 import sys
 import threading
 import time
@@ -79,7 +80,10 @@ class Campaign:
         self._stack, self._sabotage = stack, sabotage
         self._patience, self._impatient = patience, impatient
         self._numbers, self._runs = itertools.count(1), itertools.count()
-        self._stopping = threading.Event()
+        self._stopping, self._ended = threading.Event(), threading.Event()
+        self._restarting = threading.Lock()
+        #: How often each fault has struck.
+        self.counts = collections.Counter()
         #: The attempts that Nova is waiting for, and each attempt by its interface.
         self._awaiting, self._plugged = set(), {}
         if folder := os.environ.get("FAULTS_LOGS"):
@@ -104,12 +108,13 @@ class Campaign:
         Before each turn `between` migrations finish that meet no fault, and before the
         first at least one.
         """
-        dice, counts = random.Random(self.seed), collections.Counter()
+        dice, counts = random.Random(self.seed), self.counts
         self.manager.back_up()
         started = time.monotonic()
         threads = [threading.Thread(target=self._run, args=[g]) for g in self._guests]
         for thread in threads:
             thread.start()
+        threading.Thread(target=self._restart_crashed, daemon=True).start()
         try:
             for turn, together in enumerate(self._turns(kinds, dice), 1):
                 self._await_undisturbed(max(turn * between, 1))
@@ -124,7 +129,8 @@ class Campaign:
             self._stopping.set()
             for thread in threads:
                 thread.join()
-        self.counts, findings = counts, self.findings()
+            self._ended.set()
+        findings = self.findings()
         undisturbed = self.undisturbed()
         print(
             f"seed {self.seed}: {len(self.finished)} migrations in "
@@ -195,12 +201,34 @@ class Campaign:
         if self.manager.faults_that_hide_a_loss.intersection(together):
             self.calm()
         start = time.monotonic()
-        self.history.faults.append((start, math.inf))
+        self.history.faults.append(spell := [start, math.inf])
         with contextlib.ExitStack() as stack:
             for fault in together:
                 stack.enter_context(fault(self, dice))
                 time.sleep(dice.uniform(longest / 4, longest))
-        self.history.faults[-1] = start, time.monotonic() + RECOVERY
+        spell[1] = time.monotonic() + RECOVERY
+
+    def restart_switch(self, host):
+        with (
+            self._restarting,
+            host.controller.frozen(),
+        ):  # So the monitor misses no flow.
+            host.vswitchd.kill()
+            host.vswitchd.start()
+            if host.name in HOSTS:
+                self.switches.attach(host.name)
+
+    def _restart_crashed(self):
+        """Open vSwitch 3.1.0 can abort under real TCP. That counts as one more fault."""
+        while not self._ended.wait(0.2):
+            for host in self.lab.chassis.values():
+                if host.vswitchd._child.poll() == -signal.SIGABRT:
+                    self.history.faults.append(
+                        spell := [time.monotonic() - 1, math.inf]
+                    )
+                    self.restart_switch(host)
+                    self.counts["crashed switch"] += 1
+                    spell[1] = time.monotonic() + RECOVERY
 
     # The guests.
 

@@ -57,10 +57,7 @@ def stall_switch(campaign, dice):
 def restart_switch(campaign, dice):
     """It then stalls, which is when ovn-controller acknowledges too soon."""
     host = _host(campaign, dice)
-    with host.controller.frozen():  # So that the monitor misses no flow.
-        host.vswitchd.kill()
-        host.vswitchd.start()
-        campaign.switches.attach(host.name)
+    campaign.restart_switch(host)
     time.sleep(dice.uniform(0, 2))
     with host.stalled():
         yield

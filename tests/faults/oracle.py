@@ -70,7 +70,7 @@ class History:
     attempts: dict[int, Attempt] = field(default_factory=dict)
     deliveries: list[Delivery] = field(default_factory=list)
     #: The spells of the faults, each with the time to recover from it.
-    faults: list[tuple[float, float]] = field(default_factory=list)
+    faults: list[list[float]] = field(default_factory=list)
     #: By sender, the spells in which it was frozen.
     frozen: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
     #: The spells in which the driver said that it had failed open.
