@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 
 #: What the agent can report, as a list of REPORT and VERIFY; or STOPPED.
+#: The stored strings say "relay" for a report, and older releases read them.
 AGENT = "ovn-migration:agent"
 REPORT, VERIFY, STOPPED = "relay", "verify", "stopped"
 #: The latest generation on the local bridge, and the latest that the switch bore out.
@@ -123,6 +124,6 @@ def acks_enabled(global_options: Mapping[str, str]) -> bool:
 
 
 def number_in(external_ids: Mapping[str, str], key: str) -> int:
-    """The number under `key`; 0 if there is none, as for a chassis that never reported."""
+    """The whole number under `key`, or 0 if there is none."""
     text = external_ids.get(key, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0

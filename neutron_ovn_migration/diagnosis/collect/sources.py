@@ -102,7 +102,7 @@ class Sources:
         return nova
 
     def be_patient(self, seconds: float) -> None:
-        """From now on, a read that Nova or Neutron fails is tried again for so long."""
+        """Have each later read that Nova or Neutron fails tried again for so long."""
         for api in filter(None, self._clients[0]):
             api.patience = seconds
 
