@@ -30,13 +30,14 @@ BENCHMARKS = {
     "failover": "failover",
     "qemu": "real_chassis",
     "peer_lag": "real_chassis",
-    "relay": "real_chassis",
+    "reports": "real_chassis",
     "hook": "hook",
     "heal": "hook",
     "hook_cpu": "hook",
     "kernel_entries": "connections",
     "userspace_entries": "connections",
     "neutron": "neutron_latency",
+    "beside_stock": "beside_stock",
     "kubevirt": "kubevirt_scale",
 }
 

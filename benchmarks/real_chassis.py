@@ -88,7 +88,7 @@ def _writes_a_migration(chassis: int, relay: bool) -> float:
         return statistics.median(counts)
 
 
-def relay() -> list[Result]:
+def reports() -> list[Result]:
     """Beyond three, chassis are simulated, and obey the option as OVN 25.09 does."""
     writes = {
         f"{'relay' if on else 'acknowledgements'}, {chassis} chassis": _writes_a_migration(

@@ -68,6 +68,7 @@ class Campaign:
         guests=12,
         patience=150,
         impatient=0.2,
+        agents=True,
         sabotage="",
     ):
         """`impatient` is the share of attempts that roll back unless ready at once.
@@ -89,8 +90,9 @@ class Campaign:
         if folder := os.environ.get("FAULTS_LOGS"):
             stack.callback(self._keep, Path(folder))
         self.agents = {}
-        for host in HOSTS:
-            self.start_agent(host)
+        if agents:
+            for host in HOSTS:
+                self.start_agent(host)
         self._guests = [self._boot() for _ in range(guests)]
         self.lab.settle()
         for guest in self._guests:
@@ -108,43 +110,58 @@ class Campaign:
         Before each turn `between` migrations finish that meet no fault, and before the
         first at least one.
         """
-        dice, counts = random.Random(self.seed), self.counts
+        dice = random.Random(self.seed)
         self.manager.back_up()
-        started = time.monotonic()
-        threads = [threading.Thread(target=self._run, args=[g]) for g in self._guests]
-        for thread in threads:
-            thread.start()
-        threading.Thread(target=self._restart_crashed, daemon=True).start()
-        try:
+        with self._migrating():
             for turn, together in enumerate(self._turns(kinds, dice), 1):
                 self._await_undisturbed(max(turn * between, 1))
                 time.sleep(dice.uniform(0.3, longest))
                 names = [fault.__name__ for fault in together]
                 print(time.strftime("%T"), len(self.finished), *names, flush=True)
                 self._strike(together, dice, longest)
-                counts.update(names)
+                self.counts.update(names)
                 if enough(turn):
                     break
+        return self._report()
+
+    def migrate(self, attempts):
+        """Make that many attempts with no fault, and return the oracle's findings."""
+        with self._migrating():
+            self._await(lambda: len(self.history.attempts) >= attempts, "the attempts")
+        return self._report()
+
+    @contextlib.contextmanager
+    def _migrating(self):
+        guests = [threading.Thread(target=self._run, args=[g]) for g in self._guests]
+        nurse = threading.Thread(target=self._restart_crashed)
+        for thread in (*guests, nurse):
+            thread.start()
+        try:
+            yield
         finally:
             self._stopping.set()
-            for thread in threads:
+            for thread in guests:
                 thread.join()
             self._ended.set()
-        findings = self.findings()
-        undisturbed = self.undisturbed()
+            nurse.join()
+
+    def _report(self):
+        findings, undisturbed, history = (
+            self.findings(),
+            self.undisturbed(),
+            self.history,
+        )
+        connections = sum(len(each.connections) for each in undisturbed)
         print(
             f"seed {self.seed}: {len(self.finished)} migrations in "
-            f"{len(self.history.attempts)} attempts and {time.monotonic() - started:.0f} s; "
-            f"{len(undisturbed)} met no fault, with "
-            f"{sum(len(each.connections) for each in undisturbed)} connections; failed open "
-            f"{len(self.history.failed_open)} times; {counts.total()} faults: {counts}"
+            f"{len(history.attempts)} attempts; {len(undisturbed)} met no fault, with "
+            f"{connections} connections; failed open {len(history.failed_open)} times; "
+            f"{self.counts.total()} faults: {self.counts}"
         )
         for kind, numbers in findings.items():
-            print(
-                kind,
-                *(f"{n}: {self.history.attempts[n]}" for n in numbers[:9]),
-                sep="\n",
-            )
+            print(f"{kind}: {len(numbers)}, such as")
+            for number in numbers[:9]:
+                print(number, history.attempts[number])
         return findings
 
     def findings(self):
@@ -191,11 +208,14 @@ class Campaign:
                 yield [kind, dice.choice(others)] if others and turn % 2 else [kind]
 
     def _await_undisturbed(self, count):
-        def is_due():
-            time.sleep(0.2)
-            return len(self.undisturbed()) >= count
+        self._await(lambda: len(self.undisturbed()) >= count, "undisturbed migrations")
 
-        wait_until(is_due, "migrations that meet no fault", 600)
+    def _await(self, is_due, what):
+        for _ in range(6000):
+            if is_due():
+                return
+            time.sleep(0.2)
+        raise LabError(f"waited 20 minutes in vain for {what}")
 
     def _strike(self, together, dice, longest):
         if self.manager.faults_that_hide_a_loss.intersection(together):

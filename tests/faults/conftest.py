@@ -17,11 +17,11 @@ def manager_class():
 
 
 @pytest.fixture
-def start(as_root, manager_class, cleanup, tmp_path):
+def start(as_root, manager_class, cleanup):
     """Start a campaign, with code that breaks each engine or each chassis agent."""
 
     def start(engine="", agent="", **options):
-        manager = manager_class(cleanup, tmp_path, engine)
+        manager = manager_class(cleanup, engine)
         seed = int(os.environ.get("FAULTS_SEED", "1"))
         return Campaign(cleanup, manager, seed, sabotage=agent, **options)
 

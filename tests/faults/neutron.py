@@ -45,9 +45,9 @@ _SPELL = re.compile(
 class _ClusteredCloud(Cloud):
     """Its servers reach RAFT clusters through links that a fault can cut."""
 
-    def __init__(self, sabotage):
+    def __init__(self, sabotage, driver):
         super().__init__(
-            plugin=True,
+            plugin=driver,
             servers=2,
             workers=2,
             members=3,
@@ -116,8 +116,8 @@ class Neutron(Manager):
         *faults.GROUPS,
     )
 
-    def __init__(self, stack, folder, sabotage=""):
-        self.cloud = stack.enter_context(_ClusteredCloud(sabotage))
+    def __init__(self, stack, sabotage="", *, driver=True):
+        self.cloud = stack.enter_context(_ClusteredCloud(sabotage, driver))
         self.lab, self.nova = self.cloud.lab, self.cloud.nova
         #: When each worker was killed or stopped, by PID.
         self.deaths = {}

@@ -8,8 +8,10 @@ import contextlib
 import itertools
 import math
 import re
+import tempfile
 import time
 import uuid
+from pathlib import Path
 
 from neutron_ovn_migration.lab import Lab
 from neutron_ovn_migration.ovsdb.operations import as_map, update
@@ -84,9 +86,10 @@ class Standalone(Manager):
         *faults.GROUPS,
     )
 
-    def __init__(self, stack, folder, sabotage=""):
+    def __init__(self, stack, sabotage=""):
         self._stack, self._sabotage = stack, sabotage
-        self._tls = make_tls(folder / "tls")
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        self._tls = make_tls(Path(folder, "tls"))
         self.lab = stack.enter_context(
             Lab((*HOSTS, GATEWAY), datapath="netdev", members=3, tls=self._tls)
         )

@@ -90,7 +90,7 @@ def test_rollbacks_that_meet_every_event(start, sabotage):
     """Nova takes none, since a short outage ends before a slow manager rolls back."""
     campaign = start(sabotage, impatient=1)
     campaign.nova_fails, history = True, campaign.history
-    findings = campaign.play([faults.compact], lambda _: len(history.attempts) > 48)
+    findings = campaign.migrate(48)
     assert any(e.sender != NEUTRON and not e.accepted for e in history.deliveries)
     assert findings.keys() == ({"stale"} if sabotage else set())
 
@@ -106,13 +106,13 @@ def test_rollbacks_that_meet_every_event(start, sabotage):
 )
 def test_a_broken_chassis_agent(start, sabotage, finding, lost):
     campaign = start(agent=sabotage, guests=4)
-    assert finding in campaign.play([faults.compact], lambda turn: True, between=4)
+    assert finding in campaign.migrate(8)
     assert not lost or any(lost in each.lost for each in campaign.undisturbed())
 
 
 def test_what_the_oracle_takes_for_stock_is_what_stock_keeps(start):
-    campaign = start(agent="raise SystemExit", guests=4)
-    campaign.play([faults.compact], lambda turn: True, between=8)
+    campaign = start(agents=False, guests=4)
+    campaign.migrate(12)
     attempts = campaign.undisturbed()
     lost = set().union(*(each.lost for each in attempts))
     assert attempts[0].connections - lost == KEPT_ON_STOCK
