@@ -47,7 +47,7 @@ spec:
       containers:
         - name: agent
           # Yours, built from the Containerfile.
-          image: "neutron-ovn-migration:0.1.0"
+          image: "neutron-ovn-migration:0.2.0"
           args: [chassis, agent, --config-file, /etc/neutron-ovn-migration/chassis.conf]
           ports: [{name: metrics, containerPort: 9477}]
           # It is unhealthy until Kube-OVN's daemons have come up on the node.

@@ -60,7 +60,7 @@ spec:
       containers:
         - name: controller
           # Yours, built from the Containerfile.
-          image: "neutron-ovn-migration:0.1.0"
+          image: "neutron-ovn-migration:0.2.0"
           args:
             - kubevirt
             - --config-file

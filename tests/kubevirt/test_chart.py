@@ -1,6 +1,7 @@
 """The chart, installed by helm on a real API server."""
 
 import base64
+import configparser
 import os
 import re
 import shlex
@@ -121,6 +122,14 @@ def test_the_server_accepts_each_variant(kube, values):
     )
     assert ("Role" in objects) == ("mode" in values)
     assert ("chassis DaemonSet" in objects) == ("mode" in values)
+
+
+def test_the_chart_and_its_image_have_the_packages_version():
+    (setup := configparser.ConfigParser()).read(DOCS.parent / "setup.cfg")
+    version = setup["metadata"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["version"] == version
+    (container,) = pod_spec(rendered()["Deployment"])["containers"]
+    assert container["image"] == f"neutron-ovn-migration:{version}"
 
 
 def pod_spec(workload):
