@@ -1,1 +1,1 @@
-"""The hypervisor's agent: the relay, flow verification, metadata and flaps."""
+"""The chassis agent, and what reads a hypervisor's own switch."""

@@ -12,6 +12,8 @@ LOG = get_logger(__name__)
 
 
 class ChassisAgent:
+    """Starts and stops the host's connections, the tracker and each extension's loop."""
+
     def __init__(self, host: Host) -> None:
         self._host, self.registry, self.supervisor = (
             host,
@@ -33,7 +35,7 @@ class ChassisAgent:
         }
 
     def healthy(self) -> bool:
-        """It is not, until it has started: its addresses may be wrong."""
+        """Whether every loop works. False before the start, as an address may be wrong."""
         return bool(self._loops) and self.supervisor.healthy
 
     def status(self) -> str:

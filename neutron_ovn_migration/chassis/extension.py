@@ -30,10 +30,12 @@ class Extension(abc.ABC):
         return not cls.options or bool(options[cls.options[0].dest])
 
     def start(self) -> None:  # noqa: B027 (optional to override)
-        """Called once the host is connected. A ConfigError ends the agent."""
+        """Begin work, once the host is connected. A ConfigError ends the agent."""
 
     def is_prepared(self, migration: Migration) -> bool:
-        """While it is not, an arriving port waits, for a few seconds at most.
+        """Whether this feature is ready for an arriving port's guest.
+
+        Until it is, the port waits, for a few seconds at most.
 
         The tracker's thread asks, so it must not block.
         """
@@ -47,10 +49,11 @@ class Extension(abc.ABC):
         """
 
     def stop(self) -> None:  # noqa: B027 (optional to override)
-        """Called at a clean stop, after the last `reconcile`."""
+        """Tidy up at a clean stop, after the last `reconcile`."""
 
 
 def installed() -> list[type[Extension]]:
+    """The Extension classes of all modules in `extensions`."""
     found = []
     for module in pkgutil.iter_modules(extensions.__path__, f"{extensions.__name__}."):
         for value in vars(importlib.import_module(module.name)).values():

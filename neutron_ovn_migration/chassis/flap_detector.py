@@ -10,7 +10,7 @@ _SOON = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Flap:
-    """Snapshots and the agent's file store it."""
+    """A brief change of `ovn-installed`. Snapshots and the agent's file store it."""
 
     #: Seconds since the epoch.
     at: float
@@ -24,7 +24,7 @@ class Flap:
 
 
 class FlapDetector:
-    """For one interface. Its first setting and a lasting removal are no flaps."""
+    """Finds one interface's flaps. The first setting and a lasting removal are none."""
 
     def __init__(self, installed: bool) -> None:
         self._installed = installed

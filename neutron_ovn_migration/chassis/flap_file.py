@@ -22,7 +22,7 @@ def save(folder: str, history: History) -> None:
 
 
 def load(folder: str, now: float) -> History:
-    """Empty if there is no usable record."""
+    """Read the recent flaps. The result is empty if there is no usable record."""
     try:
         with open(os.path.join(folder, _NAME), "rb") as file:
             return recent(msgspec.json.decode(file.read(), type=History), now)

@@ -56,6 +56,8 @@ class _Findings:
 
 
 class FloatingIpFinder:
+    """Looks for floating IPs on a loop of its own, and keeps its findings for the tracker."""
+
     def __init__(
         self,
         host: Host,
@@ -192,7 +194,10 @@ def _unserved_since(migration: Migration) -> float:
 
 
 def _inner_addresses(migration: Migration) -> set[Range] | None:
-    """None if SB does not give them, as for a port whose address is dynamic."""
+    """The addresses that a NAT rule of the port or its children may translate.
+
+    None if SB does not give them, as for a port whose address is dynamic.
+    """
     found = {
         Range(c.virtual_ip, c.virtual_ip, b"")
         for c in migration.children

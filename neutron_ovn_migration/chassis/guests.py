@@ -26,6 +26,8 @@ _Key = tuple[str, float]
 
 
 class GuestWatcher:
+    """Polls libvirt's files and the switch's counters for signs of each guest."""
+
     def __init__(
         self,
         host: Host,

@@ -32,6 +32,11 @@ _VSWITCHD_TIMEOUT = 5
 
 
 class Host:
+    """The agent's connections to the local database, the switch, ovn-controller and SB.
+
+    `ovs`, `nb` and `sb` are the command's flags.
+    """
+
     def __init__(
         self,
         configuration: Configuration,
@@ -39,7 +44,6 @@ class Host:
         nb: str | None,
         sb: str | None,
     ) -> None:
-        """The last three are the command's flags."""
         self.configuration, self._flags = configuration, {"nb": nb, "sb": sb}
         self.options = configuration.conf.ovn_migration_chassis
         self.registry, self.supervisor = prometheus.CollectorRegistry(), Supervisor()
@@ -68,7 +72,10 @@ class Host:
 
     @contextlib.contextmanager
     def connected(self) -> Iterator[None]:
-        """Raises UnreachableError until both databases answer, and SB has the chassis."""
+        """Connect to the local database and to SB, for the length of the block.
+
+        Raises UnreachableError unless both answer, and SB has the chassis.
+        """
         with (
             self.switch.replica.running(self.supervisor),
             contextlib.closing(self.chassis),

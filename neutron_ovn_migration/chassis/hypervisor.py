@@ -14,6 +14,8 @@ Liveness = Literal["unknown", "answers", "silent", "gone"]
 
 @dataclass(frozen=True, kw_only=True)
 class Interface:
+    """A guest's row in the Interface table."""
+
     name: str
     #: Its `iface-id`; empty if it has only a guest's MAC address.
     port: str
@@ -35,6 +37,8 @@ class Interface:
 
 @dataclass(frozen=True, kw_only=True)
 class Tunnel:
+    """One of OVN's tunnel interfaces to another chassis."""
+
     name: str
     #: The far end's.
     chassis: str

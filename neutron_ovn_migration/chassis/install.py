@@ -29,6 +29,8 @@ _FILES = resources.files(__package__)
 
 @dataclass(frozen=True)
 class Installed:
+    """The result of writing or removing one file."""
+
     path: str
     changed: bool
     #: libvirt looks for hooks only at its start, and at a reload.
@@ -53,7 +55,7 @@ def install_hook(folder: Path, state_dir: str) -> Installed:
 
 
 def install_unit(folder: Path, flags: Sequence[str]) -> Installed:
-    """The unit runs this installation's `chassis agent`, with these flags."""
+    """Write a unit that runs this installation's `chassis agent`, with these flags."""
     places = [os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts")]
     program = shutil.which(PROGRAM, path=os.pathsep.join(filter(None, places)))
     if not program:
@@ -69,7 +71,7 @@ def remove_hook(folder: Path) -> Installed:
 
 
 def remove_unit(folder: Path, running: bool) -> Installed:
-    """With `running`, systemd is told."""
+    """Remove the unit. With `running`, also stop the agent and reload systemd."""
     if running and _ours(folder / UNIT):
         _systemctl("disable", "--now", UNIT)
     removed = _remove(folder / UNIT)
@@ -92,7 +94,10 @@ def selinux_is_enforcing(root: Path) -> bool:
 
 
 def check_selinux(root: Path) -> None:
-    """Fedora's policy has no rule that lets virtqemud run a hook, even with the boolean."""
+    """Raise RefusedError if SELinux may keep libvirt from running the hook.
+
+    Fedora's policy has no rule that lets virtqemud run a hook, even with the boolean.
+    """
     allowed = _is_on(root / "sys/fs/selinux/booleans/virt_hooks_unconfined")
     modular = os.path.exists(root / "run/libvirt/virtqemud-sock")
     if selinux_is_enforcing(root) and (modular or not allowed):
@@ -134,6 +139,7 @@ def _systemctl(*words: str, check: bool = True) -> bool:
 
 
 def _ours(path: Path) -> bytes | None:
+    """The content of a file that we wrote; None if there is no file. Refuses any other."""
     if not os.path.lexists(path):
         return None
     if not (path.is_file() and _SIGNATURE in (content := path.read_bytes())):
@@ -142,7 +148,10 @@ def _ours(path: Path) -> bytes | None:
 
 
 def _write(path: Path, text: str, mode: int) -> bool:
-    """libvirt runs every executable in its folder, so none is ever half written."""
+    """Replace a file atomically, and return whether it changed.
+
+    libvirt runs every executable in its folder, so none may be half written.
+    """
     content = os.fsencode(text)
     try:
         if _ours(path) == content and path.stat().st_mode & mode == mode:

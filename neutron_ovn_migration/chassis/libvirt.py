@@ -19,6 +19,8 @@ _NOT_YET_HERE = ("starting up", "migration")
 
 @dataclass(frozen=True)
 class Nic:
+    """An `<interface>` of a domain's XML."""
+
     interface_id: str
     mac: str
     device: str
@@ -36,6 +38,8 @@ class Nic:
 
 @dataclass(frozen=True)
 class Domain:
+    """A libvirt domain, as its XML or its status file describes it."""
+
     name: str
     nics: tuple[Nic, ...]
     state: DomainState
@@ -74,7 +78,7 @@ def _nic(element: ElementTree.Element) -> Nic:
 
 
 class StatusFiles:
-    """libvirt has one for each domain that is active, and replaces it at each change."""
+    """Reads libvirt's status files: one for each active domain, replaced at each change."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)

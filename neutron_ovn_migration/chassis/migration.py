@@ -20,11 +20,15 @@ from neutron_ovn_migration.ovn.state import HERE, LocalInterface, OwnPort
 
 
 class Direction(enum.Enum):
+    """Whether a port moves to this host or from it. The values are for the log."""
+
     ARRIVING = "arriving from"
     LEAVING = "leaving for"
 
 
 class Stage(enum.Enum):
+    """A point that a migration can reach. The values are for the log."""
+
     REQUESTED = "requested"
     PLUGGED = "plugged"
     CLAIMED = "claimed"
@@ -61,6 +65,8 @@ class GuestSigns:
 
 @dataclass(frozen=True)
 class Migration:
+    """The tracker's record of one port's migration."""
+
     port: OwnPort
     direction: Direction
     #: The other host, as `requested-chassis` names it.
@@ -155,7 +161,7 @@ _SIGNS_OF_GUEST = {
 
 
 def direction_of(port: OwnPort) -> Direction | None:
-    """None if the port is not migrating to or from this host."""
+    """The way that a port is migrating; None if it is neither to nor from this host."""
     if HERE not in port.pin or set(port.pin) == {HERE} or not port.is_vm_port:
         return None
     return Direction.LEAVING if port.pin[0] == HERE else Direction.ARRIVING
@@ -181,7 +187,10 @@ def _is_activated(migration: Migration) -> bool:
 
 
 def _guest_is(least: DomainState, migration: Migration) -> bool:
-    """libvirt has the last word, since only it knows of a guest that is paused."""
+    """Whether the guest has reached at least this state here.
+
+    libvirt has the last word, since only it knows of a guest that is paused.
+    """
     if not (guest := migration.guest):
         return False
     if guest.domain:
@@ -190,7 +199,10 @@ def _guest_is(least: DomainState, migration: Migration) -> bool:
 
 
 def _is_unpinned_pod(migration: Migration) -> bool:
-    """Kube-OVN may remove a pin at any moment. Who has the port then proves nothing."""
+    """Whether it is a pod's port with no `requested-chassis`.
+
+    Kube-OVN may remove that at any moment. Who has the port then proves nothing.
+    """
     return migration.is_pods and not migration.port.pin
 
 

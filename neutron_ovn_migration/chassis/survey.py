@@ -51,7 +51,7 @@ def run_dir_beside(switch: Switch) -> str | None:
 def survey(
     switch: Switch, run_dir: str | None, watch: float = 0, state_dir: str | None = None
 ) -> Hypervisor:
-    """Its settings, its ways out and its guests' interfaces, after a watch for flaps.
+    """Read a host's settings, uplinks, tunnels and interfaces, after a watch for flaps.
 
     The switch is asked only if `run_dir` says where its sockets are.
     """

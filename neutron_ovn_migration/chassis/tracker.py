@@ -35,6 +35,8 @@ PREPARED_WITHIN = 3
 
 
 class Tracker:
+    """Advances each migration's record, and runs the loops that gather its evidence."""
+
     def __init__(self, host: Host, on_pass: Callable[[], None]) -> None:
         self._host, self._on_pass = host, on_pass
         #: By port. The mapping is replaced, and never changed.
@@ -108,7 +110,10 @@ class Tracker:
         return ()
 
     def _look_up(self, record: Migration) -> OwnPort:
-        """SB stops sending a port that no longer refers to us, and does not say why."""
+        """Ask SB for the `requested-chassis` of a port that it has stopped sending.
+
+        It stops when the port no longer refers to us, and does not say why.
+        """
         if record.ended_at is not None:
             return record.port
         pin = self._host.chassis.pin_of(record.port)

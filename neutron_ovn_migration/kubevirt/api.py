@@ -46,7 +46,7 @@ def path_of(root: str, resource: str, namespace: str = "", name: str = "") -> st
 
 
 class Api:
-    """Safe on any thread."""
+    """A client of the Kubernetes API server, which is safe on any thread."""
 
     def __init__(self, kubeconfig: str | None, timeout: float) -> None:
         self._timeout, self._refreshing = timeout, threading.Lock()
@@ -54,7 +54,7 @@ class Api:
         self._credentials = self._read_credentials()
 
     def request(self, method: str, path: str, body: Json = None, **query: Any) -> Json:
-        """The answer's JSON; None for a 404. A PATCH merges."""
+        """Send a request, and return the answer's JSON; None for a 404. A PATCH merges."""
         response = self._send(method, path, body, query, self._timeout)
         return self._answer(response, f"{method} {path}")
 
@@ -79,7 +79,7 @@ class Api:
     def pages(
         self, kind: Kind[Any], namespace: str = "", fields: str = ""
     ) -> Iterator[Json]:
-        """One consistent list."""
+        """The pages of one consistent list."""
         path = path_of(kind.root, kind.resource, namespace)
         query = {
             "limit": PAGE_SIZE,
@@ -100,7 +100,7 @@ class Api:
             yield from page.get("items") or ()
 
     def watch(self, kind: Kind[Any], version: str) -> Iterator[tuple[str, Json]]:
-        """Returns once the server has answered. Gives each event's type and object."""
+        """Begin a watch, and return its events' types and objects once the server answers."""
         seconds = random.randint(WATCH_SECONDS, WATCH_SECONDS * 3 // 2)
         path = path_of(kind.root, kind.resource)
         query = {

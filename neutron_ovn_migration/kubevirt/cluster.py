@@ -87,7 +87,10 @@ class _Informer(Generic[T]):
 
 
 class Cluster:
-    """The watches are not ordered against each other, and any of them may lag."""
+    """A cache of VMIs, migrations and launchers, with fresh reads beside it.
+
+    The watches are not ordered against each other, and any of them may lag.
+    """
 
     def __init__(
         self, api: Api, changed: Callable[[str], None], namespace_selector: str = ""
@@ -154,12 +157,15 @@ class Cluster:
         return objects.MIGRATIONS.parse(found)[1] if found else None
 
     def migrations(self, key: str) -> tuple[Migration, ...]:
-        """This reads the whole namespace: `spec.vmiName` is no field selector."""
+        """Read a VM's migrations, by listing its whole namespace.
+
+        `spec.vmiName` is no field selector.
+        """
         namespace, name = key.split("/", 1)
         kind = objects.MIGRATIONS
         parsed = map(kind.parse, self._api.items(kind, namespace))
         return tuple(migration for vm, migration in parsed if vm == name)
 
     def is_ordinary_pod(self, key: str) -> bool:
-        """Its port has the same `external_ids:pod` as a VM's of that name would."""
+        """Whether a pod has this name. Its port has the same `external_ids:pod` as a VM's."""
         return self._api.get(objects.PODS, *key.split("/", 1)) is not None

@@ -51,6 +51,12 @@ class _UnselectedPorts:
 
 
 class Controller:
+    """Keeps the options of each VM's ports right, and runs the engine while it leads.
+
+    `explain` gives the command that an Event recommends for a VM. With `hold`, it does
+    not start without the right to release launchers.
+    """
+
     def __init__(
         self,
         api: Api,
@@ -65,10 +71,6 @@ class Controller:
         namespace_selector: str = "",
         explain: Callable[[str], str] = "neutron-ovn-migration explain --vm {}".format,
     ) -> None:
-        """`explain` gives the command that an Event recommends for a VM.
-
-        With `hold`, it does not start without the right to release launchers.
-        """
         check_strategy_for_pods(strategy)
         self._queue = WorkQueue()
         self._cluster = Cluster(api, self._queue.add, namespace_selector)
@@ -118,7 +120,7 @@ class Controller:
 
     @property
     def in_charge(self) -> bool:
-        """A standby does nothing, and an observer needs no Lease."""
+        """Whether this replica may act: it holds the Lease, or observes and needs none."""
         allowed = self._lease_namespace is None or self._lease.held
         return allowed and not self._stopping
 
@@ -175,7 +177,7 @@ class Controller:
         self._lease.release()
 
     def _run_engine(self) -> float:
-        """Only with the Lease, since it bumps."""
+        """Run the engine only while we hold the Lease, since it bumps `nb_cfg`."""
         if not self.in_charge:
             self._engine.stop()
         elif not self._engine.runner:

@@ -16,13 +16,15 @@ SETTLES_WITHIN = 5
 
 
 class EgressCheck:
+    """Checks a VM's port groups a few seconds after each of its migrations ends."""
+
     def __init__(self, ovn: KubeOvnPorts, events: Events) -> None:
         self._ovn, self._events = ovn, events
         #: By VM, its latest migration's UID, and when to look. That is never while it runs.
         self._due: dict[str, tuple[str, float]] = {}
 
     def review(self, vm: Vm) -> float | None:
-        """Returns the seconds until it wants another look, if it does."""
+        """Check the VM if that is due. Returns the seconds until the next look, if any."""
         if moving := [each for each in vm.in_flight if not each.decentralized]:
             self._due[vm.key] = moving[0].uid, math.inf
             return None

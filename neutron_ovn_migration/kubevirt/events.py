@@ -35,6 +35,8 @@ _RETRY_FOR = 120
 
 
 class Reason(enum.Enum):
+    """The `reason` of an Event that we record."""
+
     PREPARED = "Prepared"
     FLOWS_READY = "FlowsReady"
     RELEASED = "Released"
@@ -61,7 +63,10 @@ _WARNINGS = (
 
 
 class Events:
-    """An Event's name follows from its content, so restarts and replicas repeat none."""
+    """Logs and counts Events, and posts them from a loop of its own.
+
+    An Event's name follows from its content, so restarts and replicas repeat none.
+    """
 
     def __init__(self, api: Api, registry: prometheus.CollectorRegistry) -> None:
         self._api, self._lock = api, threading.Lock()
@@ -79,7 +84,7 @@ class Events:
             self._counter.labels(reason.value)
 
     def record(self, vm: Vm, reason: Reason, note: str, occasion: str = "") -> None:
-        """Only once for each `occasion`, such as a migration's UID."""
+        """Record an Event, once for each `occasion`, such as a migration's UID."""
         uid = vm.instance.uid if vm.instance else ""
         content = repr((vm.key, uid, reason.value, note, occasion))
         digest = hashlib.sha256(content.encode()).hexdigest()[:20]

@@ -16,6 +16,8 @@ from neutron_ovn_migration.ovsdb.operations import Json
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Judged:
+    """One of Kube-OVN's interfaces, with the verdict that `chassis interfaces` shows."""
+
     name: str
     pod: str
     #: "in-use", "orphan", "unknown" (and so kept) or "deleted".
@@ -28,6 +30,8 @@ class Judged:
 
 
 class Collector:
+    """Judges this node's interfaces by its pods, and deletes the orphans."""
+
     def __init__(self, switch: Switch, api: Api, node: str | None) -> None:
         self._switch, self._api = switch, api
         with switch.connect() as ovs:  # Kube-OVN sets it to the node's name.

@@ -26,6 +26,8 @@ def micro_time() -> str:
 
 
 class Lease:
+    """One replica's claim on the controller's Kubernetes Lease."""
+
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self._namespace = api, namespace
         self._path = path_of(_ROOT, "leases", namespace, NAME)
@@ -39,7 +41,7 @@ class Lease:
         return time.monotonic() < self._valid_until
 
     def renew(self) -> None:
-        """Take it or keep it, if we may."""
+        """Take the Lease or keep it, unless another replica holds it."""
         asked = time.monotonic()
         lease = self._api.request("GET", self._path)
         spec = dig(lease, "spec") or {}

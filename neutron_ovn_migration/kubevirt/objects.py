@@ -24,6 +24,8 @@ RELEASED = "ovn-migration/released"
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
+    """A kind of Kubernetes object: where it is served, and how to parse one."""
+
     root: str
     resource: str
     #: Returns the name of the object's VMI, and the value.
@@ -91,7 +93,7 @@ def _handoff(state: Json) -> MigrationState | None:
 
 
 def _volumes(found: Json) -> tuple[Volume, ...]:
-    """Claims and hotplugged volumes only, so never cloud-init data."""
+    """A VMI's claims and hotplugged volumes. Its cloud-init data is never read."""
     specs = {text(v, "name"): v for v in _items(found, "spec", "volumes")}
     statuses = {text(v, "name"): v for v in _items(found, "status", "volumeStatus")}
     copied = {text(v, "volumeName") for v in _items(found, "status", "migratedVolumes")}
@@ -138,7 +140,7 @@ def _migration(found: Json) -> tuple[str, Migration]:
 
 
 def _pod(found: Json) -> tuple[str, Pod]:
-    """An attachment pod belongs to a launcher, so it is given that pod's name."""
+    """Parse a pod, and name its owner: a launcher's VMI, or an attachment pod's launcher."""
     metadata = dig(found, "metadata")
     labels, notes = dig(metadata, "labels"), dig(metadata, "annotations")
     launcher = text(labels, "kubevirt.io") == "virt-launcher"
@@ -188,7 +190,10 @@ def _hold_ended_at(pod: Json) -> float | None:
 
 
 def _is_ready(pod: Json) -> bool:
-    """A launcher's condition Ready has a gate that opens only once the guest is in it."""
+    """Whether KubeVirt takes a pod for ready.
+
+    The condition Ready does not tell: a launcher's waits for the guest to be in it.
+    """
     if text(pod, "metadata", "deletionTimestamp"):
         return False
     return text(pod, "status", "phase") == "Running" and all(

@@ -11,7 +11,7 @@ from neutron_ovn_migration.kubevirt.vms import id_label
 
 
 def verdict(namespace: str, name: str, pods: Iterable[Json]) -> tuple[bool, str]:
-    """Whether one of `pods`, which are those on this node, uses it; and why."""
+    """Whether one of this node's pods uses the interface of that name, and why."""
     ended = None
     for found in pods:
         if text(found, "metadata", "namespace") != namespace:

@@ -18,7 +18,10 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 def check_permissions(
     api: Api, lease_namespace: str | None, *, holds: bool, selects: bool
 ) -> None:
-    """`lease_namespace` is None for a controller that needs no Lease."""
+    """Raise ConfigError, naming each permission that the controller lacks.
+
+    `lease_namespace` is None for a controller that needs no Lease.
+    """
     needed = [
         {"verb": verb, "group": group, "resource": resource}
         for group, resource, verbs in _EVERYWHERE

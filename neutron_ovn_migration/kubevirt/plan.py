@@ -32,6 +32,8 @@ Fleet = Mapping[str, Sequence[str]]
 
 
 class Action(enum.Enum):
+    """What is to be done with a VM's ports."""
+
     PAIR = "pair"
     PIN = "pin"
     CLEAR = "clear"
@@ -43,6 +45,8 @@ class Action(enum.Enum):
 
 @dataclass(frozen=True)
 class DesiredState:
+    """The action for a VM's ports, with the nodes and the migration that it is for."""
+
     action: Action
     #: The source and the target, or the guest's node.
     nodes: tuple[str, ...] = ()
@@ -105,7 +109,7 @@ def _on_its_way(vm: Vm, migration: Migration, target: str) -> DesiredState:
 
 
 def is_foreign(current: Placement) -> bool:
-    """Values that neither we nor Kube-OVN's migration handler would write."""
+    """Whether these are values that neither we nor Kube-OVN's handler would write."""
     names = current.chassis
     strategies = set(filter(None, current.strategy.split(",")))
     return (
@@ -118,7 +122,7 @@ def is_foreign(current: Placement) -> bool:
 def placement_for(
     desired: DesiredState, current: Placement, fleet: Fleet, strategy: str
 ) -> Placement:
-    """Returns `current` where nothing is to be written."""
+    """The placement that a port should have; `current` if nothing is to be written."""
     if desired.action is Action.LEAVE or is_foreign(current):
         return current
     if desired.action is Action.CLEAR:

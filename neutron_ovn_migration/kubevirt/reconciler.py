@@ -38,8 +38,10 @@ _MINUTE = 60
 
 @dataclasses.dataclass
 class VmState:
-    """It names what we do, paces repairs, and tells a routine step from one that
-    needs more fresh reads. The options that are wanted never depend on it.
+    """What the reconciler remembers of a VM between looks.
+
+    It names what we do, paces repairs, and tells a routine step from one that needs
+    more fresh reads. The options that are wanted never depend on it.
     """
 
     migration_uid: str = ""
@@ -55,6 +57,8 @@ class VmState:
 
 
 class Reconciler:
+    """Brings one VM's ports at a time to their desired state."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -76,7 +80,7 @@ class Reconciler:
         self._states.pop(key, None)
 
     def reconcile(self, key: str) -> float | None:
-        """Returns the seconds until it wants another look, if it does."""
+        """Plan and write for one VM. Returns the seconds until the next look, if any."""
         vm, ports = self._cluster.cached(key), self._ovn.ports_of(key)
         state = self._states.setdefault(key, VmState())
         now = time.monotonic()
@@ -220,7 +224,7 @@ class Reconciler:
 
 
 def _is_repair(desired: DesiredState, changes: Changes, state: VmState) -> bool:
-    """As against the next step of a migration."""
+    """Whether the changes undo another writer's, and are not a migration's next step."""
     if state.reached == desired.nodes:
         return True
     if desired.action is Action.PAIR:
@@ -234,7 +238,9 @@ def _is_repair(desired: DesiredState, changes: Changes, state: VmState) -> bool:
 def confirmed(
     cluster: Cluster, vm: Vm, strangers: Collection[str], routine: bool
 ) -> Vm:
-    """`strangers` are requested nodes that no migration known to us accounts for.
+    """The VM, with its VMI and any migrations in doubt read afresh.
+
+    `strangers` are requested nodes that no migration known to us accounts for.
 
     A `routine` write only adds a target that is not up yet, and the VMI alone
     shows whether the guest can have moved. It is read last, being the authority.

@@ -15,7 +15,7 @@ _REPEAT_AFTER = 600
 
 
 class EventRecorder:
-    """`migration` is a UID. Each Event is recorded once for it."""
+    """Words the reconciler's Events. Each is recorded once for a `migration`, a UID."""
 
     def __init__(self, events: Events, explain: Callable[[str], str]) -> None:
         self._record, self._explain = events.record, explain

@@ -42,6 +42,8 @@ class MigrationState:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Volume:
+    """A VMI's claim or hotplugged volume."""
+
     name: str
     claim: str = ""
     #: None if the VMI's status does not say.
@@ -95,6 +97,8 @@ class Migration:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Pod:
+    """A VM's launcher, or a pod that attaches its volumes."""
+
     name: str
     #: False for a pod that attaches hotplug volumes.
     launcher: bool = True
@@ -127,6 +131,8 @@ class Pod:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Vm:
+    """One VM's VMI, migrations and pods."""
+
     #: NAMESPACE/NAME, as in its ports' `external_ids:pod`.
     key: str
     instance: Instance | None = None
@@ -139,7 +145,7 @@ class Vm:
 
     @property
     def launchers(self) -> list[Pod]:
-        """Those that are alive on a node, and so may have the ports plugged."""
+        """The launchers that are alive on a node, and so may have the ports plugged."""
         return [pod for pod in self.pods if pod.launcher and pod.alive and pod.node]
 
     @property
@@ -152,7 +158,7 @@ class Vm:
 
     @property
     def in_flight(self) -> list[Migration]:
-        """Those that can still move the guest. The VMI learns of an ending first."""
+        """The migrations that can still move the guest. The VMI learns of an end first."""
         return [
             migration
             for migration in self.unfinished

@@ -7,6 +7,8 @@ import time
 
 
 class WorkQueue:
+    """Hands keys to workers, each when its delay has passed."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._due: dict[str, float] = {}
@@ -21,7 +23,7 @@ class WorkQueue:
                 self._offer(key)
 
     def take(self, timeout: float) -> str | None:
-        """The caller has the key until it calls `done`."""
+        """Wait for a key that is due. The caller has it until it calls `done`."""
         deadline = time.monotonic() + timeout
         with self._changed:
             while (now := time.monotonic()) < deadline:

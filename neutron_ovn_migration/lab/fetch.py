@@ -29,7 +29,7 @@ def fetch(
 
 
 def _fetch_kubernetes(tool: str | None, folder: Path) -> None:
-    """Debian has no kube-apiserver."""
+    """Install Kubernetes from conda-forge, since Debian has no kube-apiserver."""
     if not tool:
         raise ConfigError(
             "Kubernetes comes from conda-forge: install micromamba, or put etcd and "

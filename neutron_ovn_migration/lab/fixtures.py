@@ -16,7 +16,7 @@ from neutron_ovn_migration.lab.lab import Lab
 
 @pytest.fixture
 def ovn_lab_factory() -> Iterator[Callable[..., Lab]]:
-    """Takes `Lab`'s arguments, and starts a lab that ends with the test."""
+    """A function that takes `Lab`'s arguments, and starts a lab that ends with the test."""
     with contextlib.ExitStack() as stack:
 
         def start(*args: Any, **kwargs: Any) -> Lab:

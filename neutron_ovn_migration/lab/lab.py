@@ -153,7 +153,7 @@ class Lab:
         return guest
 
     def add_security_group(self, name: str, ports: Sequence[str], let_in: str) -> None:
-        """As Neutron's: all may go out, and only answers and what matches may come in."""
+        """Add ACLs like Neutron's: all goes out, and answers and `let_in` come in."""
         rules = (
             ("from-lport", "1002", f"inport == @{name} && ip", "allow-related"),
             ("to-lport", "1002", f"outport == @{name} && ({let_in})", "allow-related"),

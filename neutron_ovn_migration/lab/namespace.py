@@ -20,7 +20,7 @@ OWN_KERNEL = "ovn_migration.lab"
 
 
 def has_own_kernel() -> bool:
-    """Only then may the lab use the kernel's datapath."""
+    """Whether the kernel was booted for the lab, which may only then use its datapath."""
     return OWN_KERNEL in Path("/proc/cmdline").read_text().split()
 
 
@@ -46,6 +46,8 @@ def why_unavailable() -> str | None:
 
 
 class Namespace:
+    """A network namespace, in which commands run and sockets are made."""
+
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._holder = sandbox.spawn(
@@ -76,7 +78,7 @@ class Namespace:
         )
 
     def call(self, function: Callable[[], T]) -> T:
-        """On a thread inside. A socket stays in the namespace where it was made."""
+        """Call a function on a thread inside. A socket made there stays in the namespace."""
 
         def inside() -> T:
             with open(self._path) as handle:

@@ -65,6 +65,8 @@ def _in_group(group: int) -> dict[str, Any]:
 
 
 class Sandbox:
+    """A temporary folder, and the processes that run in it."""
+
     def __init__(self) -> None:
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
         self.folder = Path(tempfile.mkdtemp("", "ovnlab-", None if short else "/tmp"))
@@ -134,7 +136,7 @@ class Sandbox:
         return str(done.stdout)
 
     def _confined(self, folder: Path) -> dict[str, Any]:
-        """OVN's programs default to the host's sockets, so give them no way there."""
+        """Popen's arguments that keep a program from the host's sockets, OVN's default."""
         env = {
             name: value
             for name, value in os.environ.items()

@@ -23,6 +23,8 @@ _TRIES, _PAUSE = 5, 0.5
 
 
 class HealActivation(Extension):
+    """Sends the RARP for a running guest whose port is still blocked."""
+
     job = "heal missed activations"
     options = (
         cfg.BoolOpt(

@@ -50,6 +50,8 @@ class _Progress:
 
 
 class AnnounceAddresses(Extension):
+    """Announces a guest's addresses in several rounds, after each sign of the guest."""
+
     job = "announce addresses"
     options = (
         cfg.BoolOpt(
@@ -111,7 +113,10 @@ class AnnounceAddresses(Extension):
         progress.last_round = now
 
     def _served(self, bridge: Bridge, migration: Migration) -> list[FloatingIp]:
-        """Any other would only draw traffic away from a host that may still pass it on."""
+        """The floating IPs that this host serves now.
+
+        Announcing any other would draw traffic from a host that may still pass it on.
+        """
         stands_in = self.host.options.serve_floating_ips
         ports = {each.name: each for each in (migration.port, *migration.children)}
         return [
@@ -134,7 +139,7 @@ class AnnounceAddresses(Extension):
         _send(bridge, migration, progress.others)
 
     def _pairs(self, port: OwnPort) -> Iterator[bytes]:
-        """Those that have a MAC address of their own, and are no other port's."""
+        """Announcements of the address pairs that have their own MAC and no other port."""
         own = {each.mac for each in ranges_in(port.addresses)}
         allowed = single_addresses(port.port_security).items()
         if not (pairs := {(ip, mac) for ip, mac in allowed if own and mac not in own}):
@@ -176,7 +181,7 @@ def _own(migration: Migration) -> Iterator[bytes]:
 
 
 def _prompted(migration: Migration) -> Iterator[tuple[int, bytes]]:
-    """Each address with its VLAN tag."""
+    """The VLAN tag and address of each that the guest must be prompted to announce."""
     # On another host's virtual port, an announcement would start OVN's back-off.
     for child in migration.children:
         if child.virtual_ip and child.resident:
@@ -188,7 +193,7 @@ def _prompted(migration: Migration) -> Iterator[tuple[int, bytes]]:
 
 
 def _claims(migration: Migration) -> Iterator[bytes]:
-    """These need no answer from the guest, which may be paused."""
+    """The ARPs that bind its unbound virtual ports, even while the guest is paused."""
     parent = migration.port
     ranges = ranges_in(parent.port_security + parent.addresses)
     for child in migration.unbound_children:

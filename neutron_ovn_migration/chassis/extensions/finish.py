@@ -42,6 +42,8 @@ class _Fault:
 
 
 class FinishArrivals(Extension):
+    """Binds a port that was released late, and has ovn-controller recompute if need be."""
+
     job = "finish arrivals"
     options = (
         cfg.BoolOpt(
@@ -125,7 +127,7 @@ class FinishArrivals(Extension):
                 fault.recomputes, fault.since = fault.recomputes + 1, now
 
     def _is_expecting(self) -> bool:
-        """A recompute removes flows that a port which is on its way here needs."""
+        """Whether a port may be on its way here. A recompute would remove its flows."""
         ports = self.host.chassis.ports()
         return ports is None or Direction.ARRIVING in map(direction_of, ports.values())
 

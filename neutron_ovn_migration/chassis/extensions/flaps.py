@@ -21,6 +21,8 @@ LOG = get_logger(__name__)
 
 
 class WatchFlaps(Extension):
+    """Runs a FlapDetector for each interface, and saves what they find for `explain`."""
+
     job = "record flaps"
     options = (
         cfg.BoolOpt("watch_flaps", default=True, help="Report flaps of ovn-installed."),

@@ -28,6 +28,8 @@ _COUNT_EVERY = 0.25
 
 
 class ServeFloatingIps(Extension):
+    """Keeps our stand-in flows for floating IPs in the switch."""
+
     job = "serve floating IPs"
     options = (
         cfg.BoolOpt(
@@ -96,7 +98,10 @@ class ServeFloatingIps(Extension):
 
 
 def _flows(migration: Migration) -> set[Flow]:
-    """They stay beside OVN's own, which the other host can take away for a moment."""
+    """The flows that a migration's floating IPs need now.
+
+    They stay in beside OVN's own, which the other host can take away for a moment.
+    """
     flows: set[Flow] = set()
     for address in migration.floating_ips:
         flows.update(address.flows)

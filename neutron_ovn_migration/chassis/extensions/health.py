@@ -32,6 +32,8 @@ _SHUTDOWN = "/run/systemd/shutdown/scheduled"
 
 
 class ReportHealth(Extension):
+    """Surveys the host, and writes the result to Chassis_Private.external_ids."""
+
     job = "report the host's health"
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
@@ -97,7 +99,10 @@ class ReportHealth(Extension):
         return msgspec.json.encode(part).decode()
 
     def _ask_controller(self) -> Liveness:
-        """Its version too, since an upgrade of OVN does not restart the agent."""
+        """Ask whether ovn-controller answers, and note its version.
+
+        An upgrade of OVN does not restart the agent, so the version is asked each time.
+        """
         if not self.host.controller.was_seen:
             return "unknown"
         try:

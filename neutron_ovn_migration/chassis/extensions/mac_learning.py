@@ -22,6 +22,8 @@ _EAGERLY, _EAGER_FOR, _STEADILY = 0.1, 2, 1
 
 
 class ForgetMacAddresses(Extension):
+    """Flushes a provider bridge that has a moved guest's MAC address on the wrong side."""
+
     job = "correct provider bridges"
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
@@ -52,7 +54,10 @@ def _is_here(migration: Migration) -> bool:
 
 
 def _macs(migration: Migration) -> set[str]:
-    """Kube-OVN gives a floating IP its port's own, and makes no subports."""
+    """The port's own MAC addresses.
+
+    Kube-OVN uses the same for a floating IP, and makes no subports.
+    """
     return {each.mac.hex(":") for each in ranges_in(migration.port.addresses)}
 
 

@@ -59,6 +59,8 @@ class _Arriving:
 
 
 class MeasureMigrations(Extension):
+    """Times each guest's silence, and reports it once the migration is finished."""
+
     job = "measure migrations"
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
@@ -191,7 +193,7 @@ class MeasureMigrations(Extension):
         self._said[key], self._write_at = (value, time.monotonic() + _KEPT_FOR), 0
 
     def _write(self) -> None:
-        """It also deletes what an agent before this one has left."""
+        """Bring our keys in SB up to date, and delete those that an earlier agent left."""
         now, state = time.monotonic(), self.host.chassis.state()
         self._said = {k: each for k, each in self._said.items() if now < each[1]}
         if not state or now < self._write_at:

@@ -37,6 +37,8 @@ _OF_EXTENSIONS = (keys.CONNECTIONS, keys.FLOATING_IPS, keys.UNFINISHED)
 
 
 class Report(Extension):
+    """Writes the agent's report to Chassis_Private.external_ids."""
+
     job = "report to the engine"
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
@@ -131,7 +133,10 @@ class Report(Extension):
         return None
 
     def _sign_of_life(self, why: str | None) -> str | None:
-        """There is none while we cannot judge, so that the engine goes on without us."""
+        """The time and the reason to write while a generation is held back.
+
+        It is None while we cannot judge, so that the engine goes on without us.
+        """
         now = time.monotonic()
         if not why:
             self._holding_since, self._warned = None, False

@@ -38,6 +38,8 @@ def mark_and_return(mark: int) -> bytes:
 
 
 class Bridge:
+    """Questions and commands for the integration bridge, over one OpenFlow channel."""
+
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
 
@@ -80,7 +82,7 @@ class Bridge:
         self.channel.barrier()
 
     def guest_frames(self, ofport: int) -> int | None:
-        """What those flows have counted. None if they have gone, as at a restart."""
+        """The frames counted since `count_guest_frames`. None if its flows have gone."""
         packets, flows = self.channel.count(0, _COUNTER_COOKIE, Field.IN_PORT(ofport))
         return packets if flows else None
 
@@ -104,7 +106,7 @@ class Bridge:
         )
 
     def send_as_interface(self, ofport: int, frame: bytes) -> None:
-        """Like any frame, it waits in the channel until its `flush` or `barrier`."""
+        """Send a frame as if from an interface, at the next `flush` or `barrier`."""
         self.channel.packet_out(messages.output(messages.TABLE), frame, ofport)
 
     def send_as_logical_port(self, datapath: int, port: int, frame: bytes) -> None:
@@ -115,5 +117,5 @@ class Bridge:
 
 
 def cookie_of(uuid: str) -> int:
-    """A row's flows have the start of its UUID as their cookie."""
+    """The cookie of an SB row's flows, which is the start of its UUID."""
     return int(uuid[:8], 16)

@@ -15,11 +15,16 @@ _TIMEOUT = 2
 
 
 class Controller:
+    """A client of ovn-controller's control socket, which may be in any of `folders`."""
+
     def __init__(self, folders: Sequence[str]) -> None:
         self.folders, self.was_seen = folders, False
 
     def look_for_socket(self) -> None:
-        """One that nobody listens on may be left from a controller that is elsewhere now."""
+        """Set `was_seen` once something listens on a control socket.
+
+        One that nobody listens on may be left from a controller that is elsewhere now.
+        """
         for path in () if self.was_seen else self._sockets():
             with socket.socket(socket.AF_UNIX) as probe:
                 probe.setblocking(False)
@@ -27,7 +32,10 @@ class Controller:
                     self.was_seen = True
 
     def why_busy(self) -> str | None:
-        """None if the switch has answered all that it was sent, or if we cannot ask."""
+        """Why ovn-controller may have flows that the switch lacks.
+
+        None if the switch has answered all that it was sent, or if we cannot ask.
+        """
         if not self.was_seen:
             return None
         answers = []
@@ -75,7 +83,7 @@ class Controller:
 
 
 def control_sockets(folders: Sequence[str], program: str) -> list[Path]:
-    """In each folder, the one that its pid file names, or else each that could be it."""
+    """A program's control sockets: in each folder, that of its pid file, or else all."""
     found = []
     for folder in map(Path, folders):
         pid = "[0-9]*"

@@ -13,7 +13,7 @@ CONTROLLER_ID = 0x6F6D
 
 
 class Field(enum.Enum):
-    """Each one's class, number and bytes."""
+    """A match field, as its class, number and size. Calling it encodes a value."""
 
     IN_PORT = (0x8000, 0, 4)
     METADATA = (0x8000, 2, 8)
@@ -60,6 +60,8 @@ class Field(enum.Enum):
 
 @dataclass(frozen=True)
 class Flow:
+    """An OpenFlow flow, with its match fields and actions already encoded."""
+
     cookie: int
     priority: int
     fields: bytes
@@ -119,7 +121,7 @@ def check_packet_larger(size: int, field: Field, bit: int) -> bytes:
 
 
 def resubmit(table: int) -> bytes:
-    """With the same input port."""
+    """The action that goes on in this table, with the same input port."""
     return _nicira(14, struct.pack("!HB", 0xFFF8, table))
 
 

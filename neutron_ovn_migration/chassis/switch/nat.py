@@ -19,6 +19,8 @@ class Translation(NamedTuple):
 
 @dataclass(frozen=True)
 class FloatingIp:
+    """A distributed floating IP, with the flows by which this host can serve it."""
+
     port: str
     ip: ipaddress.IPv4Address | ipaddress.IPv6Address
     rule: Translation

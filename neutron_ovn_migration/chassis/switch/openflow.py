@@ -68,7 +68,7 @@ def connected(path: str) -> Iterator["Channel"]:
 
 
 class Channel:
-    """What is sent waits for `flush`, or for a call that needs an answer."""
+    """An OpenFlow connection. What is sent waits for `flush`, or a call with an answer."""
 
     def __init__(self, link: socket.socket) -> None:
         self.link = link
@@ -93,7 +93,7 @@ class Channel:
         self._send(_FLOW_MOD, _flow_mod(_DELETE, Flow(cookie, 0, fields, b"", 0)))
 
     def bundle(self, deleted: Iterable[Flow], added: Iterable[Flow]) -> None:
-        """No packet sees half of the change."""
+        """Delete and add flows atomically, so that no packet sees half of the change."""
         changes = [_flow_mod(_DELETE_STRICT, flow) for flow in deleted]
         changes += [_flow_mod(_ADD, flow) for flow in added]
         self._bundle(_BUNDLE_CONTROL, _OPEN)
@@ -121,7 +121,7 @@ class Channel:
         return packets, flows
 
     def flows(self, table: int, fields: bytes, cookie: int | None = None) -> list[Flow]:
-        """Those that match on these fields, and perhaps on others."""
+        """The flows that match on these fields, and perhaps on others."""
         mask = 0 if cookie is None else _WHOLE
         return list(_read_flows(self._ask(_FLOWS, table, cookie or 0, mask, fields)))
 
@@ -141,7 +141,7 @@ class Channel:
         self._send(_SET_CONFIG, struct.pack("!HH", 0, 0xFFFF))
 
     def take_frames(self, timeout: float) -> list[tuple[int, bytes]]:
-        """Each with its input port. It waits only if none has come yet."""
+        """The frames sent to the agent, each with its input port. Waits only for a first."""
         with selectors.PollSelector() as selector:
             selector.register(self.link, selectors.EVENT_READ)
             if selector.select(0 if self._frames or self._has_message() else timeout):
@@ -158,7 +158,7 @@ class Channel:
         self._sent.clear()
 
     def barrier(self) -> None:
-        """Returns once the switch has dealt with all that was sent."""
+        """Wait until the switch has dealt with all that was sent."""
         self._send(_BARRIER, b"")
         self._receive(_DONE)
 

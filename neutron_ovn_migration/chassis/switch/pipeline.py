@@ -134,7 +134,7 @@ def translations(
 
 
 def _routers(bridge: Bridge, ofports: Collection[int]) -> set[int]:
-    """The keys of those that have a port on a network of these interfaces."""
+    """The keys of the routers that have a port on a network of these interfaces."""
     flows, networks, tables = bridge.channel.flows, set(), set()
     for ofport in ofports:
         for entry in flows(0, Field.IN_PORT(ofport)):
@@ -154,7 +154,7 @@ def _routers(bridge: Bridge, ofports: Collection[int]) -> set[int]:
 
 
 def respelt(logical_flows: Iterable[LogicalFlow]) -> list[LogicalFlow]:
-    """In one order, and with one spelling for each address, where northd keeps the user's."""
+    """The flows in one order, with one spelling of each address. northd keeps the user's."""
     return [
         dataclasses.replace(
             each,
@@ -182,7 +182,7 @@ def floating_ips(
     ports: Collection[str],
     uplinks: Collection[int],
 ) -> tuple[FloatingIp, ...]:
-    """Those of `rules` that follow one of these ports. `logical_flows` is by router."""
+    """The floating IPs of the rules that follow these ports. `logical_flows` is by router."""
     found: list[FloatingIp | None] = []
     by_address = {(each.router, each.inner, each.mac): each for each in rules}
     for key, flows in sorted(logical_flows.items()):
@@ -204,7 +204,7 @@ def exists(bridge: Bridge, address: FloatingIp) -> bool:
 
 
 def checked(bridge: Bridge, address: FloatingIp) -> FloatingIp:
-    """The same, with whether OVN itself now serves it here."""
+    """A copy of the floating IP that says whether OVN itself now serves it here."""
     is_in = bridge.has_logical_flow(address.where_resident, address.rule.router)
     return dataclasses.replace(address, has_ovns_flows=is_in)
 
@@ -232,11 +232,11 @@ class _Nat:
 
     @property
     def addresses(self) -> tuple[bytes, bytes]:
-        """As a Translation has them."""
+        """The inner address and the MAC address, packed as in a Translation."""
         return ipaddress.ip_address(self.inner).packed, mac_bytes(self.mac)
 
     def known_matches(self) -> list[tuple[str, str, str]]:
-        """Each with its stage and the port that must be resident."""
+        """The stage, resident port and match of each flow that the rule may have."""
         outer = ipaddress.ip_address(self.outer)
         solicited = ipaddress.ip_address("ff02::1:ff00:0") + int(outer) % (1 << 24)
         words = {**vars(self), "ip": f"ip{outer.version}", "solicited": solicited}
@@ -279,7 +279,7 @@ class _Router:
         self._unknown = [f for f in flows if _split(f)[0] in ports and f not in known]
 
     def floating_ip(self, nat: _Nat, rule: Translation) -> FloatingIp | None:
-        """None if SB and the switch do not both have it."""
+        """A rule's floating IP, with our flows. None unless SB and the switch have it."""
         named = self._naming[nat.outer] + self._naming[nat.mac]
         everywhere = [each for each in named if nat.gateway_port in each.match]
         unsnat = [each for each in everywhere if each.stage == "lr_in_unsnat"]
@@ -494,7 +494,10 @@ class _StandIn:
         return set_field(_source(self._rule.inner)(self._address.ip.packed))
 
     def _next_hop(self) -> Iterable[Flow]:
-        """With redirect-type=bridged, OVN would address the frame to the gateway chassis."""
+        """Address the frame to its next hop.
+
+        With redirect-type=bridged, OVN would address it to the gateway chassis.
+        """
         if not self._bridged:
             return
         fields = _going_out(self._rule)
@@ -590,7 +593,7 @@ def _flow(table: int, priority: int, fields: bytes, actions: bytes) -> Flow:
 
 
 def _in_place_of(ingress: LogicalFlow, fields: bytes, actions: bytes) -> Flow:
-    """Just below OVN's own, to which it yields."""
+    """Our flow for a logical one. Its priority is just lower, so that it yields to OVN's."""
     return _flow(INGRESS_TABLE + ingress.table, ingress.priority - 1, fields, actions)
 
 
@@ -604,7 +607,7 @@ def _source(address: bytes) -> Field:
 
 
 def _sent_by(address: bytes, count: int = 1) -> bytes:
-    """With `count`, by any address of the prefix that begins there."""
+    """The match for packets from an address, or from the `count` that begin there."""
     kind = 0x0800 if len(address) == 4 else 0x86DD
     mask = (1 << 8 * len(address)) - count if count > 1 else None
     return Field.ETH_TYPE(kind) + _source(address)(address, mask)
@@ -618,7 +621,7 @@ def _asks_for(address: bytes) -> bytes:
 
 
 def _remember_mac(mac: bytes) -> bytes:
-    """OVN's xreg0[0..47], with which the router answers."""
+    """The actions that set OVN's xreg0[0..47], with which the router answers."""
     return load(Field.REG0, 0, 16, _number(mac[:2])) + set_field(Field.REG1(mac[2:]))
 
 

@@ -26,6 +26,8 @@ BUSY_FOR = 10.0
 
 @dataclass(frozen=True)
 class Proof:
+    """Whether the switch has a port's flows, and the reason for saying so."""
+
     #: READY or UNVERIFIED; None while the wait goes on.
     outcome: Outcome | None = None
     reason: str = "SB, the switch or ovn-controller gives no answer"
@@ -35,7 +37,7 @@ class Proof:
 
 @dataclass(frozen=True, kw_only=True)
 class Look:
-    """At a port that is claimed. Two are equal if the switch showed the same."""
+    """What the switch showed of a claimed port. Two are equal if it showed the same."""
 
     port: str
     #: Among the port and its subports, those that fail the first test and the second.
@@ -53,7 +55,7 @@ class Look:
 
 
 def judge(look: Look, busy: str | None, unchanged_for: float) -> Proof:
-    """`busy` says why the third test fails, if it does."""
+    """Apply the rule to one look. `busy` says why the third test fails, if it does."""
     admitted = look.port not in look.not_admitted
     lacking = look.not_admitted or look.not_delivered
     acknowledged = admitted and look.acknowledged

@@ -30,6 +30,8 @@ _STUCK_AFTER = 30
 
 
 class Prover:
+    """Keeps a Proof for each arriving port, and lets the hook wait for fresh ones."""
+
     def __init__(
         self,
         host: Host,

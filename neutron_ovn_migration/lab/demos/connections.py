@@ -40,6 +40,8 @@ _KINDS = (
 
 @dataclass(frozen=True)
 class Survivors:
+    """How many connections of one kind outlived a migration, without the agent and with."""
+
     kind: str
     opened: int
     without_agent: int

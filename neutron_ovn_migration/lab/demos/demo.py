@@ -31,6 +31,8 @@ PORT = "vm"
 
 @dataclass(frozen=True)
 class Run:
+    """What one policy cost the guest, and when each stage came."""
+
     policy: str
     flows_missing: int
     flows_total: int
@@ -107,7 +109,7 @@ def _released(lab: Lab, policy: str) -> Iterator[tuple[Guest, Timeline]]:
 
 
 def _settled_flows(lab: Lab) -> set[str]:
-    """Judged by the switch alone: the port's ACLs are in, and nothing changes."""
+    """The destination's flows, once the port's ACLs are in and nothing changes."""
     destination = lab.chassis["dst"]
     previous: set[str] = set()
 

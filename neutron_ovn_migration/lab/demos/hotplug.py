@@ -18,6 +18,8 @@ _PATIENCE = 10
 
 @dataclass(frozen=True)
 class Ending:
+    """Where a migration stopped, after how long, and its port's `requested-chassis` then."""
+
     phase: str
     seconds: float
     requested_chassis: str
@@ -26,7 +28,7 @@ class Ending:
 def compare(
     datapath: str, note: Callable[[str], None]
 ) -> tuple[str, dict[str, Ending]]:
-    """Returns the datapath, and the endings with the controller "off" and "on"."""
+    """Migrate with the controller "off" and "on". Returns the datapath and the endings."""
     with Kubernetes() as kube, Lab(("src", "dst"), datapath=datapath) as lab:
         api = Api(kube.kubeconfig, lab.databases.timeout)
         note("Started OVN and kube-apiserver. KubeVirt and Kube-OVN are stand-ins")
@@ -41,7 +43,7 @@ def compare(
 def migrate_with_hotplug(
     lab: Lab, kubernetes: Kubernetes, namespace: str, name: str, patience: float
 ) -> Ending:
-    """A VM that has migrated before, and so is pinned, moves from "src" to "dst"."""
+    """Move a VM from "src" to "dst". It is pinned, as after an earlier migration."""
     network = KubeOvn(lab, namespace, name, 1, "src")
     network.overwrite(["src"])
     vm = Instance(kubernetes, namespace, name, "src", hotplug=True)
@@ -65,7 +67,7 @@ def carry_out(
     patience: float,
     init_containers: Callable[[], object] = lambda: None,
 ) -> None:
-    """Stops where it is if the CNI gives up, which it does after `patience`."""
+    """Take a migration through its steps. It stops if the CNI gives up, after `patience`."""
     vm = migration.vm
     migration.launch()
     migration.bind(to)

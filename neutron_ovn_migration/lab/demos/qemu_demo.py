@@ -26,6 +26,8 @@ _ANNOUNCING = 0.9  # QEMU's last RARP comes at 0.8 s.
 
 @dataclass(frozen=True)
 class Run:
+    """A real guest's longest silence, under one policy and one load."""
+
     policy: str
     flows: int
     silence_seconds: float
@@ -70,7 +72,7 @@ class _Pings:
 
 
 def measure(policy: str, flows: int) -> Run:
-    """In a new lab, so that no cache is warm."""
+    """Migrate a real guest and time its silence, in a new lab so that no cache is warm."""
     require_files()
     with Lab(datapath="netdev") as lab:
         source, destination = lab.chassis["src"], lab.chassis["dst"]

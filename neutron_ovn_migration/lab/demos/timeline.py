@@ -17,6 +17,8 @@ STAGES = ("requested", "claimed", "bumped", "acknowledged", "notified", "activat
 
 
 class Timeline:
+    """The times at which one port's migration reaches each stage."""
+
     def __init__(self, lab: Lab, port: str, destination: str) -> None:
         self._port, self._destination = port, destination
         self._times: dict[str, float] = {}
@@ -53,7 +55,7 @@ class Timeline:
                 raise LabError(f"the port was not {stage} within {TIMEOUT} s")
 
     def seconds(self) -> dict[str, float | None]:
-        """From the request to each stage; None for one that did not happen."""
+        """The seconds from the request to each stage; None for one that did not happen."""
         with self._changed:
             start, times = self._times["requested"], dict(self._times)
         return {s: round(times[s] - start, 3) if s in times else None for s in STAGES}

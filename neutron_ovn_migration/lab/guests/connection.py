@@ -7,6 +7,11 @@ from neutron_ovn_migration.lab.sandbox import TIMEOUT
 
 
 class Connection:
+    """An open connection from a client's namespace to a server's.
+
+    `server_port` is the backend's, if the address is a load balancer's.
+    """
+
     def __init__(
         self,
         client: Namespace,
@@ -16,7 +21,6 @@ class Connection:
         server_port: int | None = None,
         timeout: float = TIMEOUT,
     ) -> None:
-        """`server_port` is the backend's, if the address is a load balancer's."""
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         self.client, self.server = (
             client.socket(family, kind),

@@ -16,6 +16,8 @@ _PING_EVERY = 0.05
 
 @dataclass(frozen=True)
 class Port:
+    """A logical port's name and addresses."""
+
     name: str
     mac: str
     ip: str
@@ -43,7 +45,7 @@ def ping(inside: Namespace, address: str, timeout: float) -> bool:
 
 
 class Guest:
-    """On the dummy datapath it can only announce itself."""
+    """A port's guest on one chassis. On the dummy datapath it can only announce itself."""
 
     def __init__(self, port: Port, interface: str, vswitchd: Daemon) -> None:
         self.port, self.interface, self._vswitchd = port, interface, vswitchd
@@ -70,6 +72,8 @@ class Guest:
 
 
 class RealGuest(Guest):
+    """A guest that carries packets: a network namespace behind a veth."""
+
     def __init__(
         self,
         port: Port,

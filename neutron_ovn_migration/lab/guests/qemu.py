@@ -29,7 +29,7 @@ def require_files() -> Path:
 
 
 class QemuGuest(Guest):
-    """With `incoming` it does not boot, and waits for `migrate_to`."""
+    """A guest in a QEMU process. With `incoming` it waits for `migrate_to`, unbooted."""
 
     def __init__(
         self, sandbox: Sandbox, host: Hypervisor, port: Port, incoming: bool
@@ -77,7 +77,7 @@ class QemuGuest(Guest):
         self._ask("qmp_capabilities")
 
     def migrate_to(self, other: "QemuGuest") -> None:
-        """Returns when the guest runs there. QEMU then announces it by itself."""
+        """Migrate, and return when the guest runs there. QEMU then announces it."""
         self._ask("migrate-set-parameters", **{"max-bandwidth": 1 << 32})
         self._ask("migrate", uri=other._channel)
         wait_until(lambda: other._ask("query-status")["running"], "the guest to move")
@@ -101,7 +101,7 @@ class QemuGuest(Guest):
 
 
 def initrd(root: Path, modules: Sequence[str], script: str) -> bytes:
-    """It loads those modules, and then runs the script. `/busybox` is all it has."""
+    """An initrd that loads those modules and runs the script, with only `/busybox`."""
     files = {"busybox": next(root.glob("**/bin/busybox")).read_bytes()}
     lines = ["#!/busybox sh"]
     for name in modules:

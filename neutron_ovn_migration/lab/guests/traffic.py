@@ -56,7 +56,7 @@ class Traffic:
         self._sockets.close()
 
     def add_copy(self, guest: Guest) -> None:
-        """The destination's copy, which stays silent until `move_to`."""
+        """Add the destination's copy of the guest, which stays silent until `move_to`."""
         echo = self._socket(guest, knows=self._client)
         echo.bind(self._target)
         self._echoes = {**self._echoes, guest: echo}

@@ -19,6 +19,8 @@ _SIOCBRADDIF, _SIOCBRDELIF = 0x89A2, 0x89A3
 
 
 class Traveller:
+    """A guest that can pause on one chassis and resume on another, with its sockets."""
+
     def __init__(
         self, port: Port, inside: Namespace, hosts: Iterable[Hypervisor]
     ) -> None:

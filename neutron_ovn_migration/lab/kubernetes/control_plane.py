@@ -26,10 +26,12 @@ _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 class Kubernetes:
-    """For use in a `with` block."""
+    """A private etcd and kube-apiserver, for use in a `with` block.
+
+    Before Kubernetes 1.36, a MutatingAdmissionPolicy needs `mutating_policies`.
+    """
 
     def __init__(self, *, crds: bool = True, mutating_policies: bool = False) -> None:
-        """Before Kubernetes 1.36, a MutatingAdmissionPolicy needs `mutating_policies`."""
         self._crds, self._mutating_policies = crds, mutating_policies
 
     def __enter__(self) -> "Kubernetes":
@@ -50,7 +52,7 @@ class Kubernetes:
         self._cleanup.close()
 
     def call(self, method: str, path: str, body: Json = None) -> Json:
-        """As the administrator. PATCH merges."""
+        """Send a request as the administrator, and return its JSON. A PATCH merges."""
         kind = "merge-patch+json" if method == "PATCH" else "json"
         answer = self._session.request(
             method,
@@ -91,7 +93,7 @@ class Kubernetes:
         wait_until(ready, "kube-apiserver to start")
 
     def kill(self) -> None:
-        """The API server alone. After `start`, old watches get a 410."""
+        """Kill the API server, and leave etcd. After `start`, old watches get a 410."""
         self._server.kill()
         self._server.wait(TIMEOUT)
 

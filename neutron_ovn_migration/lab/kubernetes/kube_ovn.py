@@ -101,23 +101,26 @@ class KubeOvn:
     # The writers.
 
     def set(self, source: str, target: str) -> None:
-        """For a migration that is being prepared."""
+        """Write the pair and the strategy, as for a migration that is being prepared."""
         for port in self.ports:
             if self.options(port).get(_REQUESTED) != f"{source},{target}":
                 self._write(port, (source, target), "rarp")
 
     def reset(self, node: str) -> None:
-        """For a finished migration that the VMI's state names, and at each start."""
+        """Pin to one node any port that has a `requested-chassis`.
+
+        Kube-OVN does so for a finished migration that the VMI names, and at each start.
+        """
         for port in self.ports:
             if _REQUESTED in self.options(port):
                 self._write(port, (node,), "")
 
     def clean(self) -> None:
-        """When any of the VM's launchers is deleted."""
+        """Remove both options, as when any of the VM's launchers is deleted."""
         self.overwrite((), "")
 
     def annotate(self, node: str) -> None:
-        """For a pod with the activation_strategy annotation."""
+        """Write the node twice, as for a pod with the activation_strategy annotation."""
         self.overwrite((node, node), "rarp")
 
     def overwrite(self, nodes: Sequence[str], strategy: str = "") -> None:

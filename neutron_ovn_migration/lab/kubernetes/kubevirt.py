@@ -249,7 +249,7 @@ class Migration:
             self.vm.set_pod(self._source_launcher, "Succeeded")
 
     def fail(self) -> None:
-        """Before the hand-off, the target launcher lives on."""
+        """End as Failed. Before the hand-off, the target launcher lives on."""
         if self.handed_off:
             self._note(
                 completed=True,
@@ -263,14 +263,14 @@ class Migration:
             self.vm.set_pod(self.launcher, "Failed")
 
     def request_abort(self) -> None:
-        """A user deletes it. The finalizer keeps it until it has ended."""
+        """Delete it as a user would. The finalizer keeps it until it has ended."""
         self.vm.call("DELETE", self._path)
         self.set_status(conditions=[condition("migrationAbortRequested")])
         if self.handed_off:
             self._note(abortRequested=True)
 
     def cancel(self, grace: int = 30) -> None:
-        """An abort that wins."""
+        """Request an abort, and let the abort succeed."""
         self.request_abort()
         if self.handed_off:
             self._note(abortStatus="Succeeded")
@@ -279,7 +279,7 @@ class Migration:
         self.fail()
 
     def delete(self) -> None:
-        """By force: it is gone at once, and nothing else changes."""
+        """Delete it by force: it is gone at once, and nothing else changes."""
         self.vm.call("PATCH", self._path, {"metadata": {"finalizers": None}})
         self.vm.call("DELETE", self._path)
 
@@ -298,7 +298,7 @@ class Migration:
             vm.finished.pop(0).collect()
 
     def collect(self) -> None:
-        """KubeVirt deletes an old migration, and the launcher that it left behind."""
+        """Delete it and the launcher that it left, as KubeVirt does with an old one."""
         self.vm.call("DELETE", self._path)
         left = self._source_launcher if self.phase == "Succeeded" else self.launcher
         if left and left != self.vm.launcher:

@@ -10,7 +10,7 @@ def _container(pod: str) -> str:
 
 
 def spec(pod: str) -> Json:
-    """It passes the Pod Security profile `restricted`, as KubeVirt's do."""
+    """A pod's spec. It passes the Pod Security profile `restricted`, as KubeVirt's do."""
     amounts = {"cpu": "100m", "memory": "256Mi"}
     container = {
         "name": _container(pod),
@@ -35,7 +35,7 @@ def spec(pod: str) -> Json:
 
 
 def status(pod: str, phase: str, has_guest: bool) -> Json:
-    """A launcher is Ready only with the guest in it."""
+    """A pod's status in this phase. A launcher is Ready only with the guest in it."""
     running, gated = phase == "Running", _container(pod) == "compute"
     conditions = [
         {"type": "Ready", "status": str(running and (has_guest or not gated))}

@@ -13,6 +13,8 @@ from neutron_ovn_migration.ovsdb.remotes import Remote
 
 
 class Daemon:
+    """A running daemon, with its log and its control socket in `folder`."""
+
     def __init__(
         self,
         sandbox: Sandbox,

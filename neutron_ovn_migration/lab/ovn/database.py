@@ -45,6 +45,8 @@ class Server(Daemon):
 
 
 class Database:
+    """The running servers of one database, and a way to read and write it."""
+
     def __init__(
         self,
         sandbox: Sandbox,

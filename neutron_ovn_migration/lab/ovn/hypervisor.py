@@ -21,7 +21,7 @@ _DUMMY = ("--enable-dummy=override", "--disable-system-route")
 
 
 class Hypervisor:
-    """With a `fabric` it carries real packets; without, it uses dummy devices."""
+    """One chassis's daemons and guests. Only with a `fabric` does it carry real packets."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class Hypervisor:
         )
 
     def stalled(self) -> contextlib.AbstractContextManager[None]:
-        """Meanwhile it claims ports that are plugged, but installs no flow."""
+        """Freeze ovs-vswitchd for a block, so that ports are claimed but get no flows."""
         return self.vswitchd.frozen()
 
     def flows(self) -> set[str]:
@@ -139,7 +139,7 @@ class Hypervisor:
         return set(dump.splitlines())
 
     def flows_right_now(self) -> set[str]:
-        """As `flows`, with ovn-controller held so that it adds none meanwhile."""
+        """The `flows`, read with ovn-controller frozen so that it adds none meanwhile."""
         with self.controller.frozen():
             return self.flows()
 
@@ -147,7 +147,7 @@ class Hypervisor:
     def agent(
         self, *, host_network: bool = True
     ) -> Iterator["subprocess.Popen[bytes]"]:
-        """Meanwhile a chassis agent runs here, with its log in `agent.log`.
+        """Run a chassis agent here for the length of a block, with its log in `agent.log`.
 
         Without `host_network` it has a network namespace of its own, as in a pod.
         """
@@ -176,7 +176,10 @@ class Hypervisor:
             process.wait(TIMEOUT)
 
     def learn(self, other: "Hypervisor") -> None:
-        """OVS drops the packet that makes it resolve a tunnel's neighbour."""
+        """Tell the switch another chassis's MAC address.
+
+        OVS would drop the packet that makes it resolve a tunnel's neighbour.
+        """
         if self._in_userspace:
             self.vswitchd.appctl("tnl/neigh/set", "br-phy", other._address, other._mac)
 

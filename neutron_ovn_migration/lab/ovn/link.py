@@ -23,10 +23,12 @@ Tap = Callable[[Chunk], bytes]
 
 
 class Link:
-    """Clients connect to `remote`. TLS passes through as it is."""
+    """A proxy for `target`, which clients reach at `remote`. TLS passes through as it is.
+
+    It listens at `path` if `target` is a Unix socket, and else on loopback.
+    """
 
     def __init__(self, target: str, path: Path, tap: Tap | None = None) -> None:
-        """`path` is for its own socket, if `target` is a Unix one. Else it is on loopback."""
         (self._target,) = parse_remotes(target)
         self._tap, self._lock, self._is_cut = tap, threading.Lock(), False
         #: How many clients have connected.

@@ -14,6 +14,8 @@ from neutron_ovn_migration.ovsdb.operations import Json, as_map, insert, select,
 
 
 class SimulatedChassis:
+    """All of a lab's simulated chassis, whose rows it writes as ovn-controller would."""
+
     def __init__(self, sb: Database) -> None:
         self._sb = sb
         self._uuids: dict[str, Json] = {}
@@ -71,7 +73,7 @@ class SimulatedChassis:
 
     @contextlib.contextmanager
     def acknowledging(self) -> Iterator[None]:
-        """Meanwhile all of them answer every generation, as ovn-controller does."""
+        """Have all of them acknowledge every generation, for the length of a block."""
         done = threading.Event()
 
         def follow() -> None:

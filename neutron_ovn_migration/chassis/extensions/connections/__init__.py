@@ -33,6 +33,8 @@ from neutron_ovn_migration.service.supervisor import Loop
 
 
 class CarryConnections(Extension):
+    """Plans on the extension's thread, and runs a Carrier on a second one."""
+
     job = "carry connections"
     options = (
         cfg.BoolOpt(
@@ -68,7 +70,7 @@ class CarryConnections(Extension):
         return str(VERSION) if is_able else None
 
     def _carry(self) -> float:
-        """One session with the switch, for as long as anything migrates."""
+        """Run one session with the switch, for as long as anything migrates."""
         if not (self._has_work() and self.host.can_ask_bridge):
             return math.inf
         with (
@@ -89,7 +91,7 @@ class CarryConnections(Extension):
         return bool(self._plan.leaving) or not all(map(self._progress.is_spent, routes))
 
     def _table(self, channel: Channel) -> Table:
-        """Netlink is for our own network namespace, which must be the switch's."""
+        """The kernel's table if we share the switch's namespace, or else the switch's."""
         datapath_type, ifindex = self.host.switch.datapath
         with contextlib.suppress(OSError):
             is_ours = socket.if_nametoindex(self.host.switch.bridge) == ifindex

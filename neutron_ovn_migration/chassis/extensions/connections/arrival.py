@@ -36,11 +36,15 @@ _COOKIE, _FLOW_LASTS, _RENEW_EVERY = OUR_COOKIES | 5, 15, 5
 
 @dataclass(frozen=True)
 class Tally:
+    """How many of an arrival's connections were carried, and how many were not."""
+
     carried: int
     left_out: int
 
 
 class Arrival:
+    """The receiving end of one port's stream of entries."""
+
     def __init__(self, route: Route, channel: Channel, table: Table) -> None:
         self.route, self._channel, self._limit = route, channel, table.limit
         self._repair = (
@@ -100,7 +104,7 @@ class Arrival:
                 self._take(message, now, is_here)
 
     def step(self, now: float) -> Message | None:
-        """Returns the request to send, if one is due."""
+        """Write what has come, and return the request to send, if one is due."""
         is_here = self.arrived_at < math.inf
         if now >= self._unanswered_since + _SILENCE and not (
             is_here or self._has_ended
@@ -156,14 +160,14 @@ class Arrival:
             self._copy.withdraw(now)
 
     def _is_flooded(self, now: float) -> bool:
-        """A frame past the rate is dropped, and so sent again."""
+        """Count a frame, and say whether it is past the rate. The source will resend it."""
         if int(now) != self._second:
             self._second, self._frames = int(now), 0
         self._frames += 1
         return self._frames > _MOST_FRAMES_A_SECOND
 
     def _watch_for_rarp(self) -> None:
-        """A copy of the guest's announcement is the earliest sign that it is here."""
+        """Have the switch copy us the guest's RARP, the first sign that it is here."""
         fields = Field.ETH_TYPE(packets.RARP) + LOGICAL_INPORT(0, mask=PASSED)
         actions = messages.to_agent() + mark_and_return(PASSED)
         for ofport in self.route.ofports:

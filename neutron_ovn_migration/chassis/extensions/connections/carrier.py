@@ -28,6 +28,8 @@ _REST_FACTOR = 5
 
 @dataclass(frozen=True)
 class Coming:
+    """An arriving port's route, and how far its guest has come."""
+
     route: Route
     #: Whether the guest has shown itself here, and whether it is here for good.
     is_here: bool
@@ -36,7 +38,7 @@ class Coming:
 
 @dataclass(frozen=True)
 class Plan:
-    """By Port_Binding."""
+    """The ports whose connections are to be carried, by their Port_Binding's UUID."""
 
     coming: Mapping[bytes, Coming]
     leaving: Mapping[bytes, Route]
@@ -44,6 +46,11 @@ class Plan:
 
 
 class Carrier:
+    """Passes frames between the switch and each Arrival and Departure.
+
+    `is_current` says whether a route's zones still belong to its ports.
+    """
+
     def __init__(
         self,
         channel: Channel,
@@ -51,7 +58,6 @@ class Carrier:
         progress: Progress,
         is_current: Callable[[Route], bool],
     ) -> None:
-        """`is_current` says whether the route's zones are still its ports'."""
         self._channel, self._table = channel, table
         self._progress, self._is_current = progress, is_current
         self._arrivals: dict[bytes, Arrival] = {}
@@ -68,7 +74,10 @@ class Carrier:
         return not (self._arrivals or self._departures)
 
     def step(self, plan: Plan) -> None:
-        """Waits a moment at most."""
+        """Follow the plan, handle the frames that have come, and send what is due.
+
+        It waits for frames only a moment.
+        """
         frames = self._channel.take_frames(_TICK)
         now = time.monotonic()
         self._follow_arrivals(plan, now)
@@ -210,7 +219,7 @@ class Carrier:
             self._read_at = now + max(self._table.pause, (now - began) * _REST_FACTOR)
 
     def _show_life(self) -> None:
-        """So that no destination takes a long reading for our death."""
+        """Send signs of life, so that no destination takes a long reading for our death."""
         if time.monotonic() > self._signed_at + _SIGN_EVERY:
             self._signed_at = time.monotonic()
             for departure in self._departures.values():

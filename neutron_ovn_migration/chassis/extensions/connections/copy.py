@@ -33,6 +33,8 @@ class _Change(enum.Enum):
 
 
 class Copy:
+    """The source's entries for one port, and the changes that the datapath still needs."""
+
     def __init__(self, route: Route, table: Table, repair: Repair | None) -> None:
         self._route, self._table, self._repair = route, table, repair
         #: Each entry as the source has it, and when it expires there.
@@ -126,7 +128,7 @@ class Copy:
 
 
 def _leave_to(repair: Repair, tag: int, change: _Change, entry: Entry) -> bool:
-    """Returns whether an entry that the repair has written must now be removed."""
+    """Pass a TCP change to the repair. True if an entry that it wrote must be removed."""
     if change is _Change.REPLACE and not entry.is_blocked:
         repair.add(tag, entry)
     elif change is not _Change.PROLONG:
@@ -135,7 +137,10 @@ def _leave_to(repair: Repair, tag: int, change: _Change, entry: Entry) -> bool:
 
 
 def _may_override(change: _Change, entry: Entry, own: Entry | None) -> bool:
-    """With the guest here, no block is lifted, no timeout cut, and no closing undone."""
+    """Whether a change may be made to this host's own entry, once the guest is here.
+
+    No block is lifted, no timeout cut, and no closing undone.
+    """
     if change is _Change.REPLACE:
         return not (own and own.is_blocked)
     if not own or own.state > max(entry.state, State.OPEN):
@@ -144,7 +149,7 @@ def _may_override(change: _Change, entry: Entry, own: Entry | None) -> bool:
 
 
 def _early_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change | None:
-    """While the guest runs on the source, the source is right."""
+    """The change to make while the guest runs on the source, which is then always right."""
     if entry.state is State.GONE:
         return _Change.REMOVE if before else None
     if before and before.says_the_same(entry):
@@ -156,7 +161,9 @@ def _early_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change 
 
 
 def _late_change(before: Entry | None, entry: Entry, is_sure: bool) -> _Change | None:
-    """From then on this host knows better, except of what happened just before the pause.
+    """The change to make once the guest is here.
+
+    This host now knows better, except of what happened just before the pause.
 
     So an entry can still be added or blocked, but never removed or unblocked.
     """

@@ -32,6 +32,8 @@ _Name = tuple[int, Key]
 
 
 class Departure:
+    """The sending end of one port's stream of entries."""
+
     def __init__(self, route: Route, nonce: bytes, limit: int, now: float) -> None:
         self.route, self.nonce, self._limit = route, nonce, limit
         self.is_too_large = self.has_ended = self.has_arrived = False
@@ -100,7 +102,7 @@ class Departure:
                 self._note(tag, entry, now)
 
     def end(self) -> None:
-        """The zones are no longer the port's."""
+        """End the stream, since the zones are no longer the port's."""
         if not self.has_ended:
             self.has_ended = True
             self._closing.append(Kind.ENDED)
@@ -128,7 +130,10 @@ class Departure:
         return due
 
     def _note(self, tag: int, found: Entry, now: float) -> bool:
-        """Queue it if it is news, or would expire too early or late. False if it stays."""
+        """Queue an entry that has changed, or whose copy would expire too early or late.
+
+        Returns False for one that cannot be carried.
+        """
         if not (entry := for_another_host(found)):
             return False
         name, expires = (tag, entry.key), now + entry.timeout

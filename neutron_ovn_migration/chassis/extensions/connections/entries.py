@@ -38,6 +38,8 @@ class Key(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One tracked connection, with its translation, ct_mark and ct_label."""
+
     #: The direction of whoever opened it.
     key: Key
     #: Who answers: the destination, after any load balancer's translation.

@@ -12,6 +12,8 @@ _SENDER = bytes.fromhex("020000000001")
 
 
 class Segment(NamedTuple):
+    """The header of a TCP segment that a guest has sent."""
+
     #: Its VLAN tag, or 0.
     tag: int
     key: Key
@@ -25,6 +27,7 @@ class Segment(NamedTuple):
 def craft(
     key: Key, seq: int = 0, ack: int = 0, mac: bytes = _SENDER, tag: int = 0
 ) -> bytes:
+    """Make a frame with an empty UDP datagram, or a bare TCP acknowledgement."""
     ports, ends = struct.pack("!HH", *key[3:]), key.source + key.destination
     if key.protocol == TCP:
         head, tail = (
@@ -49,7 +52,7 @@ def is_rarp(frame: bytes) -> bool:
 
 
 def read_segment(frame: bytes) -> Segment | None:
-    """None unless it is plain TCP. A guest made it, so it may be anything."""
+    """Parse a guest's frame, which may hold anything. None unless it is plain TCP."""
     try:
         kind, tag = struct.unpack_from("!HH", frame, 12)
         if kind == _VLAN:

@@ -39,6 +39,8 @@ class _Known:
 
 
 class Planner:
+    """Turns the tracker's records into a Plan, and finds each one's other chassis."""
+
     def __init__(self, host: Host, progress: Progress) -> None:
         self._host, self._progress = host, progress
         self._known: dict[tuple[str, float], _Known] = {}
@@ -69,6 +71,7 @@ class Planner:
         return min([1, *(seconds for seconds in due if seconds > 0)])
 
     def is_current(self, route: Route) -> bool:
+        """Whether the route's port is still plugged, and its zones have the same numbers."""
         switch = self._host.switch
         if not switch.plugged(route.port):
             return False

@@ -34,6 +34,8 @@ class _Record:
 
 
 class Progress:
+    """Records each arrival's state, and logs and counts how it ends."""
+
     def __init__(
         self,
         registry: prometheus.CollectorRegistry,
@@ -69,7 +71,7 @@ class Progress:
         return True
 
     def hinder(self, key: tuple[str, float], source: str, why: str) -> None:
-        """Log it, unless another cause has been."""
+        """Record and log why a port's connections stay behind, unless a cause is known."""
         record = self._records.setdefault(key, _Record())
         if not record.obstacle or (record.obstacle == SILENT and why != SILENT):
             record.obstacle, self._carried[key] = why, (0, None)

@@ -57,6 +57,8 @@ class _Connection:
 
 
 class Repair:
+    """Learns a port's TCP sequence numbers from its guest, and then writes the entries."""
+
     def __init__(self, channel: Channel, table: SwitchTable, route: Route) -> None:
         self._channel, self._table, self._route = channel, table, route
         #: Those that have yet to be written.
@@ -85,7 +87,7 @@ class Repair:
             self._install((tag, entry.reply.reversed()), b"")
 
     def discard(self, tag: int, entry: Entry) -> bool:
-        """Returns whether it has been written already."""
+        """Stop waiting to write an entry. Returns whether it has been written already."""
         name = self._name(tag, entry)
         self._release(name)
         if entry.is_translated:

@@ -16,7 +16,7 @@ class Zone:
     ranges: tuple[Range, ...]
 
     def mac_of(self, address: bytes) -> bytes | None:
-        """None if that address is not the port's."""
+        """The MAC address that goes with an IP address. None if that is not the port's."""
         found = self._range_of(address)
         return found.mac if found else None
 
@@ -41,7 +41,10 @@ class Zone:
 
 @dataclass(frozen=True)
 class Route:
-    """If any of it changes, the carrying begins again."""
+    """The ports, tunnels and zones by which one migration's connections are carried.
+
+    If any of them changes, the carrying begins again.
+    """
 
     port: str
     #: Its Port_Binding's UUID.

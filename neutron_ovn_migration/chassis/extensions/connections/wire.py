@@ -32,6 +32,8 @@ _STATES = tuple(State)
 
 
 class Kind(enum.IntEnum):
+    """The type of a message. The destination sends the first two."""
+
     ASK = 1
     #: As ASK, once the guest is on the destination.
     ARRIVED = 2
@@ -53,6 +55,8 @@ Record = tuple[int, Entry]
 
 @dataclass(frozen=True)
 class Message:
+    """The content of one frame between two agents."""
+
     kind: Kind
     #: The Port_Binding's UUID, and the destination's random name for the stream.
     row: bytes
@@ -74,7 +78,7 @@ def encode(message: Message) -> bytes:
 
 
 def decode(frame: bytes) -> Message | None:
-    """None for anything that `encode` could not have made."""
+    """Parse a frame. None for anything that `encode` could not have made."""
     start = len(_ETHERNET) + _HEADER.size
     if len(frame) < start or not frame.startswith(_ETHERNET):
         return None
@@ -105,7 +109,7 @@ def _pack(tag: int, entry: Entry) -> bytes:
 
 
 def _unpack(body: bytes) -> Iterable[Record]:
-    """Leaves out a record that is malformed."""
+    """The records of a frame's body, less any that is malformed."""
     for fields in _RECORD.iter_unpack(body):
         tag, protocol, size, state, source, destination, server = fields[:7]
         source_port, destination_port, server_port, mark, label, timeout = fields[7:]

@@ -24,6 +24,8 @@ _AT_A_STOP = 2
 
 
 class LibvirtHook(Extension):
+    """Passes each of the hook's calls to the holds, or to the port manager."""
+
     job = "serve libvirt's hook"
     options = (
         cfg.BoolOpt(
@@ -82,7 +84,7 @@ class LibvirtHook(Extension):
         return 1
 
     def _answer(self, call: str, xml: bytes) -> str:
-        """Each call has a thread of its own."""
+        """The answer to one call of the hook. Each call has a thread of its own."""
         began, domain = time.monotonic(), read_domain(xml)
         ports = domain.ports(self.host.switch.interfaces())
         spent = self._spent.pop(domain.name, 0)

@@ -31,6 +31,8 @@ _PIN_WITHIN = 1.0
 
 
 class Holds:
+    """Waits for a domain's ports on the hook's behalf, and logs and counts each wait."""
+
     def __init__(
         self, host: Host, tracker: Tracker, manager: PortManager | None
     ) -> None:
@@ -51,7 +53,7 @@ class Holds:
         )
 
     def hold(self, domain: str, ports: list[str], deadline: float) -> str:
-        """Returns the answer for the hook."""
+        """Wait for the ports until the deadline, and return the answer for the hook."""
         self._report(dict.fromkeys(ports, Proof(None, domain)))
         with self._holding.track_inprogress(), self._seconds.time():
             proofs = self._wait(ports, deadline)
@@ -106,7 +108,7 @@ class Holds:
         )
 
     def _await_extensions(self, ports: list[str], deadline: float) -> None:
-        """However it ends, that is no timeout."""
+        """Wait briefly for the extensions to be prepared. Giving up is no timeout."""
         deadline = min(deadline, time.monotonic() + PREPARED_WITHIN + 1)
         while time.monotonic() < deadline:
             records = filter(None, map(self._tracker.migrations.get, ports))
@@ -115,7 +117,10 @@ class Holds:
             time.sleep(0.01)
 
     def _pins(self, ports: list[str], deadline: float) -> dict[str, str | None]:
-        """None for a port that SB lacks. Empty if SB does not answer in time."""
+        """Each port's `requested-chassis`, or None for a port that SB lacks.
+
+        The result is empty if SB does not answer in time.
+        """
         if ports:
             asked = in_background(
                 lambda: lookups.pins(self._host.chassis.client, ports)

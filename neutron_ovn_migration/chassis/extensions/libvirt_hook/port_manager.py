@@ -44,6 +44,8 @@ _NO_ANSWER = "NB has not answered"
 
 
 class PortManager:
+    """Writes incoming ports' `requested-chassis` to NB, and retries until it succeeds."""
+
     def __init__(self, host: Host, tracker: Tracker) -> None:
         self._host, self._tracker = host, tracker
         self._lock = threading.Lock()
@@ -100,7 +102,11 @@ class PortManager:
                 note.unlink()
 
     def _is_over(self, migration: Migration) -> bool:
-        """The mark alone can be left by a migration that failed while we were away."""
+        """Whether the guest has arrived, so that its migration can be finished.
+
+        `additional-chassis-activated` alone does not show that: a migration that failed
+        while we were away can have left it.
+        """
         if not _has_its_guest(migration):
             return False
         return migration.guest != GuestSigns() or self._has_unseen_domain()
@@ -178,7 +184,10 @@ class PortManager:
 
 
 def plan_arrival(state: PortState, here: str, strategy: str) -> Placement:
-    """libvirt runs one migration of a guest at a time, so any other is a leftover."""
+    """The placement for a port whose guest begins to migrate here.
+
+    libvirt runs one migration of a guest at a time, so any other is a leftover.
+    """
     chassis = state.placement.chassis
     if chassis[1:] and not _is(state, chassis[-1], here):
         # A guest that is on its way here is not here, though a paused one left no mark.
@@ -191,6 +200,7 @@ def plan_arrival(state: PortState, here: str, strategy: str) -> Placement:
 
 
 def plan_end(state: PortState, here: str, guest_is_here: bool) -> Placement:
+    """The placement that finishes or rolls back a migration to this host."""
     chassis = state.placement.chassis
     if not (chassis[1:] and _is(state, chassis[-1], here)):
         return state.placement

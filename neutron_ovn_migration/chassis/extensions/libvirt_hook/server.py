@@ -24,6 +24,11 @@ _TIMEOUT = 2
 
 
 class Server:
+    """Listens on `hook.sock`, and serves each call on a thread of its own.
+
+    `answer(call, xml)` must return within `timeout`.
+    """
+
     def __init__(
         self,
         folder: Path,
@@ -31,7 +36,6 @@ class Server:
         managing: bool,
         answer: Callable[[str, bytes], str],
     ) -> None:
-        """`answer(call, xml)` must return within `timeout`."""
         self._path, self._timeout = folder / "hook.sock", timeout
         self._managing, self._answer = managing, answer
         self._socket = socket.socket(socket.AF_UNIX)

@@ -33,6 +33,8 @@ _NEUTRONS_KEYS = ("neutron:ovn-metadata-id", "neutron:ovn-neutron-agent-id")
 
 
 class Metadata(Extension):
+    """Provisions and tears down each network's metadata, as its ports come and go."""
+
     job = "provision metadata"
     options = (
         cfg.BoolOpt(
@@ -90,7 +92,10 @@ class Metadata(Extension):
         return 0.5
 
     def _yield_to_neutron(self) -> str | None:
-        """Tear all down if its agent is here, whose ports ours would compete with."""
+        """Tear ours down if Neutron's metadata agent is here, and return the reason.
+
+        Our ports would compete with its own.
+        """
         state = self.host.chassis.state()
         keys = [key for key in _NEUTRONS_KEYS if state and key in state.external_ids]
         sign = f"Chassis_Private has {keys[0]}" if keys else self._provisioner.rival()

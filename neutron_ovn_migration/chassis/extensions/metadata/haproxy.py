@@ -70,10 +70,13 @@ class MetadataPort:
 
 
 class Provisioner:
-    """Each method can be interrupted at any point, and repeated."""
+    """Makes and removes a network's namespace, veth and haproxy.
+
+    Each method can be interrupted at any point, and repeated. haproxy forwards to the
+    socket `own_proxy`, or else to `metadata_proxy_socket`.
+    """
 
     def __init__(self, host: Host, own_proxy: Path | None) -> None:
-        """haproxy forwards to that socket, or else to `metadata_proxy_socket`."""
         self._own_proxy = own_proxy
         proxy_socket = str(own_proxy or host.options.metadata_proxy_socket)
         if os.geteuid() != 0:
@@ -162,7 +165,7 @@ class Provisioner:
         return bool(plugged and self._haproxies(network))
 
     def _start_haproxy(self, network: str) -> None:
-        """It outlives us, so that a restart of the agent costs no guest its metadata."""
+        """Start a haproxy that outlives us, so that our restart interrupts no guest."""
         home = self._folder / network
         argv = [self._haproxy, "-db", "-f", str(home / "haproxy.cfg")]
         with open(home / "haproxy.log", "wb") as log:
@@ -190,7 +193,10 @@ class Provisioner:
         )
 
     def _haproxies(self, network: str) -> list[int]:
-        """Ours alone, by their configuration file: a stored number may have been reused."""
+        """The PIDs of a network's haproxies.
+
+        They are found by their configuration file, since a stored PID may be reused.
+        """
         ending = os.fsencode(f"\0-db\0-f\0{self._folder / network / 'haproxy.cfg'}\0")
         found = []
         for path in Path("/proc").glob("[0-9]*/cmdline"):
@@ -200,7 +206,7 @@ class Provisioner:
         return found
 
     def _proxy_owner(self) -> dict[str, int]:
-        """haproxy faces guests, so it runs with the proxy's rights and not root's."""
+        """The uid and gid for haproxy. It faces guests, so it gets only the proxy's."""
         if self._own_proxy:
             return {"uid": _NOBODY, "gid": _NOBODY}
         exists = os.path.exists(self._socket)

@@ -27,6 +27,8 @@ _Answer = tuple[int, str, bytes]
 
 
 class Proxy:
+    """An HTTP server on a Unix socket, between each network's haproxy and Nova."""
+
     def __init__(self, host: Host) -> None:
         self._host, options = host, host.options
         if not options.metadata_proxy_shared_secret:
@@ -101,7 +103,7 @@ class Proxy:
     def _ask_nova(
         self, method: str, path: str, body: bytes, port: OwnPort, address: str
     ) -> _Answer:
-        """None of the guest's own headers is passed on, since Nova trusts several."""
+        """Pass a request on without the guest's own headers, since Nova trusts several."""
         options, server = self._host.options, port.external_ids["neutron:device_id"]
         secret = options.metadata_proxy_shared_secret.encode()
         headers = {
@@ -135,7 +137,10 @@ class Proxy:
 
 
 def _is_at(port: OwnPort, network: str, address: str) -> bool:
-    """Address pairs do not count, since a tenant can name any."""
+    """Whether the port is claimed here, and has this fixed address on this network.
+
+    Address pairs do not count, since a tenant can name any.
+    """
     fixed = (
         each.partition("/")[0]
         for each in port.external_ids.get("neutron:cidrs", "").split()

@@ -29,6 +29,8 @@ _MOST_NEWS = _WORTH_A_DUMP = 2000
 
 
 class KernelTable(Table):
+    """The kernel datapath's connection tracking, over a netlink socket."""
+
     limit, pause = 100_000, 0.1
 
     def __init__(self) -> None:
@@ -145,7 +147,10 @@ class KernelTable(Table):
                         return
 
     def _send(self, requests: Sequence[bytes]) -> list[tuple[int, int]]:
-        """The number and the errno of each that failed. The kernel answers at once."""
+        """Send requests, and return the number and the errno of each that failed.
+
+        The kernel answers at once, so nothing is waited for.
+        """
         errors = []
         with _named():
             for start in range(0, len(requests), _BATCH):
@@ -178,6 +183,7 @@ def _connect() -> socket.socket:
 
 @contextlib.contextmanager
 def _named() -> Iterator[None]:
+    """Turn an OSError into a RefusedError that names the kernel's connection tracking."""
     try:
         yield
     except OSError as error:

@@ -76,7 +76,7 @@ class _Layout:
         self._in_order = operator.itemgetter(*order)
 
     def read(self, body: bytes) -> tuple[Any, ...]:
-        """In the order of `_NAMES`, with 0 for one that is absent."""
+        """A message's values in the order of `_NAMES`, with 0 for one that is absent."""
         return tuple(self._in_order((*self.values.unpack_from(body), 0)))
 
     def _walk(self, body: bytes, at: int, end: int, above: tuple[int, ...]) -> None:
@@ -103,13 +103,15 @@ class _Layout:
 
 
 class Reader:
+    """Parses the kernel's messages into entries, and remembers their layouts."""
+
     def __init__(self) -> None:
         self._layouts: dict[int, list[_Layout]] = {}
         #: Counts the entries that an Entry cannot express.
         self.others = 0
 
     def entry(self, body: bytes) -> Entry | None:
-        """None for ICMP, and for the others."""
+        """Parse one message. None for ICMP, and for those that `others` counts."""
         values = self._layout_of(body).read(body)
         protocol, source, destination, source_port, destination_port = values[:5]
         server, client, server_port, client_port = values[5:9]
@@ -158,7 +160,10 @@ def in_zone(zone: int) -> bytes:
 
 
 def is_in_zone(body: bytes, attribute: bytes) -> bool:
-    """Only the top level counts, since an address could hold the same bytes."""
+    """Whether a message has this zone attribute.
+
+    Only the top level counts, since an address could hold the same bytes.
+    """
     at = 4
     while at < len(body):
         size, kind = struct.unpack_from("=HH", body, at)

@@ -40,6 +40,8 @@ _BATCH = 200
 
 
 class SwitchTable(Table):
+    """A datapath's connection tracking, over OpenFlow and ovs-vswitchd's control socket."""
+
     limit, pause = 4_000, 0.02
 
     def __init__(self, channel: Channel, control: Client, datapath_type: str) -> None:
@@ -72,7 +74,10 @@ class SwitchTable(Table):
         replace: bool,
         numbers: Mapping[Key, tuple[int, int]] | None = None,
     ) -> list[Entry]:
-        """`numbers` has the next seq and ack of the end that opened each TCP entry."""
+        """Write entries as `Table.write` does, by sending packets through the zone.
+
+        `numbers` has the next seq and ack of the end that opened each TCP entry.
+        """
         if entries and not replace:
             there = self.read([zone])[zone].entries
             taken = {key for each in there for key in (each.key, each.reply)}
@@ -131,7 +136,10 @@ class SwitchTable(Table):
             self._clear(zone, entry.reply)
 
     def _clear(self, zone: int, key: Key) -> None:
-        """The switch logs each flush that finds nothing, so it first gets a blocked entry."""
+        """Remove any entry with this key.
+
+        The switch logs each flush that finds nothing, so it first gets a blocked entry.
+        """
         blocked = set_field(Field.CT_MARK(BLOCKED))
         self._channel.packet_out(messages.track(zone, True, blocked), craft(key))
         ends = [(bytes(10) + b"\xff\xff" + address)[-16:] for address in key[1:3]]
@@ -142,7 +150,7 @@ class SwitchTable(Table):
 
 
 def read_dump(text: str, limit: int) -> Reading:
-    """Of `dpctl/dump-conntrack -m -s`. It stops just past the limit."""
+    """Parse the output of `dpctl/dump-conntrack -m -s`, stopping just past the limit."""
     reading = Reading()
     for line in text.splitlines():
         if len(reading.entries) > limit:

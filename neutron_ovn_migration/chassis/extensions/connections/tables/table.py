@@ -26,6 +26,8 @@ class Reading:
 
 
 class Table(abc.ABC):
+    """A datapath's connection tracking, read and written by zone."""
+
     #: The most entries that are carried for one port, with its subports.
     limit: int
     #: The fewest seconds between two readings.
@@ -35,10 +37,10 @@ class Table(abc.ABC):
     def read(
         self, zones: Collection[int], meanwhile: Callable[[], None] = lambda: None
     ) -> dict[int, Reading]:
-        """A long one calls `meanwhile` often."""
+        """Read every entry of these zones. A long reading calls `meanwhile` often."""
 
     def look_up(self, zone: int, entries: Sequence[Entry]) -> dict[Key, Entry]:
-        """At least the open entries that have one of these keys."""
+        """The open entries that have the keys of these, and perhaps others."""
         return {entry.key: entry for entry in self.read([zone])[zone].entries}
 
     def listen(self) -> None:  # noqa: B027 (optional to override)
@@ -50,7 +52,7 @@ class Table(abc.ABC):
 
     @abc.abstractmethod
     def check(self, zone: int) -> None:
-        """Raises RefusedError if this datapath cannot be written to."""
+        """Raise RefusedError if this datapath cannot be written to."""
 
     @abc.abstractmethod
     def write(self, zone: int, entries: Sequence[Entry], replace: bool) -> list[Entry]:
