@@ -15,11 +15,9 @@ class ChassisAgent:
     """Starts and stops the host's connections, the tracker and each extension's loop."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self.registry, self.supervisor = (
-            host,
-            host.registry,
-            host.supervisor,
-        )
+        self._host = host
+        self.registry = host.registry
+        self.supervisor = host.supervisor
         self._loops: list[Loop] = []
         self._tracker = Tracker(host, self._wake)
         self._extensions = [

@@ -23,7 +23,8 @@ class Extension(abc.ABC):
     options: ClassVar[Sequence[cfg.Opt]] = ()
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
-        self.host, self.tracker = host, tracker
+        self.host = host
+        self.tracker = tracker
 
     @classmethod
     def is_enabled(cls, options: cfg.ConfigOpts.GroupAttr) -> bool:

@@ -34,9 +34,12 @@ class FlapDetector:
     def see(self, installed: bool, now: float) -> Flap | None:
         if installed == self._installed:
             return None
-        since, self._since, self._installed = self._since, now, installed
+        since = self._since
+        self._since = now
+        self._installed = installed
         # The gap after a brief window is the same flap.
-        counted, self._counted = self._counted and installed, False
+        counted = self._counted and installed
+        self._counted = False
         if since is None or counted or now - since >= (_SOON if installed else _BRIEF):
             return None
         self._counted = not installed

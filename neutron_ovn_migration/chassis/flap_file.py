@@ -6,8 +6,10 @@ import msgspec
 
 from neutron_ovn_migration.chassis.flap_detector import Flap
 
-#: Seconds for which a flap is kept, and how many of one interface's.
-KEPT_FOR, MOST_KEPT = 900, 50
+#: Seconds for which a flap is kept.
+KEPT_FOR = 900
+#: The most flaps that are kept of one interface.
+MOST_KEPT = 50
 _NAME = "flaps.json"
 
 #: By the Interface row's UUID.

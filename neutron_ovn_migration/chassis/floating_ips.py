@@ -64,7 +64,9 @@ class FloatingIpFinder:
         migrations: Callable[[], list[Migration]],
         on_change: Callable[[], None],
     ) -> None:
-        self._host, self._migrations, self._on_change = host, migrations, on_change
+        self._host = host
+        self._migrations = migrations
+        self._on_change = on_change
         self._found: dict[tuple[str, float], _Findings] = {}
         self.loop = Loop("find floating IPs", self._step)
 
@@ -80,7 +82,8 @@ class FloatingIpFinder:
             return _POLL if sought else math.inf
         self._found = {m.key: self._found.get(m.key) or _Findings() for m in sought}
         for migration in sought:
-            before, started = self._found[migration.key], time.monotonic()
+            before = self._found[migration.key]
+            started = time.monotonic()
             is_fresh = before.basis == _basis(migration) and started < before.due_at
             if is_fresh or started < before.retry_at:
                 continue
@@ -103,12 +106,14 @@ class FloatingIpFinder:
     ) -> _Findings:
         after = _scan(bridge, migration, before)
         after.are_all = migration.has_all_children and _has_flows(migration)
-        now, since = time.monotonic(), _unserved_since(migration)
+        now = time.monotonic()
+        since = _unserved_since(migration)
         is_stale = now >= since + max(_REREAD_AFTER, 2 * (before.reread_at - since))
         after.reread_at = now if is_stale else before.reread_at
         all_exist = all(pipeline.exists(bridge, each) for each in before.addresses)
         self._read(before, after, is_stale or not all_exist)
-        addresses, translations = before.addresses, after.translations
+        addresses = before.addresses
+        translations = after.translations
         is_same = all_exist and translations == before.translations
         is_same = is_same and after.logical_flows == before.logical_flows
         is_whole = before.are_all and not any(each.obstacle for each in addresses)
@@ -143,18 +148,22 @@ class FloatingIpFinder:
                 known = pipeline.respelt(
                     lookups.logical_flows(sb, uuid) if uuid else ()
                 )
-            after.datapaths[router], after.logical_flows[router] = uuid, known
+            after.datapaths[router] = uuid
+            after.logical_flows[router] = known
 
 
 def _scan(bridge: Bridge, migration: Migration, before: _Findings) -> _Findings:
     """New findings, with what the switch shows of NAT rules."""
     after = _Findings(_basis(migration), inner=_inner_addresses(migration))
-    after.table_sizes, now = bridge.channel.table_sizes(), time.monotonic()
+    after.table_sizes = bridge.channel.table_sizes()
+    now = time.monotonic()
     if now >= before.scan_at or after.inner != before.inner:
-        tables, after.scan_at = {ALL_TABLES}, now + _SCAN_EVERY
+        tables = {ALL_TABLES}
+        after.scan_at = now + _SCAN_EVERY
     else:
         changed = dict(after.table_sizes.items() - before.table_sizes.items())
-        tables, after.scan_at = {*changed, *before.tables_with_rules}, before.scan_at
+        tables = {*changed, *before.tables_with_rules}
+        after.scan_at = before.scan_at
     ofports = [each.ofport for each in migration.interfaces]
     after.translations, after.tables_with_rules = pipeline.translations(
         bridge, after.inner, ofports, tables

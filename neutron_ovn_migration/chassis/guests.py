@@ -34,7 +34,9 @@ class GuestWatcher:
         migrations: Callable[[], list[Migration]],
         on_change: Callable[[], None],
     ) -> None:
-        self._host, self._migrations, self._on_change = host, migrations, on_change
+        self._host = host
+        self._migrations = migrations
+        self._on_change = on_change
         self._libvirt = StatusFiles(host.options.libvirt_run_dir)
         self._signs: dict[_Key, GuestSigns] = {}
         #: When each migration's counters on each ofport were last put in.
@@ -79,7 +81,8 @@ class GuestWatcher:
 
     def _has_sent(self, bridge: Bridge, migration: Migration) -> bool:
         for interface in migration.interfaces:
-            ofport, now = interface.ofport, time.monotonic()
+            ofport = interface.ofport
+            now = time.monotonic()
             since = self._counting.get((migration.key, ofport))
             count = None if since is None else bridge.guest_frames(ofport)
             if count:

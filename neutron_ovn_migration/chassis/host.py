@@ -44,9 +44,11 @@ class Host:
         nb: str | None,
         sb: str | None,
     ) -> None:
-        self.configuration, self._flags = configuration, {"nb": nb, "sb": sb}
+        self.configuration = configuration
+        self._flags = {"nb": nb, "sb": sb}
         self.options = configuration.conf.ovn_migration_chassis
-        self.registry, self.supervisor = prometheus.CollectorRegistry(), Supervisor()
+        self.registry = prometheus.CollectorRegistry()
+        self.supervisor = Supervisor()
         #: Called at each change of either database. They must not block.
         self.on_change: list[Callable[[], None]] = []
         if remote := configuration.remote("sb", sb):
@@ -66,7 +68,8 @@ class Host:
         self.controller = Controller([given] if given else usual)
         self._has_seen_bridge = self._has_knocked = False
         #: Why the switch last turned us away, and when.
-        self._shut_out, self._shut_out_at = "", 0.0
+        self._shut_out = ""
+        self._shut_out_at = 0.0
         self._followed: object = None
         self.loop = Loop("follow the chassis", self._step)
 
@@ -114,7 +117,8 @@ class Host:
         except openflow.ShutOutError as error:
             if not self._shut_out:
                 LOG.warning("Arriving ports will go unverified: %s", error)
-            self._shut_out, self._shut_out_at = str(error), time.monotonic()
+            self._shut_out_at = time.monotonic()
+            self._shut_out = str(error)
             raise
 
     def vswitchd(self) -> Client:

@@ -19,8 +19,10 @@ from neutron_ovn_migration.core.errors import ConfigError, RefusedError
 
 PROGRAM = "neutron-ovn-migration"
 UNIT = f"{PROGRAM}-chassis.service"
-#: Below the root. The unit passes the last on, if it is there.
-HOOKS, UNITS = "etc/libvirt/hooks/qemu.d", "etc/systemd/system"
+#: These three are relative to the root.
+HOOKS = "etc/libvirt/hooks/qemu.d"
+UNITS = "etc/systemd/system"
+#: The unit passes it to the agent, if it is there.
 USUAL_FILE = f"etc/{PROGRAM}/chassis.conf"
 _HOOK = "ovn-migration"
 _SIGNATURE = f'# Written by "{PROGRAM} chassis'.encode()
@@ -84,7 +86,9 @@ def start(reload_libvirt: bool) -> None:
     _systemctl("daemon-reload")
     _systemctl("enable", UNIT)
     _systemctl("restart", "--no-block", UNIT)  # It waits for SB as long as it takes.
-    for daemon in ("libvirtd", "virtqemud") if reload_libvirt else ():
+    if not reload_libvirt:
+        return
+    for daemon in ("libvirtd", "virtqemud"):
         if _systemctl("is-active", "--quiet", daemon, check=False):
             _systemctl("reload", daemon)
 

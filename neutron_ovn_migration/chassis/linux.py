@@ -5,7 +5,8 @@ import fcntl
 import socket
 import struct
 
-_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+_SIOCETHTOOL = 0x8946
+_ETHTOOL_STXCSUM = 0x17
 
 
 def finish_checksums(beside: socket.socket, device: str) -> None:

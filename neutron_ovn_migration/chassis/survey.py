@@ -30,8 +30,17 @@ from neutron_ovn_migration.ovsdb.operations import (
 from neutron_ovn_migration.ovsdb.remotes import parse_remotes
 
 _INTERFACE = [
-    *("_uuid", "name", "type", "ofport", "error", "external_ids", "options"),
-    *("admin_state", "link_state", "bfd_status", "mtu"),
+    "_uuid",
+    "name",
+    "type",
+    "ofport",
+    "error",
+    "external_ids",
+    "options",
+    "admin_state",
+    "link_state",
+    "bfd_status",
+    "mtu",
 ]
 
 
@@ -63,8 +72,9 @@ def survey(
             for row in ovs.rows("Interface", ["name", "bfd_status"])
             if _bfd(row).get("state") == "up"
         }
-        for uuid, seen in (_watch(ovs, watch) if watch else {}).items():
-            flaps[uuid] = [*flaps.get(uuid, ()), *seen]
+        if watch:
+            for uuid, seen in _watch(ovs, watch).items():
+                flaps[uuid] = [*flaps.get(uuid, ()), *seen]
         ids = external_ids_of(ovs)
         applied, bridges, ports, rows = (
             result["rows"]
@@ -79,9 +89,10 @@ def survey(
         uuid: row["name"] for row in bridges for uuid in uuids_in(row["ports"])
     }
     port_of = {uuid: row for row in ports for uuid in uuids_in(row["interfaces"])}
-    interfaces, tunnels = list[Interface](), []
+    interfaces: list[Interface] = []
+    tunnels = []
     for row in sorted(rows, key=lambda row: row["name"]):
-        port = port_of[uuid := row["_uuid"][1]]
+        port = port_of[row["_uuid"][1]]
         if far_end := as_dict(port["external_ids"]).get("ovn-chassis-id"):
             tunnels.append(_tunnel(row, far_end, row["name"] in was_up))
         else:

@@ -38,7 +38,8 @@ class Tracker:
     """Advances each migration's record, and runs the loops that gather its evidence."""
 
     def __init__(self, host: Host, on_pass: Callable[[], None]) -> None:
-        self._host, self._on_pass = host, on_pass
+        self._host = host
+        self._on_pass = on_pass
         #: By port. The mapping is replaced, and never changed.
         self.migrations: Mapping[str, Migration] = {}
         #: By job, whether an extension is ready for an arriving port's guest.
@@ -61,13 +62,15 @@ class Tracker:
         return [each for each in self.migrations.values() if each.is_arriving]
 
     def _step(self) -> float:
-        now, before = time.monotonic(), self.migrations
+        now = time.monotonic()
+        before = self.migrations
         virtual = {c.name for m in before.values() for c in m.children if c.virtual_ip}
         is_followed = self._host.chassis.follow_children(before, virtual)
         ports = self._host.chassis.ports()
         is_behind = ports is not None and not is_followed
         if ports is None:  # What the host itself shows still counts.
-            ports, is_followed = {name: m.port for name, m in before.items()}, False
+            ports = {name: m.port for name, m in before.items()}
+            is_followed = False
         after = {}
         for name in ports.keys() | before.keys():
             port = ports.get(name) or self._look_up(before[name])
@@ -89,7 +92,8 @@ class Tracker:
 
     def _advance(self, before: Migration, port: OwnPort, now: float) -> Migration:
         interfaces = self._host.switch.plugged(port.name)
-        flows, guest = self.prover.latest(port.name), self._guests.signs(before)
+        flows = self.prover.latest(port.name)
+        guest = self._guests.signs(before)
         after = advance(before, port, interfaces, flows, guest, now)
         if new := [each.value for each in after.reached if each not in before.reached]:
             way = after.direction.value
@@ -105,7 +109,9 @@ class Tracker:
         for job in migration.awaited:
             LOG.warning(
                 "Port %r has waited %d s for the agent to %s, and goes on",
-                *(migration.port.name, PREPARED_WITHIN, job),
+                migration.port.name,
+                PREPARED_WITHIN,
+                job,
             )
         return ()
 

@@ -34,7 +34,8 @@ class Wiring:
         }
 
     def uplink(self, network: str, bridge: str, has_flows: bool | None) -> Uplink:
-        devices, may_be_routed = [], False
+        devices = []
+        may_be_routed = False
         reached = [bridge] if bridge in self._bridges else []
         for each in reached:  # It grows meanwhile.
             for port, interface in self._members(each):

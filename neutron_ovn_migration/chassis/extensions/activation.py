@@ -19,7 +19,8 @@ from neutron_ovn_migration.service.logs import get_logger
 
 LOG = get_logger(__name__)
 
-_TRIES, _PAUSE = 5, 0.5
+_TRIES = 5
+_PAUSE = 0.5
 
 
 class HealActivation(Extension):

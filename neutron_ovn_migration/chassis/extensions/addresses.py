@@ -128,7 +128,8 @@ class AnnounceAddresses(Extension):
         ]
 
     def _announce_others(self, bridge: Bridge, migration: Migration) -> None:
-        progress, sign = self._progress[migration.key], _latest_sign(migration)
+        progress = self._progress[migration.key]
+        sign = _latest_sign(migration)
         if sign > progress.others_for + _ROUNDS[-1]:
             progress.others = tuple(
                 frames.tagged(frame, port.tag)
@@ -198,6 +199,7 @@ def _claims(migration: Migration) -> Iterator[bytes]:
     ranges = ranges_in(parent.port_security + parent.addresses)
     for child in migration.unbound_children:
         macs = [each.mac for each in ranges if child.virtual_ip in each]
-        macs += [frames.mac_bytes(parent.mac)] if parent.mac else []
+        if parent.mac:
+            macs.append(frames.mac_bytes(parent.mac))
         if macs and time.time() >= child.backs_off_until:
             yield frames.announcement(macs[0], child.virtual_ip)

@@ -68,7 +68,8 @@ class FinishArrivals(Extension):
             self._inherited = state.external_ids.get(reports.UNFINISHED, "").split()
 
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
-        now, before = time.monotonic(), self._faults
+        now = time.monotonic()
+        before = self._faults
         undone = {each.key: each for each in migrations.values() if each.left_undone}
         self._reclaimed &= {each.key for each in migrations.values()}
         for migration in undone.values():
@@ -104,7 +105,9 @@ class FinishArrivals(Extension):
 
     def _mend(self, undone: Mapping[tuple[str, float], Migration]) -> None:
         controller = self.host.controller
-        is_busy, now, due = controller.why_busy(), time.monotonic(), []
+        is_busy = controller.why_busy()
+        now = time.monotonic()
+        due = []
         for key, fault in self._faults.items():
             if is_busy:
                 fault.since = now
@@ -124,7 +127,8 @@ class FinishArrivals(Extension):
             controller.recompute()
             self._inherited = []
             for fault in due:
-                fault.recomputes, fault.since = fault.recomputes + 1, now
+                fault.recomputes = fault.recomputes + 1
+                fault.since = now
 
     def _is_expecting(self) -> bool:
         """Whether a port may be on its way here. A recompute would remove its flows."""

@@ -76,7 +76,8 @@ class ServeFloatingIps(Extension):
     def _install(self, flows: frozenset[Flow]) -> None:
         with self.host.bridge() as bridge:
             bridge.channel.bundle(self._installed - flows, flows)
-        self._installed, self._renew_at = flows, time.monotonic() + _RENEW_EVERY
+        self._installed = flows
+        self._renew_at = time.monotonic() + _RENEW_EVERY
 
     def _log(self, migrations: Mapping[str, Migration]) -> None:
         now = {
@@ -90,7 +91,9 @@ class ServeFloatingIps(Extension):
                 LOG.warning(
                     "Floating IP %s of port %r will be silent from the guest's arrival "
                     "until the migration is finished, since %s",
-                    *(address.ip, address.port, address.obstacle),
+                    address.ip,
+                    address.port,
+                    address.obstacle,
                 )
             else:
                 LOG.info("Serving floating IP %s of port %r", address.ip, address.port)

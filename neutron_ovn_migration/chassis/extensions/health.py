@@ -23,8 +23,9 @@ from neutron_ovn_migration.ovn import reports as keys
 from neutron_ovn_migration.ovn.state import OwnPort
 from neutron_ovn_migration.ovsdb.client import NoAnswerError
 
-#: Seconds between looks, and before the look that confirms a change.
-_LOOK_EVERY, _CONFIRM_AFTER = 5, 1
+_LOOK_EVERY = 5
+#: Seconds before the look that confirms a change.
+_CONFIRM_AFTER = 1
 #: A report has at most so many interfaces, and so many tunnels.
 _MOST_LISTED = 10
 #: systemd has this file from a `shutdown -r +1` until the shutdown.
@@ -49,7 +50,8 @@ class ReportHealth(Extension):
         }
         self._seen: str | None = None
         self._ovn_version: str | None = None
-        self._due, self._answered = 0.0, ""
+        self._due = 0.0
+        self._answered = ""
 
     def stop(self) -> None:
         gone = (*self._about, keys.SURVEY, keys.OVN_VERSION, keys.ROLL_CALL)
@@ -58,7 +60,8 @@ class ReportHealth(Extension):
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
         if not (state := self.host.chassis.state()):
             return 1
-        found, now = state.external_ids, time.monotonic()
+        found = state.external_ids
+        now = time.monotonic()
         call = found.get(keys.ROLL_CALL, self._answered)
         is_called = call != self._answered
         is_new = keys.VERSION not in found  # As after the chassis has registered anew.
@@ -77,11 +80,13 @@ class ReportHealth(Extension):
         }
         if any(found.get(key) != value for key, value in wanted.items()):
             self.host.chassis.set_external_ids(wanted)
-        self._due, self._answered = time.monotonic() + _LOOK_EVERY, call
+        self._due = time.monotonic() + _LOOK_EVERY
+        self._answered = call
         return _LOOK_EVERY
 
     def _look(self) -> str | None:
-        host, controller = self.host, self._ask_controller()
+        host = self.host
+        controller = self._ask_controller()
         if not host.switch.replica.connected:
             return None
         try:

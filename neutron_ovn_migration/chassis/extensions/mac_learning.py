@@ -18,7 +18,9 @@ from neutron_ovn_migration.service.logs import get_logger
 LOG = get_logger(__name__)
 
 #: Seconds between looks: for `_EAGER_FOR` after each of a migration's stages, and later.
-_EAGERLY, _EAGER_FOR, _STEADILY = 0.1, 2, 1
+_EAGERLY = 0.1
+_EAGER_FOR = 2
+_STEADILY = 1
 
 
 class ForgetMacAddresses(Extension):
@@ -65,7 +67,8 @@ def _misplaced(
     table: str, patches: Iterable[int], is_here: Mapping[str, bool]
 ) -> list[str]:
     """The learnt addresses in `fdb/show` that are on the wrong side of the patch ports."""
-    inward, found = set(map(str, patches)), []
+    inward = set(map(str, patches))
+    found = []
     for line in table.splitlines():
         port, _, mac, age = line.split()
         if mac in is_here and age != "static" and (port in inward) != is_here[mac]:

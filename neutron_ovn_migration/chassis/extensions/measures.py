@@ -149,7 +149,8 @@ class MeasureMigrations(Extension):
     def _ask_source(self, arriving: _Arriving) -> None:
         if time.monotonic() < arriving.ask_at:
             return
-        arriving.ask_at, migration = time.monotonic() + _ASK_EVERY, arriving.migration
+        arriving.ask_at = time.monotonic() + _ASK_EVERY
+        migration = arriving.migration
         source = lookups.peer(
             self.host.chassis.client, arriving.holders, migration.other
         )
@@ -161,7 +162,8 @@ class MeasureMigrations(Extension):
                 arriving.left_at = float(text)
 
     def _report(self, arriving: _Arriving) -> None:
-        migration, gap = arriving.migration, None
+        migration = arriving.migration
+        gap = None
         at = time.time() - (time.monotonic() - _back_at(arriving))
         guest = migration.guest
         is_paused = guest and guest.domain is DomainState.PAUSED
@@ -190,15 +192,18 @@ class MeasureMigrations(Extension):
 
     def _say(self, prefix: str, migration: Migration, value: str) -> None:
         key = prefix + reports.short_name(migration.port.row)
-        self._said[key], self._write_at = (value, time.monotonic() + _KEPT_FOR), 0
+        self._said[key] = (value, time.monotonic() + _KEPT_FOR)
+        self._write_at = 0
 
     def _write(self) -> None:
         """Bring our keys in SB up to date, and delete those that an earlier agent left."""
-        now, state = time.monotonic(), self.host.chassis.state()
+        now = time.monotonic()
+        state = self.host.chassis.state()
         self._said = {k: each for k, each in self._said.items() if now < each[1]}
         if not state or now < self._write_at:
             return
-        prefixes, found = (reports.LEFT, reports.ARRIVED), state.external_ids
+        prefixes = (reports.LEFT, reports.ARRIVED)
+        found = state.external_ids
         wanted: dict[str, str | None] = {
             k: None for k in found if k.startswith(prefixes)
         }
@@ -213,13 +218,15 @@ def _note_count(leaving: _Leaving, count: int | None, asked_at: float) -> None:
         return
     if leaving.count is not None and count > leaving.count:
         leaving.sent_after = leaving.counted_at
-    leaving.count, leaving.counted_at = count, asked_at
+    leaving.count = count
+    leaving.counted_at = asked_at
 
 
 def _back_at(arriving: _Arriving) -> float:
     """When the guest ran here, with its flows in and its port open."""
     migration = arriving.migration
-    reached, finished = migration.reached, migration.reached[Stage.FINISHED]
+    reached = migration.reached
+    finished = migration.reached[Stage.FINISHED]
     times = [reached.get(Stage.GUEST_RUNNING, finished)]
     if migration.first_proved_at < math.inf:
         times.append(migration.first_proved_at)

@@ -45,7 +45,8 @@ class Report(Extension):
         super().__init__(host, tracker)
         self._written: tuple[Mapping[str, str | None], float] = ({}, 0)
         #: SB's generation, and when it came.
-        self._generation, self._generation_at = 0, time.monotonic()
+        self._generation = 0
+        self._generation_at = time.monotonic()
         #: What the bridge said when the counter fell, which is from the old count.
         self._suspect: int | None = None
         self._holding_since: float | None = None
@@ -55,9 +56,8 @@ class Report(Extension):
         )
 
     def start(self) -> None:
-        with contextlib.suppress(
-            MigrationError
-        ):  # The loop meets it again, and logs it.
+        # The loop meets any error again, and logs it.
+        with contextlib.suppress(MigrationError):
             self.reconcile({})
 
     def stop(self) -> None:
@@ -68,7 +68,8 @@ class Report(Extension):
     def reconcile(self, migrations: Mapping[str, Migration]) -> float:
         # In this order, so that the claims are at least as new as the bridge's generation.
         value = self.host.switch.generation
-        state, ports = self.host.chassis.state(), self.host.chassis.ports()
+        state = self.host.chassis.state()
+        ports = self.host.chassis.ports()
         if not state or ports is None:
             return 1
         self._see(state.generation, value)
@@ -111,7 +112,8 @@ class Report(Extension):
         elif value != self._suspect:
             self._suspect = None
         if generation != self._generation:
-            self._generation, self._generation_at = generation, time.monotonic()
+            self._generation = generation
+            self._generation_at = time.monotonic()
 
     def _why_not(
         self, value: int, ports: list[str], migrations: Mapping[str, Migration]
@@ -139,7 +141,8 @@ class Report(Extension):
         """
         now = time.monotonic()
         if not why:
-            self._holding_since, self._warned = None, False
+            self._holding_since = None
+            self._warned = False
             return None
         self._holding_since = self._holding_since or now
         held_for = now - self._holding_since
@@ -150,7 +153,8 @@ class Report(Extension):
         ill = self.tracker.loop.problem() or self.tracker.prover.loop.problem()
         if blind or ill or held_for < 1 or now > self._generation_at + _FORGOTTEN_AFTER:
             return None
-        second, last = f"{time.time():.0f} ", self._written[0].get(keys.WAITING) or ""
+        second = f"{time.time():.0f} "
+        last = self._written[0].get(keys.WAITING) or ""
         return last if last.startswith(second) else second + why
 
     def _write(

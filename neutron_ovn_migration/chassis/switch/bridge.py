@@ -11,18 +11,23 @@ from neutron_ovn_migration.chassis.switch.openflow import Channel
 from neutron_ovn_migration.core.frames import BROADCAST, mac_bytes, probe, tagged
 
 #: OVN keeps the datapath's key in the metadata, and the logical ports' in these.
-LOGICAL_INPORT, LOGICAL_OUTPORT = Field.REG14, Field.REG15
+LOGICAL_INPORT = Field.REG14
+LOGICAL_OUTPORT = Field.REG15
 #: Where OVN's logical pipeline begins.
 INGRESS_TABLE = 8
 
 #: All of our cookies begin so. OVN's have only 32 bits.
-OUR_COOKIES, _COOKIE_PREFIX = 0x6F766E6D << 32, 0xFFFFFFFF << 32
+OUR_COOKIES = 0x6F766E6D << 32
+_COOKIE_PREFIX = 0xFFFFFFFF << 32
 #: Seconds for which a counter stays in the switch unless it is put in again.
 COUNTERS_LAST = 15
+_COUNTER_COOKIE = OUR_COOKIES | 1
 #: OVN's priorities in table 0 are far lower.
-_COUNTER_COOKIE, COUNTER_PRIORITY = OUR_COOKIES | 1, 60_000
-#: The sender of our probes, and the flows that meet the answers.
-_PROBER, _ANSWER_COOKIE = bytes.fromhex("026f766e6d00"), OUR_COOKIES | 7
+COUNTER_PRIORITY = 60_000
+#: The MAC address from which our probes come.
+_PROBER = bytes.fromhex("026f766e6d00")
+#: For the flows that meet the answers to those probes.
+_ANSWER_COOKIE = OUR_COOKIES | 7
 #: Unicast, broadcast and neighbour advertisements. An interface that is merely up
 #: sends other multicast: duplicate address detection, MLD, router solicitations, LLDP.
 _GUEST_FRAMES = (

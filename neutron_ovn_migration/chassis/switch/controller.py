@@ -18,14 +18,17 @@ class Controller:
     """A client of ovn-controller's control socket, which may be in any of `folders`."""
 
     def __init__(self, folders: Sequence[str]) -> None:
-        self.folders, self.was_seen = folders, False
+        self.folders = folders
+        self.was_seen = False
 
     def look_for_socket(self) -> None:
         """Set `was_seen` once something listens on a control socket.
 
         One that nobody listens on may be left from a controller that is elsewhere now.
         """
-        for path in () if self.was_seen else self._sockets():
+        if self.was_seen:
+            return
+        for path in self._sockets():
             with socket.socket(socket.AF_UNIX) as probe:
                 probe.setblocking(False)
                 if probe.connect_ex(str(path)) in (0, errno.EAGAIN):

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 NICIRA = 0x2320
-ANY, CONTROLLER, TABLE = 0xFFFFFFFF, 0xFFFFFFFD, 0xFFFFFFF9
+ANY = 0xFFFFFFFF
+CONTROLLER = 0xFFFFFFFD
+TABLE = 0xFFFFFFF9
 ALL_TABLES = 0xFF
 #: A frame that is sent to this controller ID reaches no other program.
 CONTROLLER_ID = 0x6F6D

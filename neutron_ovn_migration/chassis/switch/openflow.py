@@ -17,18 +17,48 @@ from neutron_ovn_migration.chassis.switch.messages import (
 from neutron_ovn_migration.core.errors import UnreachableError
 
 _TIMEOUT = 2
-_VERSION, _HEADER = 4, struct.Struct("!BBHI")
-_HELLO, _ERROR, _ECHO, _ECHO_REPLY, _EXPERIMENTER = range(5)
-_SET_CONFIG, _PACKET_IN, _PACKET_OUT, _FLOW_MOD = 9, 10, 13, 14
-_REQUEST, _REPLY = 18, 19
-_BARRIER, _DONE = 20, 21
-_FLOWS, _AGGREGATE, _TABLES, _PORTS = 1, 2, 3, 4
-_ADD, _DELETE, _DELETE_STRICT = 0, 3, 4
-_APPLY_ACTIONS = _RESET_COUNTS = 4
+_VERSION = 4
+_HEADER = struct.Struct("!BBHI")
+
+# Types of message.
+_HELLO = 0
+_ERROR = 1
+_ECHO = 2
+_ECHO_REPLY = 3
+_EXPERIMENTER = 4
+_SET_CONFIG = 9
+_PACKET_IN = 10
+_PACKET_OUT = 13
+_FLOW_MOD = 14
+_REQUEST = 18
+_REPLY = 19
+_BARRIER = 20
+_DONE = 21
+
+# Types of multipart request.
+_FLOWS = 1
+_AGGREGATE = 2
+_TABLES = 3
+_PORTS = 4
+
+# A flow modification's commands, its instruction and its flag.
+_ADD = 0
+_DELETE = 3
+_DELETE_STRICT = 4
+_APPLY_ACTIONS = 4
+_RESET_COUNTS = 4
+
+# Nicira's type of message.
 _SET_CONTROLLER_ID = 20
-#: OpenFlow 1.3 has bundles as an extension.
-_ONF, _BUNDLE_CONTROL, _BUNDLE_ADD = 0x4F4E4600, 2300, 2301
-_OPEN, _COMMIT, _ATOMIC_AND_ORDERED = 0, 4, 3
+
+# OpenFlow 1.3 has bundles as an extension.
+_ONF = 0x4F4E4600
+_BUNDLE_CONTROL = 2300
+_BUNDLE_ADD = 2301
+_OPEN = 0
+_COMMIT = 4
+_ATOMIC_AND_ORDERED = 3
+
 _WHOLE = 2**64 - 1
 #: Frames that may wait for the caller. Any more are dropped.
 _MOST_FRAMES = 4096
@@ -72,7 +102,8 @@ class Channel:
 
     def __init__(self, link: socket.socket) -> None:
         self.link = link
-        self._sent, self._received = bytearray(), bytearray()
+        self._sent = bytearray()
+        self._received = bytearray()
         self._frames: list[tuple[int, bytes]] = []
         self._send(_HELLO, b"")
         self.flush()
@@ -238,7 +269,8 @@ def _read_flows(stats: bytes) -> Iterator[Flow]:
             "!HB9xH2xH6xQ18xH", stats, start
         )
         rest = stats[start + 48 : start + size]
-        instructions, actions = rest[match_size + -match_size % 8 :], b""
+        instructions = rest[match_size + -match_size % 8 :]
+        actions = b""
         while instructions:
             kind, length = struct.unpack_from("!HH", instructions)
             if kind == _APPLY_ACTIONS:

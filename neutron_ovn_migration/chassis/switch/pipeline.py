@@ -49,14 +49,18 @@ FLOWS_LAST = 15
 
 #: Bits of the logical input port, above any key. They mark a packet that OVN would have
 #: sent to the gateway chassis, and a question for the floating MAC address.
-_TURNED_BACK, _ASKED = 16, 17
+_TURNED_BACK = 16
+_ASKED = 17
 _IS_TURNED_BACK = LOGICAL_INPORT(1 << _TURNED_BACK, mask=1 << _TURNED_BACK)
 #: Above any of OVN's. It is for packets that OVN has no flow for, such as marked ones.
 _HIGH = 1000
 #: The switch is not asked about more, since its answers would be too long.
-_MOST_ROUTERS, _WIDEST_PAIR = 16, 1 << 12
+_MOST_ROUTERS = 16
+_WIDEST_PAIR = 1 << 12
 _FLOOD = (0x8000).to_bytes(4, "big")
-_TRACKED, _REPLY, _INVALID = 0x20, 0x08, 0x10
+_TRACKED = 0x20
+_REPLY = 0x08
+_INVALID = 0x10
 
 _RESIDENT = re.compile(r' && is_chassis_resident\("(.*?)"\)')
 _ADDRESS = re.compile(r"\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f:]+")
@@ -119,10 +123,12 @@ def translations(
         filters = [
             _sent_by(e.first, e.size) for e in addresses if e.size <= _WIDEST_PAIR
         ]
-    found, found_in = set(), set()
+    found = set()
+    found_in = set()
     questions = itertools.product(tables, filters)
     for flow in (f for each in questions for f in bridge.channel.flows(*each)):
-        router, port = flow.matched(Field.METADATA), flow.matched(LOGICAL_OUTPORT)
+        router = flow.matched(Field.METADATA)
+        port = flow.matched(LOGICAL_OUTPORT)
         inner = flow.matched(Field.IPV4_SRC) or flow.matched(Field.IPV6_SRC)
         mac = last_set(Field.ETH_SRC, flow.actions)
         if router and port and inner and mac and flow.cookie != COOKIE:
@@ -135,7 +141,9 @@ def translations(
 
 def _routers(bridge: Bridge, ofports: Collection[int]) -> set[int]:
     """The keys of the routers that have a port on a network of these interfaces."""
-    flows, networks, tables = bridge.channel.flows, set(), set()
+    flows = bridge.channel.flows
+    networks = set()
+    tables = set()
     for ofport in ofports:
         for entry in flows(0, Field.IN_PORT(ofport)):
             if network := last_set(Field.METADATA, entry.actions):
@@ -258,7 +266,8 @@ class _Router:
         ports: Collection[str],
         uplinks: Collection[int],
     ) -> None:
-        self._bridge, self._uplinks = bridge, uplinks
+        self._bridge = bridge
+        self._uplinks = uplinks
         #: By the gateway port's key.
         self._exits: dict[int, _Exit] = {}
         self._patches: dict[int, Flow | None] = {}
@@ -269,8 +278,9 @@ class _Router:
         for flow in flows:
             resident, match = _split(flow)
             by_match[flow.stage, resident, match].append(flow)
-            for word in () if resident else _addresses_in(flow):
-                self._naming[word].append(flow)
+            if not resident:
+                for word in _addresses_in(flow):
+                    self._naming[word].append(flow)
         self._known = {
             nat: [flow for key in nat.known_matches() for flow in by_match.get(key, ())]
             for nat in self.rules
@@ -289,10 +299,8 @@ class _Router:
         patch = self._patches[rule.gateway_port]
         if not (unsnat and patch):
             return None
-        outer, uuids = (
-            ipaddress.ip_address(nat.outer),
-            (unsnat[0].uuid, nat.redirect.uuid),
-        )
+        outer = ipaddress.ip_address(nat.outer)
+        uuids = (unsnat[0].uuid, nat.redirect.uuid)
         address = FloatingIp(nat.port, outer, rule, *_leads_to(patch), *uuids)
         if not exists(self._bridge, address):
             return None
@@ -301,10 +309,8 @@ class _Router:
             if rule.gateway_port not in self._exits:
                 found = _exit(self._bridge, address, nat.redirect, self._uplinks)
                 self._exits[rule.gateway_port] = found
-            way_out, logical = (
-                self._exits[rule.gateway_port],
-                self._known[nat] + everywhere,
-            )
+            way_out = self._exits[rule.gateway_port]
+            logical = self._known[nat] + everywhere
             return _StandIn(self._bridge, address, way_out, logical).served()
         except _UnknownPipelineError as error:
             hold = _in_place_of(nat.redirect, _going_out(rule), b"")
@@ -336,7 +342,8 @@ class _Exit:
 def _exit(
     bridge: Bridge, address: FloatingIp, redirect: LogicalFlow, uplinks: Collection[int]
 ) -> _Exit:
-    flows, rule = bridge.channel.flows, address.rule
+    flows = bridge.channel.flows
+    rule = address.rule
     network = Field.METADATA(address.network)
     entries = (_leads_to(f) for port in uplinks for f in flows(0, Field.IN_PORT(port)))
     localnets = frozenset(key for each, key in entries if each == address.network)
@@ -373,8 +380,11 @@ class _StandIn:
         way_out: _Exit,
         logical: Sequence[LogicalFlow],
     ) -> None:
-        self._bridge, self._address, self._exit = bridge, address, way_out
-        self._rule, self._logical = address.rule, logical
+        self._bridge = bridge
+        self._address = address
+        self._exit = way_out
+        self._rule = address.rule
+        self._logical = logical
         self._router = Field.METADATA(self._rule.router)
         self._from_outside = self._router + LOGICAL_INPORT(self._rule.gateway_port)
         self._to_mac = Field.METADATA(address.network) + Field.ETH_DST(self._rule.mac)
@@ -442,7 +452,8 @@ class _StandIn:
         They turn back only after the ingress pipeline, so that the gateway chassis still
         asks for an unknown next hop, and a load balancer's replies still go there.
         """
-        redirect, output = self._need("lr_in_gw_redirect"), self._exit.output
+        redirect = self._need("lr_in_gw_redirect")
+        output = self._exit.output
         actions = load(LOGICAL_INPORT, _TURNED_BACK, 1, 1) + self._to_gateway
         actions += resubmit(INGRESS_TABLE + redirect.table + 1)
         yield _in_place_of(redirect, _going_out(self._rule), actions)
@@ -452,12 +463,11 @@ class _StandIn:
         yield _flow(output, _HIGH, fields, actions)
 
     def _translating(self) -> Iterable[Flow]:
-        snat, undnat = self._need("lr_out_snat"), self._need("lr_out_undnat", False)
+        snat = self._need("lr_out_snat")
+        undnat = self._need("lr_out_undnat", False)
         table = self._installed(undnat).table - undnat.table + snat.table
-        translate, going_out = (
-            self._translation(snat, table + 1),
-            _going_out(self._rule),
-        )
+        translate = self._translation(snat, table + 1)
+        going_out = _going_out(self._rule)
         by_rule = going_out + Field.ETH_SRC(self._rule.mac)
         replies = Field.CT_STATE(_TRACKED | _REPLY, mask=_TRACKED | _REPLY)
         marked = by_rule + _IS_TURNED_BACK
@@ -514,11 +524,10 @@ class _StandIn:
 
     def _answers(self) -> Iterable[Flow]:
         """Lead ARP or ND past OVN's drop, to its flow that answers for inner networks."""
-        responder, way_out = self._need("lr_in_ip_input"), self._exit
-        table, question = (
-            INGRESS_TABLE + responder.table,
-            _asks_for(self._address.ip.packed),
-        )
+        responder = self._need("lr_in_ip_input")
+        way_out = self._exit
+        table = INGRESS_TABLE + responder.table
+        question = _asks_for(self._address.ip.packed)
         ask = _remember_mac(self._rule.mac) + load(LOGICAL_INPORT, _ASKED, 1, 1)
         fields = self._from_outside + question
         yield _flow(table, responder.priority + 1, fields, ask + resubmit(table))

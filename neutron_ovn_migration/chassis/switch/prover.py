@@ -23,7 +23,8 @@ from neutron_ovn_migration.ovn.state import OwnPort
 from neutron_ovn_migration.service.supervisor import Loop
 
 NOT_REQUESTED = "its requested-chassis does not name this host"
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.25
 #: Seconds after which SB is asked for a flow that the switch lacks. That scans a table.
 _ASK_AFTER = STILL_FOR / 2
 _STUCK_AFTER = 30
@@ -38,7 +39,9 @@ class Prover:
         arriving: Callable[[], list[Migration]],
         on_change: Callable[[], None],
     ) -> None:
-        self._host, self._arriving, self._on_change = host, arriving, on_change
+        self._host = host
+        self._arriving = arriving
+        self._on_change = on_change
         self._probes: dict[str, _Probe] = {}
         self._waits: dict[threading.Event, dict[str, Proof]] = {}
         self.loop = Loop("prove the flows", self._step, _STUCK_AFTER)
@@ -49,7 +52,8 @@ class Prover:
 
     def wait(self, ports: Iterable[str], deadline: float) -> dict[str, Proof]:
         """Return once each port has an outcome from after this call, or at the deadline."""
-        done, proofs = threading.Event(), dict.fromkeys(ports, Proof())
+        done = threading.Event()
+        proofs = dict.fromkeys(ports, Proof())
         self._waits[done] = proofs
         self.loop.wake()
         done.wait(deadline - time.monotonic())
@@ -72,17 +76,22 @@ class Prover:
         return None if ports[name].claimed else "ovn-controller has not claimed it"
 
     def _step(self) -> float:
-        waits, host = self._waits.copy(), self._host
+        waits = self._waits.copy()
+        host = self._host
         awaited = {p for each in waits.values() for p in each if not each[p].outcome}
         generation = host.switch.generation  # Before the flows that it speaks for.
-        ports, probes, due = host.chassis.ports() or {}, {}, []
+        ports = host.chassis.ports() or {}
+        probes = {}
+        due = []
         for name in awaited.union(each.port.name for each in self._arriving()):
             if name not in ports or self._obstacle(name):
                 continue
-            probe, port = self._probes.get(name), ports[name]
+            probe = self._probes.get(name)
+            port = ports[name]
             if not (probe and probe.is_for(port)):
                 probe = _Probe(host, port)
-            probes[name], proof = probe, probe.proof
+            probes[name] = probe
+            proof = probe.proof
             if name in awaited or not proof.outcome or proof.generation != generation:
                 due.append(probe)
         before = {name: probe.proof for name, probe in self._probes.items()}
@@ -132,7 +141,9 @@ class _Probe:
     """What has been learnt about one port, for as long as its claim stands."""
 
     def __init__(self, host: Host, port: OwnPort) -> None:
-        self._host, self.port, self.proof = host, port, Proof()
+        self._host = host
+        self.port = port
+        self.proof = Proof()
         self.began = self._changed_at = time.monotonic()
         self._claimed_at = port.claimed_at
         #: The port and its subports, and the logical flows that SB has for them.
@@ -153,7 +164,8 @@ class _Probe:
         return Proof(None, reason)
 
     def look(self, bridge: Bridge, generation: int) -> Look:
-        name, acknowledged = self.port.name, self.is_acknowledged(generation)
+        name = self.port.name
+        acknowledged = self.is_acknowledged(generation)
         ofports = [each.ofport for each in self._host.switch.plugged(name)]
 
         def is_admitted(row: str) -> bool:
@@ -188,13 +200,15 @@ class _Probe:
 
     def conclude(self, look: Look, busy: str | None) -> Proof:
         if look != self._last:
-            self._last, self._changed_at = look, time.monotonic()
+            self._last = look
+            self._changed_at = time.monotonic()
         unchanged_for = time.monotonic() - self._changed_at
-        for port in self._family if unchanged_for > _ASK_AFTER else ():
-            if port.name in look.not_delivered[:1] and port.name not in self._flows:
-                sb = self._host.chassis.client
-                self._flows[port.name] = lookups.delivery_flow(sb, port)
-                unchanged_for = 0
+        if unchanged_for > _ASK_AFTER:
+            for port in self._family:
+                if port.name in look.not_delivered[:1] and port.name not in self._flows:
+                    sb = self._host.chassis.client
+                    self._flows[port.name] = lookups.delivery_flow(sb, port)
+                    unchanged_for = 0
         return judge(look, busy, unchanged_for)
 
     def _latest(self) -> int:

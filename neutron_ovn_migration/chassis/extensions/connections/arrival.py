@@ -26,12 +26,15 @@ from neutron_ovn_migration.chassis.switch.openflow import Channel
 #: Seconds for which the source is still believed once the guest is here.
 LATE_FOR = 3
 #: Seconds between requests, before the first answer and after it.
-_EAGERLY, _STEADILY = 0.05, 0.2
+_EAGERLY = 0.05
+_STEADILY = 0.2
 #: Seconds without an answer after which the copy is too stale to keep.
 _SILENCE = 3
 SILENT = "its agent does not answer through the tunnel"
 _MOST_FRAMES_A_SECOND = 5_000
-_COOKIE, _FLOW_LASTS, _RENEW_EVERY = OUR_COOKIES | 5, 15, 5
+_COOKIE = OUR_COOKIES | 5
+_FLOW_LASTS = 15
+_RENEW_EVERY = 5
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,9 @@ class Arrival:
     """The receiving end of one port's stream of entries."""
 
     def __init__(self, route: Route, channel: Channel, table: Table) -> None:
-        self.route, self._channel, self._limit = route, channel, table.limit
+        self.route = route
+        self._channel = channel
+        self._limit = table.limit
         self._repair = (
             Repair(channel, table, route) if isinstance(table, SwitchTable) else None
         )
@@ -60,13 +65,19 @@ class Arrival:
         self.arrived_at = math.inf
         #: Whether it is here for good.
         self.is_settled = False
-        self._left_out, self._renew_at = 0, 0.0
-        self._second, self._frames = 0, 0
+        self._left_out = 0
+        self._renew_at = 0.0
+        self._second = 0
+        self._frames = 0
         self._begin()
 
     def _begin(self) -> None:
-        self._nonce, self._next, self.is_complete = os.urandom(8), 0, False
-        self._ask_at, self._unanswered_since, self._has_ended = 0.0, math.inf, False
+        self._nonce = os.urandom(8)
+        self._next = 0
+        self.is_complete = False
+        self._ask_at = 0.0
+        self._unanswered_since = math.inf
+        self._has_ended = False
 
     def is_done(self, now: float) -> bool:
         """Whether the guest is here, and nothing more will be written."""
@@ -75,7 +86,8 @@ class Arrival:
 
     def arrive(self, now: float) -> None:
         if now < self.arrived_at:
-            self.arrived_at, self._ask_at = now, 0
+            self.arrived_at = now
+            self._ask_at = 0
 
     def hear_guest(self, ofport: int, frame: bytes, now: float) -> None:
         is_rarp = packets.is_rarp(frame)
@@ -90,7 +102,8 @@ class Arrival:
             return
         if now >= self.arrived_at + LATE_FOR or self._is_flooded(now):
             return
-        self.was_answered, self._unanswered_since = True, math.inf
+        self.was_answered = True
+        self._unanswered_since = math.inf
         is_here = self.arrived_at < math.inf
         if message.kind is Kind.UNKNOWN and not is_here:
             self._copy.withdraw(now)
@@ -149,7 +162,9 @@ class Arrival:
         if len(self._copy.entries) > self._limit:
             self._give_up(self._limit, now)
         elif message.kind is Kind.COMPLETE:
-            self.is_complete, self.obstacle, self._left_out = True, None, message.count
+            self.is_complete = True
+            self.obstacle = None
+            self._left_out = message.count
         elif message.kind is Kind.ENDED:
             self._has_ended = True
 
@@ -162,7 +177,8 @@ class Arrival:
     def _is_flooded(self, now: float) -> bool:
         """Count a frame, and say whether it is past the rate. The source will resend it."""
         if int(now) != self._second:
-            self._second, self._frames = int(now), 0
+            self._second = int(now)
+            self._frames = 0
         self._frames += 1
         return self._frames > _MOST_FRAMES_A_SECOND
 

@@ -18,8 +18,11 @@ from neutron_ovn_migration.chassis.switch.messages import Field, Flow
 from neutron_ovn_migration.chassis.switch.openflow import Channel
 from neutron_ovn_migration.core.errors import RefusedError
 
-_COOKIE, _FLOW_LASTS, _RENEW_EVERY = OUR_COOKIES | 2, 10, 2
-_TICK, _SIGN_EVERY = 0.02, 0.5
+_COOKIE = OUR_COOKIES | 2
+_FLOW_LASTS = 10
+_RENEW_EVERY = 2
+_TICK = 0.02
+_SIGN_EVERY = 0.5
 #: Seconds for a busy switch to answer. Giving up on it would lose every copy.
 _PATIENCE = 15
 #: Reading takes at most a sixth of the time.
@@ -58,8 +61,10 @@ class Carrier:
         progress: Progress,
         is_current: Callable[[Route], bool],
     ) -> None:
-        self._channel, self._table = channel, table
-        self._progress, self._is_current = progress, is_current
+        self._channel = channel
+        self._table = table
+        self._progress = progress
+        self._is_current = is_current
         self._arrivals: dict[bytes, Arrival] = {}
         self._departures: dict[bytes, Departure] = {}
         self._listening: dict[int, float] = {}
@@ -105,7 +110,8 @@ class Carrier:
 
     def _follow_arrivals(self, plan: Plan, now: float) -> None:
         for row, arrival in list(self._arrivals.items()):
-            coming, route = plan.coming.get(row), arrival.route
+            coming = plan.coming.get(row)
+            route = arrival.route
             if not coming or coming.route.began != route.began:
                 self._close(
                     row, withdraw=row in plan.rolled_back or not arrival.is_settled
@@ -201,7 +207,9 @@ class Carrier:
     def _read(self) -> None:
         readers = [each for each in self._departures.values() if each.wants_readings]
         zones = {zone.number for each in readers for zone in each.route.zones.values()}
-        news, began, readings = self._table.news(zones), time.monotonic(), None
+        news = self._table.news(zones)
+        began = time.monotonic()
+        readings = None
         if readers and began >= max(self._read_at, self._not_before):
             self._signed_at = began
             readings = self._table.read(zones, self._show_life)

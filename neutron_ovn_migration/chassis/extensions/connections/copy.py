@@ -17,7 +17,8 @@ from neutron_ovn_migration.chassis.extensions.connections.tables.table import Ta
 from neutron_ovn_migration.chassis.extensions.connections.wire import Record
 
 #: Seconds that an entry lasts until the guest is here, so that none outlives us for long.
-LEASE, _RENEW_EVERY = 15, 5
+LEASE = 15
+_RENEW_EVERY = 5
 
 _Name = tuple[int, Key]
 
@@ -36,17 +37,22 @@ class Copy:
     """The source's entries for one port, and the changes that the datapath still needs."""
 
     def __init__(self, route: Route, table: Table, repair: Repair | None) -> None:
-        self._route, self._table, self._repair = route, table, repair
+        self._route = route
+        self._table = table
+        self._repair = repair
         #: Each entry as the source has it, and when it expires there.
         self.entries: dict[_Name, tuple[Entry, float]] = {}
         #: Those that are not the port's, and those that the datapath refused.
         self.refused: set[_Name] = set()
         self._changes: dict[_Name, tuple[_Change, Entry]] = {}
-        self._renew_at, self.is_leased, self._is_late = 0.0, True, False
+        self._renew_at = 0.0
+        self.is_leased = True
+        self._is_late = False
 
     def take(self, records: Iterable[Record], now: float, guest_is_here: bool) -> None:
         for tag, sent in records:
-            name, zone = (tag, sent.key), self._route.zones.get(tag)
+            name = (tag, sent.key)
+            zone = self._route.zones.get(tag)
             entry = for_another_host(sent)
             if not (zone and entry and self._can_write(zone, entry)):
                 if len(self.refused) < self._table.limit:
@@ -88,7 +94,8 @@ class Copy:
     def withdraw(self, now: float) -> None:
         for name, (entry, _) in self.entries.items():
             self._changes[name] = (_Change.REMOVE, entry)
-        self.entries, self.refused = {}, set()
+        self.entries = {}
+        self.refused = set()
         self.write(now, self._is_late, is_settled=False)
 
     def _can_write(self, zone: Zone, entry: Entry) -> bool:
@@ -97,7 +104,8 @@ class Copy:
         return zone.owns(entry)
 
     def _renew(self, now: float, is_settled: bool) -> None:
-        self._renew_at, self.is_leased = now + _RENEW_EVERY, not is_settled
+        self._renew_at = now + _RENEW_EVERY
+        self.is_leased = not is_settled
         for name, (entry, expires) in list(self.entries.items()):
             if now < expires:
                 self._changes.setdefault(name, (_Change.PROLONG, entry))
@@ -106,7 +114,8 @@ class Copy:
                 self._changes[name] = (_Change.REMOVE, entry)
 
     def _apply(self, change: _Change, tag: int, entries: list[Entry]) -> None:
-        zone, table = self._route.zones[tag].number, self._table
+        zone = self._route.zones[tag].number
+        table = self._table
         if self._is_late and change in (_Change.REPLACE, _Change.PROLONG):
             own = table.look_up(zone, entries)
             entries = [e for e in entries if _may_override(change, e, own.get(e.key))]

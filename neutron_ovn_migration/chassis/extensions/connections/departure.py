@@ -35,7 +35,9 @@ class Departure:
     """The sending end of one port's stream of entries."""
 
     def __init__(self, route: Route, nonce: bytes, limit: int, now: float) -> None:
-        self.route, self.nonce, self._limit = route, nonce, limit
+        self.route = route
+        self.nonce = nonce
+        self._limit = limit
         self.is_too_large = self.has_ended = self.has_arrived = False
         #: How many entries cannot be carried. None before the first reading.
         self.left_out: int | None = None
@@ -48,7 +50,9 @@ class Departure:
         #: The entries of the first copy that have yet to be sent.
         self._backlog: set[_Name] = set()
         self._unanswered: collections.deque[Message] = collections.deque()
-        self._next, self._resend_at, self._asked_at = 0, math.inf, now
+        self._next = 0
+        self._resend_at = math.inf
+        self._asked_at = now
         self._owes_answer = False
 
     @property
@@ -59,7 +63,8 @@ class Departure:
         return now > self._asked_at + _FORGOTTEN_AFTER
 
     def asked(self, message: Message, now: float) -> None:
-        self._asked_at, self._owes_answer = now, True
+        self._asked_at = now
+        self._owes_answer = True
         self.has_arrived = self.has_arrived or message.kind is Kind.ARRIVED
         while self._unanswered and self._unanswered[0].number < message.number:
             self._unanswered.popleft()
@@ -70,9 +75,12 @@ class Departure:
         mine = {tag: readings[zone.number] for tag, zone in self.route.zones.items()}
         count = sum(len(each.entries) for each in mine.values())
         if count > self._limit or len(self._queue) > 2 * self._limit:
-            self.is_too_large, self.told, self._queue = True, {}, {}
+            self.is_too_large = True
+            self.told = {}
+            self._queue = {}
             return
-        left_out, present = sum(each.others for each in mine.values()), set()
+        left_out = sum(each.others for each in mine.values())
+        present = set()
         for tag, reading in mine.items():
             for entry in reading.closed:
                 self._note(tag, entry, now)
@@ -136,7 +144,8 @@ class Departure:
         """
         if not (entry := for_another_host(found)):
             return False
-        name, expires = (tag, entry.key), now + entry.timeout
+        name = (tag, entry.key)
+        expires = now + entry.timeout
         if entry.state is State.GONE:
             if self.told.pop(name, None):
                 self._queue[name] = entry._replace(timeout=max(entry.timeout, 1))

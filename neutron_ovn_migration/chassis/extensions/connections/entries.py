@@ -3,9 +3,12 @@
 import enum
 from typing import NamedTuple
 
-TCP, UDP = 6, 17
-#: In OVN's ct_mark: a rule has cut the connection; no rule is to be asked again.
-BLOCKED, _PERSISTS = 1, 1 << 6
+TCP = 6
+UDP = 17
+#: In OVN's ct_mark: a rule has cut the connection.
+BLOCKED = 1
+#: In OVN's ct_mark: no rule is to be asked again.
+_PERSISTS = 1 << 6
 #: In OVN's ct_label: it passes a network function, by a tunnel that this host numbered.
 _LOCAL_LABELS = 1 << 7 | 1 << 8
 

@@ -6,8 +6,14 @@ from typing import NamedTuple
 from neutron_ovn_migration.chassis.extensions.connections.entries import TCP, Key
 from neutron_ovn_migration.core.frames import checksum
 
-FIN, SYN, RST, ACK = 1, 2, 4, 16
-IPV4, IPV6, RARP, _VLAN = 0x0800, 0x86DD, 0x8035, 0x8100
+FIN = 1
+SYN = 2
+RST = 4
+ACK = 16
+IPV4 = 0x0800
+IPV6 = 0x86DD
+RARP = 0x8035
+_VLAN = 0x8100
 _SENDER = bytes.fromhex("020000000001")
 
 
@@ -28,14 +34,14 @@ def craft(
     key: Key, seq: int = 0, ack: int = 0, mac: bytes = _SENDER, tag: int = 0
 ) -> bytes:
     """Make a frame with an empty UDP datagram, or a bare TCP acknowledgement."""
-    ports, ends = struct.pack("!HH", *key[3:]), key.source + key.destination
+    ports = struct.pack("!HH", *key[3:])
+    ends = key.source + key.destination
     if key.protocol == TCP:
-        head, tail = (
-            ports + struct.pack("!IIBBH", seq, ack, 5 << 4, ACK, 0xFFFF),
-            bytes(2),
-        )
+        head = ports + struct.pack("!IIBBH", seq, ack, 5 << 4, ACK, 0xFFFF)
+        tail = bytes(2)
     else:
-        head, tail = ports + struct.pack("!H", 8), b""
+        head = ports + struct.pack("!H", 8)
+        tail = b""
     size = len(head) + 2 + len(tail)
     total = checksum(ends + struct.pack("!HH", key.protocol, size) + head)
     if len(key.source) == 4:
@@ -56,19 +62,19 @@ def read_segment(frame: bytes) -> Segment | None:
     try:
         kind, tag = struct.unpack_from("!HH", frame, 12)
         if kind == _VLAN:
-            tag, kind, packet = (
-                tag & 0xFFF,
-                int.from_bytes(frame[16:18], "big"),
-                frame[18:],
-            )
+            tag = tag & 0xFFF
+            kind = int.from_bytes(frame[16:18], "big")
+            packet = frame[18:]
         else:
-            tag, packet = 0, frame[14:]
+            tag = 0
+            packet = frame[14:]
         if kind == IPV4:
             first, total, protocol, *ends = struct.unpack_from("!BxH5xB2x4s4s", packet)
             start = (first & 15) * 4
         elif kind == IPV6:
             size, protocol, *ends = struct.unpack_from("!4xHBx16s16s", packet)
-            start, total = 40, 40 + size
+            start = 40
+            total = 40 + size
         else:
             return None
         *ports, seq, ack, offset, flags = struct.unpack_from("!HHIIBB", packet, start)

@@ -20,7 +20,8 @@ from neutron_ovn_migration.ovn import lookups, reports
 from neutron_ovn_migration.ovn.addresses import ranges_in
 
 _SETTLED = {Stage.GUEST_ARRIVED, Stage.FINISHED}
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30
+_SHORTEST_PAUSE = 1
+_LONGEST_PAUSE = 30
 _HERE = {Stage.ACTIVATED, *_SETTLED}
 
 
@@ -42,13 +43,16 @@ class Planner:
     """Turns the tracker's records into a Plan, and finds each one's other chassis."""
 
     def __init__(self, host: Host, progress: Progress) -> None:
-        self._host, self._progress = host, progress
+        self._host = host
+        self._progress = progress
         self._known: dict[tuple[str, float], _Known] = {}
 
     def plan(self, migrations: Mapping[str, Migration]) -> Plan:
         keys = {each.key for each in migrations.values()}
         self._known = {key: each for key, each in self._known.items() if key in keys}
-        coming, leaving, rolled_back = {}, {}, set()
+        coming = {}
+        leaving = {}
+        rolled_back = set()
         for migration in migrations.values():
             if Stage.ROLLED_BACK in migration.reached:
                 rolled_back.add(uuid.UUID(migration.port.row).bytes)
@@ -80,7 +84,8 @@ class Planner:
         )
 
     def _learn(self, migration: Migration) -> _Known:
-        known, now = self._known.get(migration.key), time.monotonic()
+        known = self._known.get(migration.key)
+        now = time.monotonic()
         if not known or known.other != migration.other:
             known = self._known[migration.key] = _Known(migration.other)
         is_due = not known.peer and now >= known.ask_at and migration.ended_at is None
@@ -93,18 +98,21 @@ class Planner:
         return known
 
     def _look_for_peer(self, migration: Migration, known: _Known) -> None:
-        sb, port = self._host.chassis.client, migration.port
+        sb = self._host.chassis.client
+        port = migration.port
         if migration.direction is Direction.LEAVING:
             # ovn-northd may fill that column a moment after the option.
             peer = lookups.peer(sb, port.destinations, migration.other)
         elif not (peer := lookups.peer(sb, port.holders, migration.other)):
             known.obstacle = "no other chassis holds the port"
         elif peer.external_ids.get(reports.CONNECTIONS) != str(VERSION):
-            known.obstacle, peer = "it has no agent that carries them", None
+            known.obstacle = "it has no agent that carries them"
+            peer = None
         known.peer = peer
 
     def _coming(self, migration: Migration, known: _Known) -> Coming | None:
-        reached, now = migration.reached.keys(), time.monotonic()
+        reached = migration.reached.keys()
+        now = time.monotonic()
         is_here = bool(reached & _HERE)
         if not is_here and (migration.guest or not migration.interfaces):
             known.absent_at = now
@@ -132,7 +140,8 @@ class Planner:
         return None
 
     def _route(self, migration: Migration, known: _Known) -> Route | None:
-        switch, port = self._host.switch, migration.port
+        switch = self._host.switch
+        port = migration.port
         if not known.peer or not (tunnels := switch.tunnels(known.peer.name)):
             return None
         zones = {

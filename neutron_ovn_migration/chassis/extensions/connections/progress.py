@@ -42,7 +42,8 @@ class Progress:
         carried: dict[tuple[str, float], tuple[int, int | None]],
         on_change: Callable[[], None],
     ) -> None:
-        self._carried, self._on_change = carried, on_change
+        self._carried = carried
+        self._on_change = on_change
         #: Whether this host's datapath turned the last arrival down.
         self.cannot_write = False
         self._records: dict[tuple[str, float], _Record] = {}
@@ -74,7 +75,8 @@ class Progress:
         """Record and log why a port's connections stay behind, unless a cause is known."""
         record = self._records.setdefault(key, _Record())
         if not record.obstacle or (record.obstacle == SILENT and why != SILENT):
-            record.obstacle, self._carried[key] = why, (0, None)
+            record.obstacle = why
+            self._carried[key] = (0, None)
             LOG.warning(
                 "The connections of port %r stay on %r: %s", key[0], source, why
             )
@@ -85,15 +87,18 @@ class Progress:
         self.hinder((route.port, route.began), route.peer, why)
 
     def see(self, arrival: Arrival, await_switch: Callable[[], None]) -> None:
-        route, record = arrival.route, self._of(arrival.route)
-        record.was_answered, self.cannot_write = arrival.was_answered, False
+        route = arrival.route
+        record = self._of(arrival.route)
+        record.was_answered = arrival.was_answered
+        self.cannot_write = False
         record.is_spent = arrival.arrived_at < math.inf
         record.is_complete = record.is_complete and arrival.is_complete
         if arrival.obstacle:
             self.hinder((route.port, route.began), route.peer, arrival.obstacle)
         elif arrival.is_complete and not record.is_complete:
             await_switch()
-            record.is_complete, record.obstacle = True, None
+            record.is_complete = True
+            record.obstacle = None
             self._carried.pop((route.port, route.began), None)
             LOG.info(
                 "Port %r has a full copy of its connections on %r",
@@ -110,7 +115,10 @@ class Progress:
             return  # The log has said why none came.
         LOG.info(
             "Port %r: carried %d connections from %r, and could not carry %d%s",
-            *(arrival.route.port, tally.carried, arrival.route.peer, tally.left_out),
+            arrival.route.port,
+            tally.carried,
+            arrival.route.peer,
+            tally.left_out,
             "" if arrival.is_complete else "; the guest came before the rest",
         )
         lost = tally.left_out if arrival.is_complete else None

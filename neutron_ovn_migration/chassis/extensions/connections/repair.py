@@ -31,16 +31,27 @@ from neutron_ovn_migration.chassis.switch.bridge import (
 from neutron_ovn_migration.chassis.switch.messages import Field, Flow
 from neutron_ovn_migration.chassis.switch.openflow import Channel
 
-_GATE_COOKIE, _COOKIE = OUR_COOKIES | 3, OUR_COOKIES | 4
-#: Marks of a frame: it has passed the gate; we have handed it back. Both have this bit.
-_GATED, _HANDED_BACK, PASSED = 3, 6, 2
-_GATE_LASTS, _RENEW_EVERY, _FLOWS_LAST = 1, 0.25, 600
-#: Probes that may be unanswered, and the seconds after which one no longer counts.
-_WINDOW, _OVERDUE = 48, 0.05
+_GATE_COOKIE = OUR_COOKIES | 3
+_COOKIE = OUR_COOKIES | 4
+#: The marks of a frame that has passed the gate, and of one that we have handed back.
+_GATED = 3
+_HANDED_BACK = 6
+#: The bit that both marks have.
+PASSED = 2
+_GATE_LASTS = 1
+_RENEW_EVERY = 0.25
+_FLOWS_LAST = 600
+#: Probes that may be unanswered at once.
+_WINDOW = 48
+#: Seconds after which an unanswered probe no longer counts.
+_OVERDUE = 0.05
+_TRIES = 6
 #: Linux answers one stray acknowledgement of a connection in 0.5 s.
-_TRIES, _RETRY_AFTER = 6, 0.55
+_RETRY_AFTER = 0.55
 #: Seconds for which a guest's segments wait for an answer that has better numbers.
-_HOLD_FOR, _MOST_HELD, _LARGEST_FRAME = 0.1, 2048, 60_000
+_HOLD_FOR = 0.1
+_MOST_HELD = 2048
+_LARGEST_FRAME = 60_000
 _PROBES_ACK = 0x6F766E6D
 
 #: A VLAN tag, and the direction in which the guest sends.
@@ -60,7 +71,9 @@ class Repair:
     """Learns a port's TCP sequence numbers from its guest, and then writes the entries."""
 
     def __init__(self, channel: Channel, table: SwitchTable, route: Route) -> None:
-        self._channel, self._table, self._route = channel, table, route
+        self._channel = channel
+        self._table = table
+        self._route = route
         #: Those that have yet to be written.
         self.waiting: dict[_Name, _Connection] = {}
         #: Those that could not be.
@@ -71,7 +84,9 @@ class Repair:
         self._probed_at: dict[_Name, float] = {}
         self._retries: collections.deque[tuple[float, _Name]] = collections.deque()
         self._write_at: dict[_Name, float] = {}
-        self._held, self._renew_at, self._count_at = 0, 0.0, 0.0
+        self._held = 0
+        self._renew_at = 0.0
+        self._count_at = 0.0
         self.close()  # Those of an agent before us.
 
     def add(self, tag: int, entry: Entry) -> None:
@@ -100,13 +115,10 @@ class Repair:
         if not (segment and (connection := self.waiting.get(segment[:2]))):
             self._hand_back(ofport, frame)  # The datapath's cache is a little behind.
             return
-        name, flags = (
-            (segment.tag, segment.key),
-            segment.flags & (SYN | ACK | FIN | RST),
-        )
-        if (
-            flags & RST or not flags & ACK
-        ):  # It has no such connection any more, or yet.
+        name = (segment.tag, segment.key)
+        flags = segment.flags & (SYN | ACK | FIN | RST)
+        # The guest has no such connection any more, or not yet.
+        if flags & RST or not flags & ACK:
             self._release(name)
             if not (flags & RST and segment.seq == _PROBES_ACK):
                 self._hand_back(ofport, frame)
@@ -159,13 +171,12 @@ class Repair:
                 self._probe(name, now)
 
     def _probe(self, name: _Name, now: float) -> None:
-        (tag, key), connection = name, self.waiting[name]
+        tag, key = name
+        connection = self.waiting[name]
         if connection.probes < _TRIES:
             # It is answered only if it is outside the window, as one of these two is.
-            seq, mac = (
-                connection.probes % 2 << 31,
-                self._route.zones[tag].mac_of(key.source),
-            )
+            seq = 2**31 if connection.probes % 2 else 0
+            mac = self._route.zones[tag].mac_of(key.source)
             assert mac
             frame = packets.craft(key.reversed(), seq, _PROBES_ACK, mac, tag)
             self._channel.packet_out(
@@ -176,11 +187,13 @@ class Repair:
 
     def _write(self, names: list[_Name]) -> None:
         for tag in {tag for tag, _ in names}:
-            entries, numbers = [], {}
+            entries = []
+            numbers = {}
             for name in names:
                 connection = self.waiting[name]
                 if name[0] == tag and connection.numbers:
-                    (seq, ack), key = connection.numbers, connection.entry.key
+                    seq, ack = connection.numbers
+                    key = connection.entry.key
                     numbers[key] = (seq, ack) if key == name[1] else (ack, seq)
                     entries.append(connection.entry)
             zone = self._route.zones[tag].number
@@ -255,7 +268,8 @@ class Repair:
                 )
                 self._channel.add(dataclasses.replace(gate, fields=fields))
         if now >= self._count_at:  # They expire, and a new ovn-controller deletes them.
-            self._count_at, first = now + 1, Field.IN_PORT(self._route.ofports[0])
+            self._count_at = now + 1
+            first = Field.IN_PORT(self._route.ofports[0])
             if self._channel.count(0, _COOKIE, first)[1] < len(self._flows):
                 for flows in self._flows.values():
                     for flow in flows:

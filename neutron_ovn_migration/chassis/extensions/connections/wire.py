@@ -100,10 +100,18 @@ def decode(frame: bytes) -> Message | None:
 def _pack(tag: int, entry: Entry) -> bytes:
     key = entry.key
     return _RECORD.pack(
-        *(tag, key.protocol, len(key.source), entry.state),
-        *(key.source, key.destination, entry.server),
-        *(key.source_port, key.destination_port, entry.server_port),
-        *(entry.mark, entry.label.to_bytes(16, "big")),
+        tag,
+        key.protocol,
+        len(key.source),
+        entry.state,
+        key.source,
+        key.destination,
+        entry.server,
+        key.source_port,
+        key.destination_port,
+        entry.server_port,
+        entry.mark,
+        entry.label.to_bytes(16, "big"),
         min(entry.timeout, LONGEST_TIMEOUT),
     )
 

@@ -62,7 +62,8 @@ class LibvirtHook(Extension):
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
         super().__init__(host, tracker)
-        self._timeout, folder = host.options.hook_timeout, Path(host.options.state_dir)
+        self._timeout = host.options.hook_timeout
+        folder = Path(host.options.state_dir)
         check_seconds("hook_timeout", self._timeout)
         self._manager = (
             PortManager(host, tracker) if host.options.manage_ports else None
@@ -85,7 +86,8 @@ class LibvirtHook(Extension):
 
     def _answer(self, call: str, xml: bytes) -> str:
         """The answer to one call of the hook. Each call has a thread of its own."""
-        began, domain = time.monotonic(), read_domain(xml)
+        began = time.monotonic()
+        domain = read_domain(xml)
         ports = domain.ports(self.host.switch.interfaces())
         spent = self._spent.pop(domain.name, 0)
         if call == "started" and ports:

@@ -36,7 +36,9 @@ class Holds:
     def __init__(
         self, host: Host, tracker: Tracker, manager: PortManager | None
     ) -> None:
-        self._host, self._tracker, self._manager = host, tracker, manager
+        self._host = host
+        self._tracker = tracker
+        self._manager = manager
         where: dict[str, Any] = {"namespace": PREFIX, "registry": host.registry}
         self._ports = prometheus.Counter(
             "hook_waits", "Ports that the hook asked about.", ["outcome"], **where
@@ -63,7 +65,8 @@ class Holds:
             for p in ports
         }
         self._report(ends)
-        late, timeout = [], self._host.options.hook_timeout
+        late = []
+        timeout = self._host.options.hook_timeout
         for port, end in ends.items():
             self._ports.labels(end.outcome).inc()
             if end.outcome is Outcome.TIMED_OUT:
@@ -76,7 +79,8 @@ class Holds:
                 )
         if not late:
             return ""
-        why, aborts = "; ".join(late), self._host.options.hook_on_timeout == "fail"
+        why = "; ".join(late)
+        aborts = self._host.options.hook_on_timeout == "fail"
         LOG.error(
             "The migration of %r is %s: %s",
             domain,
@@ -86,7 +90,8 @@ class Holds:
         return f"abort {why}" if aborts else why
 
     def _wait(self, ports: list[str], deadline: float) -> dict[str, Proof]:
-        proofs, own = {}, self._host.chassis.ports() or {}
+        proofs = {}
+        own = self._host.chassis.ports() or {}
         doubtful = [port for port in ports if not (port in own and own[port].requested)]
         if manager := self._manager:
             # Again, since a port that is found by its MAC address may be plugged only now.
@@ -130,7 +135,8 @@ class Holds:
         return {}
 
     def _report(self, proofs: Mapping[str, Proof]) -> None:
-        chassis, host = self._host.chassis.name, self._host.switch.setting("hostname")
+        chassis = self._host.chassis.name
+        host = self._host.switch.setting("hostname")
         for port, proof in proofs.items():
             stage = stage_of(proof.outcome) if proof.outcome else "held"
             Reporter().steps([Step(port, chassis, stage, None, proof.reason, host)])

@@ -47,7 +47,8 @@ class PortManager:
     """Writes incoming ports' `requested-chassis` to NB, and retries until it succeeds."""
 
     def __init__(self, host: Host, tracker: Tracker) -> None:
-        self._host, self._tracker = host, tracker
+        self._host = host
+        self._tracker = tracker
         self._lock = threading.Lock()
         #: A port's latest step replaces any that has yet to succeed.
         self._due: dict[str, tuple[_Plan, futures.Future[bool]]] = {}
@@ -89,9 +90,8 @@ class PortManager:
             self._ask(port, self._end(guest_is_here=True))
         self._finished = arrived
         for note in Path(self._host.options.state_dir).glob("missed-*"):
-            with contextlib.suppress(
-                FileNotFoundError, RefusedError
-            ):  # Or half written.
+            # The note may have gone, or be half written.
+            with contextlib.suppress(FileNotFoundError, RefusedError):
                 for port in read_domain(note.read_bytes()).ports(
                     self._host.switch.interfaces()
                 ):
@@ -121,10 +121,8 @@ class PortManager:
         )
 
     def _arrival(self, late: bool = False) -> _Plan:
-        here, strategy = (
-            self._host.chassis.name,
-            self._host.configuration.activation_strategy,
-        )
+        here = self._host.chassis.name
+        strategy = self._host.configuration.activation_strategy
 
         def plan(state: PortState) -> Placement:
             if late and state.placement.chassis[1:]:  # It may be moving on by now.
@@ -151,7 +149,8 @@ class PortManager:
                 self._has_answered = True
             for port, step in self._due.copy().items():
                 self._loop.beat()
-                step[1].set_result(self._write(port, step[0]))
+                plan, future = step
+                future.set_result(self._write(port, plan))
                 with self._lock:
                     if self._due[port] is step:
                         del self._due[port]
@@ -204,7 +203,7 @@ def plan_end(state: PortState, here: str, guest_is_here: bool) -> Placement:
     chassis = state.placement.chassis
     if not (chassis[1:] and _is(state, chassis[-1], here)):
         return state.placement
-    return Placement((chassis[-1 if guest_is_here else 0],))
+    return Placement((chassis[-1] if guest_is_here else chassis[0],))
 
 
 def _has_its_guest(migration: Migration) -> bool:
@@ -216,7 +215,8 @@ def _is(state: PortState, entry: str, chassis: str) -> bool:
 
 
 def _has_arrived(state: PortState) -> bool:
-    binding, destination = state.binding, state.placement.chassis[-1]
+    binding = state.binding
+    destination = state.placement.chassis[-1]
     return any(_is(state, destination, each) for each in binding.activated)
 
 

@@ -36,8 +36,10 @@ class Server:
         managing: bool,
         answer: Callable[[str, bytes], str],
     ) -> None:
-        self._path, self._timeout = folder / "hook.sock", timeout
-        self._managing, self._answer = managing, answer
+        self._path = folder / "hook.sock"
+        self._timeout = timeout
+        self._managing = managing
+        self._answer = answer
         self._socket = socket.socket(socket.AF_UNIX)
         self._inode = 0
         self.loop = Loop(

@@ -99,10 +99,12 @@ class Metadata(Extension):
         state = self.host.chassis.state()
         keys = [key for key in _NEUTRONS_KEYS if state and key in state.external_ids]
         sign = f"Chassis_Private has {keys[0]}" if keys else self._provisioner.rival()
-        for network in self._provisioner.present() if sign else ():
+        if not sign:
+            return None
+        for network in self._provisioner.present():
             self._checked = {}
             self._attempt(network, None)
-        return sign and f"Neutron's own agent serves metadata on this host ({sign})"
+        return f"Neutron's own agent serves metadata on this host ({sign})"
 
     def _provision(self, ports: list[OwnPort]) -> None:
         guests = [port for port in ports if port.type in ("", "external")]

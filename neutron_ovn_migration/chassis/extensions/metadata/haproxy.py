@@ -23,7 +23,8 @@ from neutron_ovn_migration.core.errors import ConfigError, MigrationError, Refus
 from neutron_ovn_migration.ovn import bridges
 from neutron_ovn_migration.ovn.state import OwnPort
 
-_PREFIX, _NEUTRONS_PREFIX = "ovnmig-", "ovnmeta-"
+_PREFIX = "ovnmig-"
+_NEUTRONS_PREFIX = "ovnmeta-"
 _NAMESPACES = Path("/run/netns")
 _OWNER = "ovn-migration:metadata"
 _WELL_KNOWN_ADDRESS = "169.254.169.254/32"
@@ -83,12 +84,12 @@ class Provisioner:
             raise ConfigError("provisioning metadata needs root")
         if re.search(r"['$\x00-\x1f]", proxy_socket):
             raise ConfigError(f"the metadata proxy's socket cannot be {proxy_socket!r}")
-        self._ip, self._haproxy = _program("ip"), _program("haproxy")
-        self._folder, self._socket = (
-            Path(host.options.state_dir, "metadata"),
-            proxy_socket,
-        )
-        self._switch, self._ovs = host.switch, host.ovs.connect
+        self._ip = _program("ip")
+        self._haproxy = _program("haproxy")
+        self._folder = Path(host.options.state_dir, "metadata")
+        self._socket = proxy_socket
+        self._switch = host.switch
+        self._ovs = host.ovs.connect
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def rival(self) -> str | None:
@@ -107,16 +108,21 @@ class Provisioner:
 
     def ensure(self, port: MetadataPort) -> bool:
         """Serve this network. Returns whether anything had to be done."""
-        commands, network = _addressing(port), port.network
-        home, (outer, inner) = self._folder / network, _devices(network)
-        listens, owner = os.path.exists(self._socket), self._proxy_owner()
-        jail, target = "", self._socket
+        commands = _addressing(port)
+        network = port.network
+        home = self._folder / network
+        outer, inner = _devices(network)
+        listens = os.path.exists(self._socket)
+        owner = self._proxy_owner()
+        jail = ""
+        target = self._socket
         if own := self._own_proxy:
-            jail, target = f"\n    chroot '{own.parent}'", f"/{own.name}"
+            jail = f"\n    chroot '{own.parent}'"
+            target = f"/{own.name}"
         config = _CONFIG.format(network=network, socket=target, jail=jail, **owner)
         recipe = repr((port.name, commands, _CONFIG, self._socket, self._switch.bridge))
         # While the proxy restarts, its socket cannot say whose it is.
-        if self._is_whole(network, recipe + repr(owner) * listens):
+        if self._is_whole(network, recipe + repr(owner) if listens else recipe):
             return False
         self.remove(network)
         home.mkdir(parents=True)
@@ -137,7 +143,8 @@ class Provisioner:
         return True
 
     def remove(self, network: str) -> None:
-        home, (outer, _) = self._folder / network, _devices(network)
+        home = self._folder / network
+        outer, _ = _devices(network)
         (home / "done").unlink(missing_ok=True)
         with self._ovs() as ovs:
             for row in ovs.rows("Interface", ["_uuid", "name"], ["name", "==", outer]):
@@ -155,7 +162,8 @@ class Provisioner:
             shutil.rmtree(home)
 
     def _is_whole(self, network: str, recipe: str) -> bool:
-        done, (outer, _) = self._folder / network / "done", _devices(network)
+        done = self._folder / network / "done"
+        outer, _ = _devices(network)
         if not (
             done.exists() and done.read_text().startswith(recipe) and _exists(outer)
         ):
@@ -178,14 +186,7 @@ class Provisioner:
         deadline = time.monotonic() + _TIMEOUT
         while child.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
-                inside = os.readlink(f"/proc/{child.pid}/ns/net") != os.readlink(
-                    "/proc/self/ns/net"
-                )
-                if (
-                    inside
-                    and " 00000000:0050 "
-                    in Path(f"/proc/{child.pid}/net/tcp").read_text()
-                ):
+                if _listens_in_namespace(child.pid):
                     return
             time.sleep(0.005)
         raise MigrationError(
@@ -249,6 +250,13 @@ def _addressing(port: MetadataPort) -> str:
         f"address add {a} dev {device}" for a in (*addresses, _WELL_KNOWN_ADDRESS)
     ]
     return "\n".join(lines) + "\n"
+
+
+def _listens_in_namespace(pid: int) -> bool:
+    """Whether the process has left our network namespace, and port 80 is open there."""
+    if os.readlink(f"/proc/{pid}/ns/net") == os.readlink("/proc/self/ns/net"):
+        return False
+    return " 00000000:0050 " in Path(f"/proc/{pid}/net/tcp").read_text()
 
 
 def _mtu(port: MetadataPort) -> list[str]:

@@ -30,7 +30,8 @@ class Proxy:
     """An HTTP server on a Unix socket, between each network's haproxy and Nova."""
 
     def __init__(self, host: Host) -> None:
-        self._host, options = host, host.options
+        self._host = host
+        options = host.options
         if not options.metadata_proxy_shared_secret:
             raise ConfigError("nova_metadata_url needs metadata_proxy_shared_secret")
         #: Only root can enter the outer folder, and haproxy is confined to the inner.
@@ -56,7 +57,9 @@ class Proxy:
                 pass
 
         class Server(socketserver.ThreadingUnixStreamServer):
-            daemon_threads, request_queue_size, timeout = True, 128, 0.25
+            daemon_threads = True
+            request_queue_size = 128
+            timeout = 0.25
 
             def handle_error(self, request: object, client_address: object) -> None:
                 LOG.debug("A metadata request broke off", exc_info=True)
@@ -88,10 +91,8 @@ class Proxy:
             return _refusal(400, "The request is malformed.")
         if len(length) > 9 or int(length) > _LONGEST_BODY:
             return _refusal(413, f"The limit is {_LONGEST_BODY} bytes.")
-        body, address = (
-            request.rfile.read(int(length)),
-            request.headers["X-Forwarded-For"],
-        )
+        body = request.rfile.read(int(length))
+        address = request.headers["X-Forwarded-For"]
         if (ports := self._host.chassis.ports()) is None:
             return _refusal(503, "OVN is out of reach.")
         network = request.headers["X-OVN-Network-ID"]
@@ -104,7 +105,8 @@ class Proxy:
         self, method: str, path: str, body: bytes, port: OwnPort, address: str
     ) -> _Answer:
         """Pass a request on without the guest's own headers, since Nova trusts several."""
-        options, server = self._host.options, port.external_ids["neutron:device_id"]
+        options = self._host.options
+        server = port.external_ids["neutron:device_id"]
         secret = options.metadata_proxy_shared_secret.encode()
         headers = {
             "X-Forwarded-For": address,

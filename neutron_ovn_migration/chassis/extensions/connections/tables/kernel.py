@@ -20,34 +20,41 @@ from neutron_ovn_migration.chassis.extensions.connections.tables.table import (
 )
 from neutron_ovn_migration.core.errors import RefusedError
 
-_NETFILTER, _NEW_AND_CHANGED, _SO_RCVBUFFORCE = 12, 3, 33
+_NETFILTER = 12
+_NEW_AND_CHANGED = 3
+_SO_RCVBUFFORCE = 33
 #: Requests in one write. The kernel's answers to as many must fit the socket's buffer.
 _BATCH = 60
 #: A cloned packet can make a new entry between the removal of the old and our write.
 _TRIES = 5
-_MOST_NEWS = _WORTH_A_DUMP = 2000
+_MOST_NEWS = 2000
+_WORTH_A_DUMP = 2000
 
 
 class KernelTable(Table):
     """The kernel datapath's connection tracking, over a netlink socket."""
 
-    limit, pause = 100_000, 0.1
+    limit = 100_000
+    pause = 0.1
 
     def __init__(self) -> None:
-        self._link, self._reader = _connect(), netlink.Reader()
+        self._link = _connect()
+        self._reader = netlink.Reader()
         self._events: socket.socket | None = None
 
     def read(
         self, zones: Collection[int], meanwhile: Callable[[], None] = lambda: None
     ) -> dict[int, Reading]:
         readings = {zone: Reading() for zone in zones}
-        wanted, reader = [(z, netlink.in_zone(z)) for z in zones], self._reader
+        wanted = [(z, netlink.in_zone(z)) for z in zones]
+        reader = self._reader
         # Linux 6.8 and later can leave the other zones out.
         only = wanted[0][1] if len(wanted) == 1 else b""
         for body in self._dump(only, meanwhile):
             for zone, attribute in wanted:
                 if attribute in body and netlink.is_in_zone(body, attribute):
-                    reading, reader.others = readings[zone], 0
+                    reading = readings[zone]
+                    reader.others = 0
                     if len(reading.entries) > self.limit:
                         break
                     if entry := reader.entry(body):
@@ -82,9 +89,10 @@ class KernelTable(Table):
                 self._events.bind((0, _NEW_AND_CHANGED))
 
     def news(self, zones: Collection[int]) -> list[tuple[int, Entry]]:
-        wanted, found = [(zone, netlink.in_zone(zone)) for zone in zones], []
         if not self._events:
             return []
+        wanted = [(zone, netlink.in_zone(zone)) for zone in zones]
+        found = []
         with contextlib.suppress(OSError):  # There is no more, or there was too much.
             for _ in range(_MOST_NEWS):
                 data = self._events.recv(1 << 16, socket.MSG_DONTWAIT)

@@ -19,14 +19,36 @@ from neutron_ovn_migration.chassis.extensions.connections.entries import (
 )
 
 HEADER = struct.Struct("=IHHII")
-ERROR, DONE = 2, 3
-NEW, GET, DELETE = 0x100, 0x101, 0x102
-DUMP, CREATE_ANEW = 0x300, 0x600
 
-_ORIGINAL, _REPLY, _STATUS, _PROTOINFO, _SOURCE_NAT = 1, 2, 3, 4, 6
-_TIMEOUT, _MARK, _DESTINATION_NAT, _ZONE, _LABELS = 7, 8, 13, 18, 22
+# Types of message.
+ERROR = 2
+DONE = 3
+NEW = 0x100
+GET = 0x101
+DELETE = 0x102
+
+# Flags of a request.
+DUMP = 0x300
+CREATE_ANEW = 0x600
+
+# Types of attribute.
+_ORIGINAL = 1
+_REPLY = 2
+_STATUS = 3
+_PROTOINFO = 4
+_SOURCE_NAT = 6
+_TIMEOUT = 7
+_MARK = 8
+_DESTINATION_NAT = 13
+_ZONE = 18
+_LABELS = 22
 _NESTED = 0x8000
-_SEEN_REPLY, _ASSURED, _CONFIRMED = 2, 4, 8
+
+# Bits of an entry's status.
+_SEEN_REPLY = 2
+_ASSURED = 4
+_CONFIRMED = 8
+
 #: TCP's flags and their mask: windows are scaled, SACK is permitted, and no packet is
 #: refused for being outside the window.
 _LIBERAL = b"\x0b\x0b"
@@ -65,12 +87,12 @@ class _Layout:
     """Where the values are, in every message that has this one's attribute headers."""
 
     def __init__(self, body: bytes) -> None:
-        self._headers, self._values, self._names = "!4x", "!4x", list[str]()
+        self._headers = "!4x"
+        self._values = "!4x"
+        self._names: list[str] = []
         self._walk(body, 4, len(body), ())
-        self.headers, self.values = (
-            struct.Struct(self._headers),
-            struct.Struct(self._values),
-        )
+        self.headers = struct.Struct(self._headers)
+        self.values = struct.Struct(self._values)
         self.signature = self.headers.unpack_from(body)
         order = (self._names.index(n) if n in self._names else -1 for n in _NAMES)
         self._in_order = operator.itemgetter(*order)
@@ -82,7 +104,8 @@ class _Layout:
     def _walk(self, body: bytes, at: int, end: int, above: tuple[int, ...]) -> None:
         while at < end:
             size, kind = struct.unpack_from("=HH", body, at)
-            path, room = (*above, kind & 0x3FFF), size - 4 + -size % 4
+            path = (*above, kind & 0x3FFF)
+            room = size - 4 + -size % 4
             self._headers += "I"
             self._values += "4x"
             if kind & _NESTED:

@@ -42,10 +42,12 @@ _BATCH = 200
 class SwitchTable(Table):
     """A datapath's connection tracking, over OpenFlow and ovs-vswitchd's control socket."""
 
-    limit, pause = 4_000, 0.02
+    limit = 4_000
+    pause = 0.02
 
     def __init__(self, channel: Channel, control: Client, datapath_type: str) -> None:
-        self._channel, self._control = channel, control
+        self._channel = channel
+        self._control = control
         self._datapath = f"{datapath_type}@ovs-{datapath_type}"
 
     def read(
@@ -163,10 +165,9 @@ def read_dump(text: str, limit: int) -> Reading:
 
 
 def _entry(found: re.Match[str]) -> Entry:
-    name, source, destination, source_port, destination_port, server = found.groups()[
-        :6
-    ]
-    server_port, timeout, mark, label, opener, answerer = found.groups()[6:]
+    groups = found.groups()
+    name, source, destination, source_port, destination_port, server = groups[:6]
+    server_port, timeout, mark, label, opener, answerer = groups[6:]
     if opener in _ENDED and answerer in _ENDED:
         state = State.GONE
     # The dump does not say whether UDP has been answered.
@@ -184,9 +185,14 @@ def _entry(found: re.Match[str]) -> Entry:
         int(source_port),
         int(destination_port),
     )
-    answers = socket.inet_pton(family, server), int(server_port)
     return Entry(
-        key, *answers, int(mark or 0), int(label or "0", 16), state, int(timeout)
+        key,
+        socket.inet_pton(family, server),
+        int(server_port),
+        int(mark or 0),
+        int(label or "0", 16),
+        state,
+        int(timeout),
     )
 
 
