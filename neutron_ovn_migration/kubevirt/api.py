@@ -41,7 +41,7 @@ def in_cluster() -> bool:
 
 
 def path_of(root: str, resource: str, namespace: str = "", name: str = "") -> str:
-    parts = [*(("namespaces", namespace) if namespace else ()), resource, name]
+    parts = ["namespaces", namespace, resource, name] if namespace else [resource, name]
     return root + "".join(f"/{urllib.parse.quote(p, safe='')}" for p in parts if p)
 
 
@@ -49,7 +49,8 @@ class Api:
     """A client of the Kubernetes API server, which is safe on any thread."""
 
     def __init__(self, kubeconfig: str | None, timeout: float) -> None:
-        self._timeout, self._refreshing = timeout, threading.Lock()
+        self._timeout = timeout
+        self._refreshing = threading.Lock()
         self._configuration, self._pool = _load(kubeconfig)
         self._credentials = self._read_credentials()
 

@@ -20,7 +20,9 @@ class _Informer(Generic[T]):
     """All objects of one kind, by their VM's key and then by name."""
 
     def __init__(self, api: Api, kind: Kind[T], changed: Callable[[str], None]) -> None:
-        self._api, self._kind, self._changed = api, kind, changed
+        self._api = api
+        self._kind = kind
+        self._changed = changed
         # Inner dictionaries are replaced whole, so readers need no lock.
         self.by_vm: dict[str, dict[str, T]] = {}
         self._version = ""
@@ -38,7 +40,8 @@ class _Informer(Generic[T]):
                 key, name, value = self._parse(item)
                 found.setdefault(key, {})[name] = value
         before, self.by_vm = self.by_vm, found
-        self._version, self.connected = text(page, "metadata", "resourceVersion"), True
+        self._version = text(page, "metadata", "resourceVersion")
+        self.connected = True
         for key in before.keys() | found.keys():
             if before.get(key) != found.get(key):
                 self._changed(key)
@@ -95,7 +98,9 @@ class Cluster:
     def __init__(
         self, api: Api, changed: Callable[[str], None], namespace_selector: str = ""
     ) -> None:
-        self._api, self._changed, self._selector = api, changed, namespace_selector
+        self._api = api
+        self._changed = changed
+        self._selector = namespace_selector
         self._instances = _Informer(api, objects.INSTANCES, changed)
         self._migrations = _Informer(api, objects.MIGRATIONS, changed)
         self._launchers = _Informer(api, objects.LAUNCHERS, changed)

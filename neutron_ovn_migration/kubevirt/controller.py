@@ -37,7 +37,8 @@ _TICK = 0.25
 _RESYNC_EVERY = 300
 #: Seconds without NB or SB, after which a standby may do better.
 _GIVE_WAY_AFTER = 10
-_FIRST_RETRY, _LONGEST_RETRY = 0.02, 5
+_FIRST_RETRY = 0.02
+_LONGEST_RETRY = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Controller:
             ignored=_UnselectedPorts(self._cluster, self._ovn),
         )
         self.registry = self._engine.registry
-        self._api, self._mode = api, mode
+        self._api = api
+        self._mode = mode
         self._lease_namespace = None if mode == "observe" else lease_namespace
         self._lease = lease.Lease(api, lease_namespace)
         self._events = Events(api, self.registry)
@@ -100,7 +102,8 @@ class Controller:
         )
         self._workers = [Loop("reconcile VMs", self._work) for _ in range(_WORKERS)]
         self._retries: dict[str, float] = {}
-        self.supervisor, self._stopping = Supervisor(), False
+        self.supervisor = Supervisor()
+        self._stopping = False
         self._cleanup = contextlib.ExitStack()
         self.connections: dict[str, Callable[[], bool]] = {
             "kubernetes": lambda: self._cluster.connected,
@@ -151,7 +154,8 @@ class Controller:
                 ]
             stack.callback(self.supervisor.stop)
             stack.callback(self._engine.stop)
-            self._led, self._resync_at = False, 0.0
+            self._led = False
+            self._resync_at = 0.0
             self._connected_at = time.monotonic()
             self.supervisor.start(*loops)
             self._cleanup = stack.pop_all()
@@ -185,11 +189,13 @@ class Controller:
         return _TICK
 
     def _resync(self) -> float:
-        leads, now = self.in_charge, time.monotonic()
+        leads = self.in_charge
+        now = time.monotonic()
         if leads != self._led and self._lease_namespace and not self._stopping:
             LOG.info("Holding the Lease" if leads else "Lost the Lease; standing by")
         if self._ovn.catch_up() or leads != self._led or now >= self._resync_at:
-            self._led, self._resync_at = leads, now + _RESYNC_EVERY
+            self._led = leads
+            self._resync_at = now + _RESYNC_EVERY
             # Spread out, so that a migration never queues behind all of them.
             for place, key in enumerate(self._cluster.keys() | self._ovn.pinned()):
                 idle = not self._cluster.cached(key).in_flight

@@ -19,7 +19,8 @@ class EgressCheck:
     """Checks a VM's port groups a few seconds after each of its migrations ends."""
 
     def __init__(self, ovn: KubeOvnPorts, events: Events) -> None:
-        self._ovn, self._events = ovn, events
+        self._ovn = ovn
+        self._events = events
         #: By VM, its latest migration's UID, and when to look. That is never while it runs.
         self._due: dict[str, tuple[str, float]] = {}
 
@@ -30,7 +31,8 @@ class EgressCheck:
             return None
         if vm.key not in self._due:
             return None
-        (migration, due), now = self._due[vm.key], time.monotonic()
+        migration, due = self._due[vm.key]
+        now = time.monotonic()
         due = min(due, now + SETTLES_WITHIN)
         self._due[vm.key] = migration, due
         if now < due:

@@ -69,7 +69,8 @@ class Events:
     """
 
     def __init__(self, api: Api, registry: prometheus.CollectorRegistry) -> None:
-        self._api, self._lock = api, threading.Lock()
+        self._api = api
+        self._lock = threading.Lock()
         self._recorded: OrderedDict[str, None] = OrderedDict()
         self._outbox: queue.SimpleQueue[tuple[Json, float]] = queue.SimpleQueue()
         self.loop = Loop("post Events", self._post, on_stop=self._log_dropped)

@@ -60,7 +60,10 @@ class Hold:
         events: Events,
         outcomes: Callable[[], Outcomes],
     ) -> None:
-        self._api, self._ovn, self._events, self._outcomes = api, ovn, events, outcomes
+        self._api = api
+        self._ovn = ovn
+        self._events = events
+        self._outcomes = outcomes
 
     def review(self, vm: Vm, why_not_wait: str | None = None) -> float | None:
         """Release the launchers that may go on, and report those that went on unreleased.
@@ -68,9 +71,11 @@ class Hold:
         With `why_not_wait`, all may go on. Returns the seconds until it wants another
         look, if it does.
         """
+        if not vm.running:
+            return None
         in_flight = {migration.uid for migration in vm.in_flight}
         delay = None
-        for pod in vm.pods if vm.running else ():
+        for pod in vm.pods:
             if not (pod.has_hold and pod.alive) or pod.released or pod.terminating:
                 continue
             is_moving = pod.migration_uid in in_flight

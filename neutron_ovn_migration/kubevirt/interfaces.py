@@ -33,7 +33,8 @@ class Collector:
     """Judges this node's interfaces by its pods, and deletes the orphans."""
 
     def __init__(self, switch: Switch, api: Api, node: str | None) -> None:
-        self._switch, self._api = switch, api
+        self._switch = switch
+        self._api = api
         with switch.connect() as ovs:  # Kube-OVN sets it to the node's name.
             self.node = node or switch.setting(external_ids_of(ovs), "hostname")
         if not self.node:
@@ -51,16 +52,18 @@ class Collector:
             escaped = "".join(f"\\{c}" if c in "\\,=" else c for c in self.node)
             pods = list(self._api.items(PODS, fields=f"spec.nodeName={escaped}"))
         except MigrationError as error:
-            self.failure, pods = error, []
+            self.failure = error
+            pods = []
         if not (pods or self.failure):
             self._check_node_name()
         judged = []
         for row in sorted(rows, key=lambda row: row["name"]):
             ids = dict(row["external_ids"][1])
-            namespace, name = ids.get("pod_namespace"), ids.get("pod_name")
+            namespace = ids.get("pod_namespace")
+            name = ids.get("pod_name")
             if not (namespace and name):
                 continue
-            used, reason = ownership.verdict(namespace, name, pods)
+            used, reason = ownership.usage(namespace, name, pods)
             verdict = "in-use" if used else "orphan"
             if not used and row["link_state"] == "up":
                 verdict, reason = "in-use", "its link is up"
@@ -82,17 +85,12 @@ class Collector:
         time.sleep(grace)
         judged = self.judge()
         with self._switch.connect() as ovs:
-            return [
-                dataclasses.replace(each, verdict="deleted")
-                if each.verdict == "orphan"
-                and each.row in suspects
-                and writes.make(
-                    f"deleted the interface {each.name!r}",
-                    functools.partial(bridges.delete_port, ovs, each.row),
-                )
-                else each
-                for each in judged
-            ]
+            for place, each in enumerate(judged):
+                if each.verdict == "orphan" and each.row in suspects:
+                    delete = functools.partial(bridges.delete_port, ovs, each.row)
+                    if writes.make(f"deleted the interface {each.name!r}", delete):
+                        judged[place] = dataclasses.replace(each, verdict="deleted")
+        return judged
 
     def _check_node_name(self) -> None:
         """Refuse a node that has no pod, since Kube-OVN's own run on every node.

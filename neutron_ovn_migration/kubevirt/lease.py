@@ -29,7 +29,8 @@ class Lease:
     """One replica's claim on the controller's Kubernetes Lease."""
 
     def __init__(self, api: Api, namespace: str) -> None:
-        self._api, self._namespace = api, namespace
+        self._api = api
+        self._namespace = namespace
         self._path = path_of(_ROOT, "leases", namespace, NAME)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._valid_until = -math.inf

@@ -52,13 +52,13 @@ def _items(value: Json, *path: str) -> list[Json]:
 def _instance(found: Json) -> tuple[str, Instance]:
     status = dig(found, "status")
     conditions = {text(c, "type"): c for c in _items(status, "conditions")}
-    verdict = text(conditions.get("LiveMigratable"), "status")
+    migratable = text(conditions.get("LiveMigratable"), "status")
     return text(found, "metadata", "name"), Instance(
         uid=text(found, "metadata", "uid"),
         phase=text(status, "phase"),
         node=text(status, "nodeName"),
         handoff=_handoff(dig(status, "migrationState")),
-        migratable={"True": True, "False": False}.get(verdict),
+        migratable={"True": True, "False": False}.get(migratable),
         obstacles=tuple(
             f"{name} is False: {text(condition, 'reason')}: {text(condition, 'message')}"
             for name, condition in conditions.items()
@@ -142,7 +142,8 @@ def _migration(found: Json) -> tuple[str, Migration]:
 def _pod(found: Json) -> tuple[str, Pod]:
     """Parse a pod, and name its owner: a launcher's VMI, or an attachment pod's launcher."""
     metadata = dig(found, "metadata")
-    labels, notes = dig(metadata, "labels"), dig(metadata, "annotations")
+    labels = dig(metadata, "labels")
+    notes = dig(metadata, "annotations")
     launcher = text(labels, "kubevirt.io") == "virt-launcher"
     kind = "VirtualMachineInstance" if launcher else "Pod"
     owners = _items(metadata, "ownerReferences")

@@ -10,7 +10,7 @@ from neutron_ovn_migration.kubevirt.objects import PODS, Json, text
 from neutron_ovn_migration.kubevirt.vms import id_label
 
 
-def verdict(namespace: str, name: str, pods: Iterable[Json]) -> tuple[bool, str]:
+def usage(namespace: str, name: str, pods: Iterable[Json]) -> tuple[bool, str]:
     """Whether one of this node's pods uses the interface of that name, and why."""
     ended = None
     for found in pods:

@@ -23,8 +23,13 @@ from neutron_ovn_migration.ovn.placement import STRATEGIES, Placement
 
 #: Every other phase, a new one included, may have the guest moving.
 _BEFORE_COPYING = (
-    *("", "WaitingForSync", "Synchronizing"),
-    *("Pending", "Scheduling", "Scheduled", "PreparingTarget"),
+    "",
+    "WaitingForSync",
+    "Synchronizing",
+    "Pending",
+    "Scheduling",
+    "Scheduled",
+    "PreparingTarget",
 )
 
 #: The names of the chassis that have each name or host name.
@@ -60,7 +65,9 @@ class DesiredState:
 
 def desired_state(vm: Vm, fleet: Fleet) -> DesiredState:
     desired = _desired(vm)
-    for node in desired.nodes if desired.action is not Action.WAIT else ():
+    if desired.action is Action.WAIT:
+        return desired
+    for node in desired.nodes:
         if len(found := fleet.get(node, ())) != 1:
             why = f"node {node!r} matches {len(found)} OVN chassis"
             return DesiredState(Action.LEAVE, migration=desired.migration, why=why)
@@ -68,7 +75,9 @@ def desired_state(vm: Vm, fleet: Fleet) -> DesiredState:
 
 
 def _desired(vm: Vm) -> DesiredState:
-    in_flight, routes, home = vm.in_flight, vm.routes(), vm.node
+    in_flight = vm.in_flight
+    routes = vm.routes()
+    home = vm.node
     for migration in vm.unfinished:
         if migration.decentralized:
             why = "a decentralized migration shares no port between its two VMIs"

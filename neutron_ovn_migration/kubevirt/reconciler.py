@@ -69,8 +69,12 @@ class Reconciler:
         strategy: str,
         in_charge: Callable[[], bool],
     ) -> None:
-        self._cluster, self._ovn, self._recorder = cluster, ovn, recorder
-        self._mode, self._strategy, self._in_charge = mode, strategy, in_charge
+        self._cluster = cluster
+        self._ovn = ovn
+        self._recorder = recorder
+        self._mode = mode
+        self._strategy = strategy
+        self._in_charge = in_charge
         self._states: dict[str, VmState] = {}
 
     def migration_uid(self, key: str) -> str:
@@ -81,7 +85,8 @@ class Reconciler:
 
     def reconcile(self, key: str) -> float | None:
         """Plan and write for one VM. Returns the seconds until the next look, if any."""
-        vm, ports = self._cluster.cached(key), self._ovn.ports_of(key)
+        vm = self._cluster.cached(key)
+        ports = self._ovn.ports_of(key)
         state = self._states.setdefault(key, VmState())
         now = time.monotonic()
         state.repairs = [each for each in state.repairs if each[0] > now - _MINUTE]
@@ -89,7 +94,8 @@ class Reconciler:
             if ports:
                 return self._reconcile(vm, ports, state)
             self._recorder.has_no_port(vm)
-            state.migration_uid, state.unwritten = "", {}
+            state.migration_uid = ""
+            state.unwritten = {}
             return None
         finally:
             if not (state.migration_uid or state.repairs or state.unwritten):
@@ -102,7 +108,8 @@ class Reconciler:
             return None
         if self._mode == "observe":
             if changes != state.unwritten:
-                state.unwritten, state.unwritten_since = changes, time.monotonic()
+                state.unwritten = changes
+                state.unwritten_since = time.monotonic()
             if changes:
                 return self._observe(vm, desired, ports, state)
         if changes:
@@ -169,8 +176,10 @@ class Reconciler:
         fleet = self._ovn.fleet
         desired = desired_state(vm, fleet)
         if desired.migration and desired.migration.uid != state.migration_uid:
-            state.migration_uid, state.target = desired.migration.uid, ""
-            state.reached, state.waiting_since = None, math.inf
+            state.migration_uid = desired.migration.uid
+            state.target = ""
+            state.reached = None
+            state.waiting_since = math.inf
         if desired.action is Action.PAIR:
             state.target = desired.nodes[1]
         wanted = (
@@ -216,9 +225,8 @@ class Reconciler:
         if now < state.waiting_since + patience:
             return state.waiting_since + patience - now
         if self._ovn.are_claimed({port.name for port in ports}):
-            return (
-                STALLED_AFTER  # It waits for something else, or the engine times out.
-            )
+            # It waits for something else, or the engine times out.
+            return STALLED_AFTER
         self._recorder.stalled(vm, desired, patience, state.migration_uid)
         return None
 
@@ -245,7 +253,8 @@ def confirmed(
     A `routine` write only adds a target that is not up yet, and the VMI alone
     shows whether the guest can have moved. It is read last, being the authority.
     """
-    key, migrations = vm.key, vm.migrations
+    key = vm.key
+    migrations = vm.migrations
     if strangers:
         migrations = cluster.migrations(key)
     elif not routine:

@@ -18,7 +18,8 @@ class EventRecorder:
     """Words the reconciler's Events. Each is recorded once for a `migration`, a UID."""
 
     def __init__(self, events: Events, explain: Callable[[str], str]) -> None:
-        self._record, self._explain = events.record, explain
+        self._record = events.record
+        self._explain = explain
 
     def has_no_port(self, vm: Vm) -> None:
         for migration in vm.in_flight:
@@ -63,8 +64,8 @@ class EventRecorder:
     def left_alone(
         self, vm: Vm, desired: DesiredState, ports: list[VmPort], migration: str
     ) -> None:
-        for port in ports if vm.instance else ():
-            if is_foreign(port.placement):
+        for port in ports:
+            if vm.instance and is_foreign(port.placement):
                 note = f"{port.name!r} has {_options(port.placement)}"
                 self._record(vm, Reason.LEFT_ALONE, note, migration)
         if desired.action is Action.LEAVE:

@@ -168,7 +168,8 @@ class Vm:
     @property
     def node(self) -> str:
         """Where the guest runs, or is about to start. Empty if that is not known."""
-        instance, launchers = self.running, self.launchers
+        instance = self.running
+        launchers = self.launchers
         if instance is None:
             return ""
         handoff = instance.handoff
