@@ -13,12 +13,21 @@ from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.lab import programs
 
 OVN = (
-    *("ovn-central", "ovn-common", "ovn-host"),
-    *("openvswitch-common", "openvswitch-switch", "iproute2", "haproxy"),
+    "ovn-central",
+    "ovn-common",
+    "ovn-host",
+    "openvswitch-common",
+    "openvswitch-switch",
+    "iproute2",
+    "haproxy",
 )
 QEMU = (
-    *("qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"),
-    *("busybox-static", "linux-image-cloud-amd64"),
+    "qemu-system-x86",
+    "qemu-system-common",
+    "qemu-system-data",
+    "seabios",
+    "busybox-static",
+    "linux-image-cloud-amd64",
 )
 # The system's hooks would clean its own cache and wake its package daemon.
 _APT_CONF = """

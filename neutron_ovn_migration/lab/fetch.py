@@ -22,7 +22,9 @@ def fetch(
     except OSError as error:
         raise ConfigError(f"cannot unpack: {error}") from None
     tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
-    wanted = (*programs.KUBERNETES, *(programs.KUBERNETES_CLIENTS if tool else ()))
+    wanted: tuple[str, ...] = programs.KUBERNETES
+    if tool:
+        wanted += programs.KUBERNETES_CLIENTS
     if kubernetes and programs.missing(wanted):
         note(f"Installing Kubernetes into {programs.cache('kubernetes')}")
         _fetch_kubernetes(tool, programs.cache("kubernetes"))
@@ -37,12 +39,7 @@ def _fetch_kubernetes(tool: str | None, folder: Path) -> None:
         )
     shutil.rmtree(folder, ignore_errors=True)  # An earlier try's remains.
     channel = ("--override-channels", "--channel", "conda-forge")
+    packages = ("etcd", "kubernetes-server", "kubernetes-client", "kubernetes-helm")
     debian.run_installer(
-        tool,
-        "create",
-        "--yes",
-        "--prefix",
-        str(folder),
-        *channel,
-        *("etcd", "kubernetes-server", "kubernetes-client", "kubernetes-helm"),
+        tool, "create", "--yes", "--prefix", str(folder), *channel, *packages
     )

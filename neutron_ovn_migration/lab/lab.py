@@ -63,8 +63,10 @@ class Lab:
         self.datapath = datapath
         self.chassis: dict[str, Hypervisor] = {}
         self.ports: dict[str, Port] = {}
-        self._names, self._members = chassis, members
-        self._monitor_all, self._tls = monitor_all, tls
+        self._names = chassis
+        self._members = members
+        self._monitor_all = monitor_all
+        self._tls = tls
         self._links = 0
         self._cleanup = contextlib.ExitStack()
 
@@ -275,7 +277,8 @@ class Lab:
         return self._sandbox.run(argv, self.folder)
 
     def _insert_ports(self, switch: str, rows: dict[str, Json]) -> None:
-        operations, named = [], ["name", "==", switch]
+        operations = []
+        named = ["name", "==", switch]
         if not self.nb.rows("Logical_Switch", ["name"], named):
             operations.append(insert("Logical_Switch", {"name": switch}))
         for i, (name, columns) in enumerate(rows.items()):

@@ -31,7 +31,8 @@ def why_unavailable() -> str | None:
     for program in ("ip", "unshare", "nsenter"):
         if not programs.find(program):
             return f"{program} is not installed"
-    unshare, ip = programs.require("unshare"), programs.require("ip")
+    unshare = programs.require("unshare")
+    ip = programs.require("ip")
     trial = subprocess.run(
         [unshare, "--net", ip, "-batch", "-"],
         input="link add v0 type veth peer name v1\nlink add b0 type bridge\n"

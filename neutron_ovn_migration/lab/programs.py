@@ -57,11 +57,14 @@ def require(program: str) -> str:
 
 def schema(name: str) -> Path:
     """The schema file that belongs with the programs found."""
-    variable, package, program = (
-        ("OVS_PKGDATADIR", "openvswitch", "ovs-vsctl")
-        if name == "vswitch"
-        else ("OVN_PKGDATADIR", "ovn", "ovn-northd")
-    )
+    if name == "vswitch":
+        variable = "OVS_PKGDATADIR"
+        package = "openvswitch"
+        program = "ovs-vsctl"
+    else:
+        variable = "OVN_PKGDATADIR"
+        package = "ovn"
+        program = "ovn-northd"
     prefix = Path(require(program)).parent.parent
     folders = [
         base / "share" / package for base in (prefix, Path("/usr/local"), Path("/usr"))

@@ -36,7 +36,8 @@ def wait_until(
     probe: Callable[[], T | None], what: str = "the condition", timeout: float = TIMEOUT
 ) -> T:
     """Return the first true value of `probe`, or raise LabError."""
-    deadline, pause = time.monotonic() + timeout, 0.002
+    deadline = time.monotonic() + timeout
+    pause = 0.002
     while not (value := probe()):
         if time.monotonic() > deadline:
             raise LabError(f"waited {timeout:g} s in vain for {what}")

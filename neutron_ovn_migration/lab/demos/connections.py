@@ -19,7 +19,9 @@ from neutron_ovn_migration.readiness.ports import (
 EACH = 5
 #: Seconds within which a connection must go on.
 _PATIENCE = 3
-_PORT, _FAR, _SERVICE = "traveller", "far", 22
+_PORT = "traveller"
+_FAR = "far"
+_SERVICE = 22
 
 
 @dataclass(frozen=True)

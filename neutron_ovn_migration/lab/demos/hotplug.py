@@ -48,7 +48,8 @@ def migrate_with_hotplug(
     network.overwrite(["src"])
     vm = Instance(kubernetes, namespace, name, "src", hotplug=True)
     network.follow(vm)
-    started, migration = time.monotonic(), Migration(vm)
+    started = time.monotonic()
+    migration = Migration(vm)
     carry_out(lab, network, migration, "dst", patience)
     ending = Ending(
         migration.phase,

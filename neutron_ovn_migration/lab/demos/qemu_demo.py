@@ -41,7 +41,8 @@ class _Pings:
         self._socket = client.namespace.socket(
             socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP
         )
-        self._target, self._stopping = (target.ip, 0), False
+        self._target = (target.ip, 0)
+        self._stopping = False
         self.answered: list[float] = []
         self._thread = threading.Thread(target=self._run, name="lab-pings", daemon=True)
 
@@ -60,7 +61,8 @@ class _Pings:
 
     def _run(self) -> None:
         # An echo request with identifier 1, as long as ping's.
-        request, due = struct.pack("!BBHHH56x", 8, 0, 0xF7FE, 1, 0), time.monotonic()
+        request = struct.pack("!BBHHH56x", 8, 0, 0xF7FE, 1, 0)
+        due = time.monotonic()
         while not self._stopping:
             if time.monotonic() >= due:
                 self._socket.sendto(request, self._target)

@@ -20,7 +20,8 @@ class Timeline:
     """The times at which one port's migration reaches each stage."""
 
     def __init__(self, lab: Lab, port: str, destination: str) -> None:
-        self._port, self._destination = port, destination
+        self._port = port
+        self._destination = destination
         self._times: dict[str, float] = {}
         self._changed = threading.Condition()
         self._baseline = lab.sb_generation
@@ -57,7 +58,8 @@ class Timeline:
     def seconds(self) -> dict[str, float | None]:
         """The seconds from the request to each stage; None for one that did not happen."""
         with self._changed:
-            start, times = self._times["requested"], dict(self._times)
+            start = self._times["requested"]
+            times = dict(self._times)
         return {s: round(times[s] - start, 3) if s in times else None for s in STAGES}
 
     def _run(self) -> None:

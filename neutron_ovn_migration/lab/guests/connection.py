@@ -22,10 +22,8 @@ class Connection:
         timeout: float = TIMEOUT,
     ) -> None:
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.client, self.server = (
-            client.socket(family, kind),
-            server.socket(family, kind),
-        )
+        self.client = client.socket(family, kind)
+        self.server = server.socket(family, kind)
         for end in (self.client, self.server):
             end.settimeout(timeout)
             end.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -10,7 +10,8 @@ from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.daemon import Daemon
 from neutron_ovn_migration.lab.sandbox import LabError
 
-_ECHO_REQUEST, _ECHO_REPLY = bytes.fromhex("0800f7fe00010000"), 0
+_ECHO_REQUEST = bytes.fromhex("0800f7fe00010000")
+_ECHO_REPLY = 0
 _PING_EVERY = 0.05
 
 
@@ -48,7 +49,9 @@ class Guest:
     """A port's guest on one chassis. On the dummy datapath it can only announce itself."""
 
     def __init__(self, port: Port, interface: str, vswitchd: Daemon) -> None:
-        self.port, self.interface, self._vswitchd = port, interface, vswitchd
+        self.port = port
+        self.interface = interface
+        self._vswitchd = vswitchd
 
     @property
     def namespace(self) -> Namespace:

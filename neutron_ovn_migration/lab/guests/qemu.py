@@ -15,8 +15,14 @@ from neutron_ovn_migration.ovsdb.operations import Json
 
 # In the order of their dependencies. Some are built into newer kernels.
 VIRTIO = (
-    *("virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev"),
-    *("virtio_pci", "failover", "net_failover", "virtio_net"),
+    "virtio_ring",
+    "virtio",
+    "virtio_pci_legacy_dev",
+    "virtio_pci_modern_dev",
+    "virtio_pci",
+    "failover",
+    "net_failover",
+    "virtio_net",
 )
 
 
@@ -35,7 +41,8 @@ class QemuGuest(Guest):
         self, sandbox: Sandbox, host: Hypervisor, port: Port, incoming: bool
     ) -> None:
         super().__init__(port, "tap0", host.vswitchd)
-        root, folder = require_files(), host.folder
+        root = require_files()
+        folder = host.folder
         if host.namespace is None:
             raise LabError("QEMU needs the netdev datapath")
         self._host = host.namespace
@@ -47,21 +54,17 @@ class QemuGuest(Guest):
         )
         (folder / "initrd").write_bytes(initrd(root, VIRTIO, script))
         self._channel = f"unix:{folder}/migration"
-        argv = [
-            str(root.parent / "bin" / "qemu-system-x86_64"),
-            *(
-                "-L",
-                str(root / "usr/share/qemu"),
-                "-L",
-                str(root / "usr/share/seabios"),
-            ),
-            *("-accel", "tcg", "-m", "128", "-nodefaults", "-display", "none"),
-            *("-kernel", str(next(root.glob("boot/vmlinuz-*"))), "-initrd", "initrd"),
-            *("-append", "quiet ipv6.disable=1", "-qmp", "unix:qmp,server=on,wait=off"),
-            *("-netdev", "tap,id=n,ifname=tap0,script=no,downscript=no,vnet_hdr=off"),
-            *("-device", f"virtio-net-pci,netdev=n,mac={port.mac},romfile="),
-            *(("-incoming", self._channel) if incoming else ()),
-        ]
+        argv = [str(root.parent / "bin" / "qemu-system-x86_64")]
+        argv += ["-L", str(root / "usr/share/qemu")]
+        argv += ["-L", str(root / "usr/share/seabios")]
+        argv += ["-accel", "tcg", "-m", "128", "-nodefaults", "-display", "none"]
+        argv += ["-kernel", str(next(root.glob("boot/vmlinuz-*"))), "-initrd", "initrd"]
+        argv += ["-append", "quiet ipv6.disable=1"]
+        argv += ["-qmp", "unix:qmp,server=on,wait=off"]
+        argv += ["-netdev", "tap,id=n,ifname=tap0,script=no,downscript=no,vnet_hdr=off"]
+        argv += ["-device", f"virtio-net-pci,netdev=n,mac={port.mac},romfile="]
+        if incoming:
+            argv += ["-incoming", self._channel]
         log = folder / "qemu.log"
         self._process = sandbox.spawn([*self._host.enter, *argv], folder, log)
         self._monitor = socket.socket(socket.AF_UNIX)

@@ -27,7 +27,8 @@ class Traffic:
     """A client sends UDP every 10 ms; one copy of the guest at a time echoes it."""
 
     def __init__(self, client: Guest, guest: Guest) -> None:
-        self._client, self._target = client, (guest.port.ip, _ECHO_PORT)
+        self._client = client
+        self._target = (guest.port.ip, _ECHO_PORT)
         self._sockets = contextlib.ExitStack()
         self._sender = self._socket(client, knows=guest)
         self._echoes: dict[Guest, socket.socket] = {}
@@ -95,7 +96,8 @@ class Traffic:
         while not self._stopping and self._sent < _MOST_PACKETS:
             if time.monotonic() >= due:
                 self._sender.sendto(self._sent.to_bytes(4, "big"), self._target)
-                self._sent, due = self._sent + 1, due + INTERVAL
+                self._sent = self._sent + 1
+                due = due + INTERVAL
             pause = max(due - time.monotonic(), 0)
             watched = [self._sender, *self._echoes.values()]
             for ready in select.select(watched, [], [], pause)[0]:

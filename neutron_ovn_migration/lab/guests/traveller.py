@@ -15,7 +15,8 @@ from neutron_ovn_migration.lab.namespace import Namespace
 from neutron_ovn_migration.lab.ovn.hypervisor import Hypervisor
 from neutron_ovn_migration.lab.sandbox import LabError
 
-_SIOCBRADDIF, _SIOCBRDELIF = 0x89A2, 0x89A3
+_SIOCBRADDIF = 0x89A2
+_SIOCBRDELIF = 0x89A3
 
 
 class Traveller:
@@ -24,7 +25,8 @@ class Traveller:
     def __init__(
         self, port: Port, inside: Namespace, hosts: Iterable[Hypervisor]
     ) -> None:
-        self.port, self.namespace = port, inside
+        self.port = port
+        self.namespace = inside
         self._hosts = {host.name: host for host in hosts}
         self._interface = f"tap{port.mac.replace(':', '')[6:]}"
         #: The ifindex of each host's cable, and of the one that is joined.
@@ -44,7 +46,8 @@ class Traveller:
         for name, host in self._hosts.items():
             if not host.namespace:
                 raise LabError("the dummy datapath carries no packets")
-            cable, peer = f"cable{self._cables[name]}", self._interface
+            cable = f"cable{self._cables[name]}"
+            peer = self._interface
             inside.ip(
                 f"link add {cable} index {self._cables[name]} mtu 1442 type veth "
                 f"peer name {peer} netns {host.namespace.pid}",

@@ -32,7 +32,8 @@ class Kubernetes:
     """
 
     def __init__(self, *, crds: bool = True, mutating_policies: bool = False) -> None:
-        self._crds, self._mutating_policies = crds, mutating_policies
+        self._crds = crds
+        self._mutating_policies = mutating_policies
 
     def __enter__(self) -> "Kubernetes":
         for program in (*programs.KUBERNETES, "openssl"):
@@ -107,7 +108,8 @@ class Kubernetes:
 
     def _start(self) -> None:
         api, client, peer = self._sandbox.reserve_ports(3)
-        self.url, token = f"https://127.0.0.1:{api}", secrets.token_hex(16)
+        self.url = f"https://127.0.0.1:{api}"
+        token = secrets.token_hex(16)
         self._session.headers["Authorization"] = f"Bearer {token}"
         (self.folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         key = [
@@ -124,24 +126,28 @@ class Kubernetes:
         self._sandbox.spawn(
             [
                 programs.require("etcd"),
-                *("--data-dir=etcd", f"--initial-cluster=default={peers}"),
-                *(f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}"),
-                *(
-                    f"--listen-peer-urls={peers}",
-                    f"--initial-advertise-peer-urls={peers}",
-                ),
+                "--data-dir=etcd",
+                f"--initial-cluster=default={peers}",
+                f"--listen-client-urls={etcd}",
+                f"--advertise-client-urls={etcd}",
+                f"--listen-peer-urls={peers}",
+                f"--initial-advertise-peer-urls={peers}",
             ],
             self.folder,
             self.folder / "etcd.log",
         )
         self._argv = [
             programs.require("kube-apiserver"),
-            *(f"--etcd-servers={etcd}", f"--secure-port={api}", "--cert-dir=."),
-            *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
+            f"--etcd-servers={etcd}",
+            f"--secure-port={api}",
+            "--cert-dir=.",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
             # Only without this reconciler may it advertise loopback.
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=192.0.2.0/24",
-            *("--token-auth-file=tokens", "--authorization-mode=RBAC"),
+            "--token-auth-file=tokens",
+            "--authorization-mode=RBAC",
             f"--service-account-issuer={self.url}",
             "--service-account-key-file=account.key",
             "--service-account-signing-key-file=account.key",

@@ -7,8 +7,10 @@ from neutron_ovn_migration.lab.kubernetes.kubevirt import Instance, Migration
 from neutron_ovn_migration.lab.lab import Lab
 from neutron_ovn_migration.ovsdb.operations import as_map, insert, mutate, update
 
-CNI_POLL, CNI_TIMEOUT = 0.5, 30
-_REQUESTED, _STRATEGY = "requested-chassis", "activation-strategy"
+CNI_POLL = 0.5
+CNI_TIMEOUT = 30
+_REQUESTED = "requested-chassis"
+_STRATEGY = "activation-strategy"
 _PREPARING = ("Pending", "Scheduling", "Scheduled", "PreparingTarget", "TargetReady")
 
 
@@ -32,12 +34,14 @@ class KubeOvn:
     # The CNI.
 
     def plug(self, node: str) -> None:
-        for port in self.ports if node in self._lab.chassis else ():
-            self._lab.chassis[node].plug(port, external_ids=self._ids)
+        if node in self._lab.chassis:
+            for port in self.ports:
+                self._lab.chassis[node].plug(port, external_ids=self._ids)
 
     def unplug(self, node: str) -> None:
-        for port in self.ports if node in self._lab.chassis else ():
-            self._lab.chassis[node].unplug(port)
+        if node in self._lab.chassis:
+            for port in self.ports:
+                self._lab.chassis[node].unplug(port)
 
     def add(self, node: str, timeout: float = CNI_TIMEOUT) -> bool:
         """Plug, and poll `ovn-installed`. On failure the interfaces are removed."""
@@ -69,7 +73,8 @@ class KubeOvn:
         (port,) = self._lab.nb.rows(
             "Logical_Switch_Port", ["_uuid"], ["name", "==", self.ports[0]]
         )
-        name, ids = f"net.{node}", {"subnet": "net", "node": node}
+        name = f"net.{node}"
+        ids = {"subnet": "net", "node": node}
         named = ["name", "==", name]
         if not self._lab.nb.rows("Port_Group", ["name"], named):
             row = {"name": name, "external_ids": as_map(ids)}

@@ -35,8 +35,12 @@ class Instance:
         claims: dict[str, str] | None = None,
         hostname: str | None = None,
     ) -> None:
-        self.call, self.namespace, self.name = kubernetes.call, namespace, name
-        self.key, self.node, self.hotplug = f"{namespace}/{name}", node, hotplug
+        self.call = kubernetes.call
+        self.namespace = namespace
+        self.name = name
+        self.key = f"{namespace}/{name}"
+        self.node = node
+        self.hotplug = hotplug
         self.root = f"/apis/{_API}/namespaces/{namespace}"
         self.pods = f"/api/v1/namespaces/{namespace}/pods"
         self.path = f"{self.root}/virtualmachineinstances/{name}"
@@ -147,9 +151,12 @@ class Migration:
     """A VMIM in Pending, and its steps in KubeVirt's order."""
 
     def __init__(self, vm: Instance, **spec: Json) -> None:
-        self.vm, self.source, self.target = vm, vm.node, ""
+        self.vm = vm
+        self.source = vm.node
+        self.target = ""
         self.name = f"migration-{vm.uid[:8]}-{next(vm.numbers)}"
-        self.launcher, self._source_launcher = "", vm.launcher
+        self.launcher = ""
+        self._source_launcher = vm.launcher
         made = {
             "apiVersion": _API,
             "kind": "VirtualMachineInstanceMigration",
@@ -162,7 +169,8 @@ class Migration:
         }
         collection = f"{vm.root}/virtualmachineinstancemigrations"
         self.uid = vm.call("POST", collection, made)["metadata"]["uid"]
-        self._path, self.handed_off = f"{collection}/{self.name}", False
+        self._path = f"{collection}/{self.name}"
+        self.handed_off = False
         self._transitions: list[Json] = []
         self.enter("Pending", migrationState={"sourcePod": vm.launcher})
 
@@ -180,7 +188,8 @@ class Migration:
         self.vm.call("PATCH", f"{self._path}/status", {"status": fields})
 
     def launch(self, node: str | None = None) -> None:
-        self.launcher, self.target = self.vm.add_launcher(node, self), node or ""
+        self.launcher = self.vm.add_launcher(node, self)
+        self.target = node or ""
         self.vm.on_migration(self)
 
     def bind(self, node: str) -> None:
@@ -239,7 +248,8 @@ class Migration:
             },
         }
         vm.call("PATCH", vm.path, moved)
-        vm.node, vm.launcher = self.target, self.launcher
+        vm.node = self.target
+        vm.launcher = self.launcher
         vm.set_pod(self.launcher, "Running")
 
     def succeed(self, source_ends: bool = True) -> None:
@@ -284,7 +294,8 @@ class Migration:
         self.vm.call("DELETE", self._path)
 
     def _finalize(self, phase: str) -> None:
-        vm, state = self.vm, {}
+        vm = self.vm
+        state = {}
         if self.handed_off:
             whole = vm.call(
                 "PATCH", vm.path, {"metadata": {"labels": {_TARGET_LABEL: None}}}

@@ -36,7 +36,8 @@ def spec(pod: str) -> Json:
 
 def status(pod: str, phase: str, has_guest: bool) -> Json:
     """A pod's status in this phase. A launcher is Ready only with the guest in it."""
-    running, gated = phase == "Running", _container(pod) == "compute"
+    running = phase == "Running"
+    gated = _container(pod) == "compute"
     conditions = [
         {"type": "Ready", "status": str(running and (has_guest or not gated))}
     ]

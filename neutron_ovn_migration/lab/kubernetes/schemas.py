@@ -5,7 +5,8 @@ Other fields are kept as they come.
 
 from neutron_ovn_migration.ovsdb.operations import Json
 
-_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
+_TEXT = {"type": "string"}
+_FLAG = {"type": "boolean"}
 _TIME = {"type": "string", "format": "date-time", "nullable": True}
 
 

@@ -23,7 +23,9 @@ class Daemon:
         arguments: Sequence[str],
         enter: Sequence[str] = (),
     ) -> None:
-        self._sandbox, self._folder, self._program = sandbox, folder, program
+        self._sandbox = sandbox
+        self._folder = folder
+        self._program = program
         self.log = folder / f"{program}.log"
         self._argv = [*enter, programs.require(program), "-vsyslog:off", *arguments]
         self._spawn()

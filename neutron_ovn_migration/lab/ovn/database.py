@@ -56,7 +56,9 @@ class Database:
         members: int = 1,
         tls: Tls | None = None,
     ) -> None:
-        self._sandbox, self._schema, self._schema_file = sandbox, schema, schema_file
+        self._sandbox = sandbox
+        self._schema = schema
+        self._schema_file = schema_file
         self._homes = [folder / str(member) for member in range(members)]
         if schema is VSWITCH:  # As on a real host, beside the switch's sockets.
             self._homes = [folder]
@@ -90,7 +92,8 @@ class Database:
             return client.rows(table, columns, *where)
 
     def _create_files(self) -> None:
-        first, schema_file = self._addresses[0], str(self._schema_file)
+        first = self._addresses[0]
+        schema_file = str(self._schema_file)
         for home, raft in zip(self._homes, self._addresses, strict=True):
             home.mkdir(parents=True, exist_ok=True)
             if len(self._homes) == 1:

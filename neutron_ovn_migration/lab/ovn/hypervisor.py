@@ -33,10 +33,12 @@ class Hypervisor:
         external_ids: dict[str, str],
     ) -> None:
         self.name = name
-        self._sandbox, self._ports = sandbox, ports
+        self._sandbox = sandbox
+        self._ports = ports
         #: Where its daemons have their sockets.
         self.folder = sandbox.folder / f"hv{number}"
-        self._address, self._mac = f"192.0.2.{number}", f"02:fa:00:00:00:{number:02x}"
+        self._address = f"192.0.2.{number}"
+        self._mac = f"02:fa:00:00:00:{number:02x}"
         self._guests: dict[str, Guest] = {}
         self._interfaces = (f"vif{n}" for n in itertools.count())
         self.namespace = Namespace(sandbox) if fabric else None
@@ -54,18 +56,18 @@ class Hypervisor:
         row = {"external_ids": as_map(settings), "other_config": as_map(threads)}
         self.ovs.transact(insert("Open_vSwitch", row))
         self._in_userspace = settings["ovn-bridge-datapath-type"] == "netdev"
-        flags = [*(() if fabric else _DUMMY), self.ovs.remote]
+        flags = [] if fabric else list(_DUMMY)
         if self._in_userspace or not fabric:
-            flags.insert(-1, "--disable-system")  # After the dummy has taken its place.
+            flags.append("--disable-system")  # After the dummy has taken its place.
+        flags.append(self.ovs.remote)
         self.vswitchd = Daemon(sandbox, self.folder, "ovs-vswitchd", flags, enter)
         if fabric and self.namespace:
             self._join(fabric, self.namespace, number)
         # If ovn-controller has to make it, the thread that handles RARPs finds no
         # bridge at first, and is deaf for a second.
-        self.vsctl(
-            *("add-br", "br-int", "--", "set", "Bridge", "br-int", "fail_mode=secure"),
-            f"datapath_type={settings['ovn-bridge-datapath-type']}",
-        )
+        words = ["add-br", "br-int", "--", "set", "Bridge", "br-int"]
+        datapath_type = settings["ovn-bridge-datapath-type"]
+        self.vsctl(*words, "fail_mode=secure", f"datapath_type={datapath_type}")
         self.controller = Daemon(
             sandbox,
             self.folder,
@@ -105,12 +107,13 @@ class Hypervisor:
         self, port: str, *, external_ids: Mapping[str, str] | None = None
     ) -> Guest:
         """Attach the port's interface, as os-vif or a CNI plug-in would."""
-        guest, ids = self.guest(port), {**(external_ids or {}), "iface-id": port}
-        self.vsctl(
-            *("add-port", "br-int", guest.interface, "--"),
-            *("set", "Interface", guest.interface),
-            *(f"external_ids:{key}={json.dumps(value)}" for key, value in ids.items()),
-        )
+        guest = self.guest(port)
+        ids = {**(external_ids or {}), "iface-id": port}
+        words = ["add-port", "br-int", guest.interface]
+        words += ["--", "set", "Interface", guest.interface]
+        for key, value in ids.items():
+            words.append(f"external_ids:{key}={json.dumps(value)}")
+        self.vsctl(*words)
         return guest
 
     def unplug(self, port: str) -> None:
@@ -151,7 +154,8 @@ class Hypervisor:
 
         Without `host_network` it has a network namespace of its own, as in a pod.
         """
-        config, log = self.folder / "agent.conf", self.folder / "agent.log"
+        config = self.folder / "agent.conf"
+        log = self.folder / "agent.log"
         config.write_text(
             f"[ovn_migration_chassis]\nstate_dir = {self.folder}/state\n"
             f"libvirt_run_dir = {self.folder}/libvirt\n"
@@ -200,10 +204,8 @@ class Hypervisor:
             return
         # Userspace tunnels leave through a bridge that owns the tunnel address.
         inside.ip("link set underlay arp off up")
-        self.vsctl(
-            *("add-br", "br-phy", "--", "add-port", "br-phy", "underlay", "--"),
-            *("set", "Bridge", "br-phy", "datapath_type=netdev"),
-            f"other_config:hwaddr={self._mac}",
-        )
+        words = ["add-br", "br-phy", "--", "add-port", "br-phy", "underlay"]
+        words += ["--", "set", "Bridge", "br-phy", "datapath_type=netdev"]
+        self.vsctl(*words, f"other_config:hwaddr={self._mac}")
         inside.ip(f"address add {self._address}/24 dev br-phy", "link set br-phy up")
         self.vswitchd.appctl("tnl/neigh/aging", "3600")

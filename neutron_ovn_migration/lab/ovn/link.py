@@ -30,7 +30,9 @@ class Link:
 
     def __init__(self, target: str, path: Path, tap: Tap | None = None) -> None:
         (self._target,) = parse_remotes(target)
-        self._tap, self._lock, self._is_cut = tap, threading.Lock(), False
+        self._tap = tap
+        self._lock = threading.Lock()
+        self._is_cut = False
         #: How many clients have connected.
         self.connections = 0
         self._pairs: dict[socket.socket, socket.socket] = {}
