@@ -46,14 +46,14 @@ def qemu() -> list[Result]:
     ]
 
 
-def _writes_a_migration(chassis: int, relay: bool) -> float:
+def _writes_a_migration(chassis: int, acks_off: bool) -> float:
     """Changes to SB_Global and Chassis_Private, by a monitor of both."""
     with contextlib.ExitStack() as stack:
         lab = stack.enter_context(Lab())
         if others := [f"hv{n}" for n in range(chassis - len(lab.chassis))]:
             stack.enter_context(fleet(lab, others))
         lab.add_ports("p", on="src")
-        if relay:
+        if acks_off:
             turn_acks_off(lab)
             for name, host in lab.chassis.items():
                 (file := host.folder / "agent.conf").write_text(
@@ -91,17 +91,15 @@ def _writes_a_migration(chassis: int, relay: bool) -> float:
 def reports() -> list[Result]:
     """Beyond three, chassis are simulated, and obey the option as OVN 25.09 does."""
     writes = {
-        f"{'relay' if on else 'acknowledgements'}, {chassis} chassis": _writes_a_migration(
+        f"{'reports' if on else 'acknowledgements'}, {chassis} chassis": _writes_a_migration(
             chassis, on
         )
         for on in (True, False)
         for chassis in (3, 500)
     }
-    added = writes["relay, 500 chassis"] - writes["relay, 3 chassis"]
+    added = writes["reports, 500 chassis"] - writes["reports, 3 chassis"]
     return [
-        Result(
-            "The relay: more SB writes with 500 chassis than with 3", added, 0, writes
-        )
+        Result("Reports: more SB writes with 500 chassis than with 3", added, 0, writes)
     ]
 
 

@@ -12,6 +12,7 @@ import math
 import os
 import pickle
 import random
+import re
 import shutil
 import signal
 import sys
@@ -23,7 +24,7 @@ from neutron_ovn_migration import MigrationError
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.ovsdb.operations import as_map
 from tests.faults.guests import Guest, Traffic
-from tests.faults.oracle import KEPT_ON_STOCK, Attempt, Delivery, History, judge
+from tests.faults.oracle import IDLE, KEPT_ON_STOCK, Attempt, Delivery, History, judge
 from tests.faults.switches import Switches
 from tests.support.command import Background
 from tests.support.http import Recorder
@@ -104,17 +105,16 @@ class Campaign:
 
     # The faults.
 
-    def play(self, kinds, enough, between=0, longest=4):
+    def play(self, kinds, enough, *, at_first=0, between=0, longest=4):
         """Strike until `enough(turn)`, and return the oracle's findings.
 
-        Before each turn `between` migrations finish that meet no fault, and before the
-        first at least one.
+        Migrations that meet no fault must finish `at_first`, and `between` the turns.
         """
         dice = random.Random(self.seed)
         self.manager.back_up()
         with self._migrating():
             for turn, together in enumerate(self._turns(kinds, dice), 1):
-                self._await_undisturbed(max(turn * between, 1))
+                self._await_undisturbed(at_first + turn * between)
                 time.sleep(dice.uniform(0.3, longest))
                 names = [fault.__name__ for fault in together]
                 print(time.strftime("%T"), len(self.finished), *names, flush=True)
@@ -302,7 +302,7 @@ class Campaign:
             guest.move(attempt.destination)
             traffic.knock()
             # The manager has yet to finish, so only the chassis agents can keep these.
-            kinds = traffic.kinds - {"floating IP, idle"}
+            kinds = traffic.kinds - {IDLE}
             silent = traffic.broken(
                 kinds, _AT_ONCE, lambda: self._if_undisturbed(attempt, kinds)
             )
@@ -317,20 +317,34 @@ class Campaign:
         return frozenset() if self.history.met_a_fault(attempt) else kinds
 
     def _try_connections(self, guest, attempt, traffic):
+        attempt.lost |= self._broken(guest, attempt, traffic, traffic.kinds - {IDLE})
+        traffic.knock()
+        # On stock OVN, a floating IP's connection survives only if it is silent till then.
+        self._await_host(guest, lambda: self._ovn_serves_floating_ip(guest))
+        attempt.lost |= self._broken(guest, attempt, traffic, traffic.kinds & {IDLE})
+
+    def _broken(self, guest, attempt, traffic, kinds):
         look_at = time.monotonic() + _REPAIR_EVERY
         soon = time.monotonic() + _AT_ONCE
 
         def still_wanted():
             nonlocal look_at
             if not self.history.met_a_fault(attempt):
-                return traffic.kinds if time.monotonic() < soon else frozenset()
+                return kinds if time.monotonic() < soon else frozenset()
             if time.monotonic() > look_at:
                 self._await_idle(guest)  # A restore can undo the finish.
                 look_at = time.monotonic() + _REPAIR_EVERY
             return KEPT_ON_STOCK
 
-        attempt.lost |= traffic.broken(traffic.kinds, _IN_THE_END, still_wanted)
-        traffic.knock()
+        return traffic.broken(kinds, _IN_THE_END, still_wanted)
+
+    def _ovn_serves_floating_ip(self, guest):
+        ovns = rf"cookie=0x[0-9a-f]{{1,8}},.*nat\(src={re.escape(guest.floating_ip)}\)"
+        try:
+            flows = self.lab.chassis[guest.host].flows()
+        except LabError:  # The switch is being restarted.
+            return False
+        return any(re.search(ovns, flow) for flow in flows)
 
     def _wait(self, number, gives_up_in):
         """Whether the guest may move."""
@@ -364,19 +378,23 @@ class Campaign:
             ["options", "includes", as_map({"requested-chassis": guest.host})],
             ["additional_chassis", "==", ["set", []]],
         ]
+        self._await_host(guest, lambda: self.lab.sb.rows("Port_Binding", ["up"], *idle))
+
+    def _await_host(self, guest, has_followed):
+        """Wait for OVN to follow the guest's pin, which a fault may have lost."""
         repair_at = time.monotonic() + _REPAIR_EVERY
 
-        def is_idle():
+        def look():
             nonlocal repair_at
-            if self.lab.sb.rows("Port_Binding", ["up"], *idle):
+            if has_followed():
                 return True
-            time.sleep(0.1)
+            time.sleep(0.2)
             if time.monotonic() > repair_at:
-                repair_at += _REPAIR_EVERY
+                repair_at = time.monotonic() + _REPAIR_EVERY
                 self.manager.repair(guest.port.name, guest.host)
             return False
 
-        retry(is_idle)
+        retry(look)
 
     def _plug(self, guest, host):
         """Returns its OpenFlow port."""

@@ -9,6 +9,7 @@ from neutron_ovn_migration.lab.guests.connection import Connection
 from neutron_ovn_migration.lab.guests.traveller import Traveller
 from neutron_ovn_migration.lab.namespace import Namespace
 from tests.chassis.provider import OUTSIDE
+from tests.faults.oracle import IDLE
 
 TCP, UDP = socket.SOCK_STREAM, socket.SOCK_DGRAM
 ROUTER = "10.0.0.1"
@@ -65,7 +66,7 @@ class Traffic:
             call_out("TCP out, guest first", far, guest.far.address, guest_first=True)
             call_out("TCP out", far, guest.far.address)
             call_out("UDP out", far, guest.far.address, UDP)
-            call_in("floating IP, idle", outside, guest.floating_ip)
+            call_in(IDLE, outside, guest.floating_ip)
             call_in("floating IP, in", outside, guest.floating_ip)
             call_out("floating IP, out", outside, OUTSIDE)
             self.is_complete = True

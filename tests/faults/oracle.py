@@ -17,8 +17,10 @@ ON_THE_WIRE = 1
 IN_TIME = 5
 #: The sender of the events that are Neutron's own.
 NEUTRON = "neutron"
+#: A kind of connection that is silent until OVN has moved the floating IP.
+IDLE = "floating IP, idle"
 #: The kinds of connection that survive a migration on stock OVN.
-KEPT_ON_STOCK = frozenset({"TCP in", "TCP out, guest first", "floating IP, idle"})
+KEPT_ON_STOCK = frozenset({"TCP in", "TCP out, guest first", IDLE})
 #: These findings are no fault of ours.
 HARMLESS = frozenset({"early while open", "failed with no flows"})
 

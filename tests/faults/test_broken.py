@@ -33,7 +33,7 @@ BROKEN_ENGINES = {
 OF_THE_MANAGER = {
     "Standalone": (
         "stale",
-        [faults.fail_nova, standalone.cut_links],
+        [standalone.cut_links],
         f"from {_RULE}.barrier import Barrier\n"
         "resume = Barrier.resume\n"
         "Barrier.resume = lambda b, *rest: (Barrier.__init__(b, b._settings), "
@@ -81,8 +81,12 @@ def test_a_broken_engine(start, manager_class, flaw):
     finding, kinds, sabotage = (
         BROKEN_ENGINES.get(flaw) or OF_THE_MANAGER[manager_class.__name__]
     )
-    impatient = 0.6 if finding == "stale" else 0.2
-    assert_caught(start(sabotage, patience=15, impatient=impatient), finding, kinds)
+    if finding == "stale":  # Each event is then still being retried at its rollback.
+        campaign = start(sabotage, patience=3)
+        campaign.nova_fails = True
+    else:
+        campaign = start(sabotage, patience=15)
+    assert_caught(campaign, finding, kinds)
 
 
 @pytest.mark.parametrize("sabotage", ["", _IGNORES_ROLLBACKS], ids=["sound", "broken"])

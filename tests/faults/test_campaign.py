@@ -23,9 +23,13 @@ def test_no_event_is_wrong_and_no_connection_is_worse_off(start):
         def is_enough(turn):
             return turn >= turns and len(campaign.finished) >= MIGRATIONS
 
-        findings = campaign.play(kinds, is_enough, MIGRATIONS * UNDISTURBED / turns)
+        findings = campaign.play(
+            kinds, is_enough, between=MIGRATIONS * UNDISTURBED / turns
+        )
     else:
-        findings = campaign.play(kinds, lambda turn: turn >= len(kinds), 0, longest=1.5)
+        findings = campaign.play(
+            kinds, lambda turn: turn >= len(kinds), at_first=6, longest=1.5
+        )
     assert findings.keys() <= HARMLESS
     assert campaign.undisturbed()
     assert len(campaign.history.failed_open) >= campaign.counts["lose_sb"]
