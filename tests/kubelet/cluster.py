@@ -72,6 +72,8 @@ class Cluster(Kubernetes):
     def watch(self, collection, name):
         """Each version of one object, from the present one on."""
         query = {"fieldSelector": f"metadata.name={name}", "timeoutSeconds": PATIENCE}
+        # Without this it waits for a report of progress that this etcd does not send.
+        query["resourceVersion"] = "0"
         with self._session.get(
             f"{self.url}{collection}?watch=true",
             params=query,
