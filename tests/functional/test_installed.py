@@ -1,5 +1,6 @@
 """The package as a user gets it, far from the checkout. Needs a package index."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,14 @@ def run(*argv, cwd):
     done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=500)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def test_the_image_is_given_all_that_the_package_is_built_from(tmp_path):
+    recipe = (ROOT / "etc/kubevirt/Containerfile").read_text()
+    for line in re.findall(r"^COPY (.*) /src", recipe, re.M):
+        run("cp", "-r", *line.split(), tmp_path, cwd=ROOT)
+    run(sys.executable, "-m", "build", "--wheel", cwd=tmp_path)
+    assert list(tmp_path.glob("dist/*.whl"))
 
 
 @pytest.mark.timeout(600)
