@@ -167,9 +167,8 @@ KUBEVIRT: list[cfg.Opt] = [
     ),
     cfg.BoolOpt(
         "hold",
-        default=False,
-        help="Refuse to start without the right to release held launchers. They are "
-        "released with this option or without.",
+        help="A held launcher is released once its flows are in. If true, also refuse to "
+        "start without the right to do that. If false, release it at once.",
     ),
     cfg.StrOpt(
         "namespace_selector",

@@ -54,8 +54,9 @@ class _UnselectedPorts:
 class Controller:
     """Keeps the options of each VM's ports right, and runs the engine while it leads.
 
-    `explain` gives the command that an Event recommends for a VM. With `hold`, it does
-    not start without the right to release launchers.
+    `explain` gives the command that an Event recommends for a VM. With `hold` true, it
+    does not start without the right to release launchers. With `hold` false, it releases
+    them without waiting for their flows.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class Controller:
         strategy: str = "rarp",
         notifiers: Callable[[], Iterable[AnyNotifier]] = tuple,
         settings: Settings | None = None,
-        hold: bool = False,
+        hold: bool | None = None,
         namespace_selector: str = "",
         explain: Callable[[str], str] = "neutron-ovn-migration explain --vm {}".format,
     ) -> None:
@@ -89,7 +90,7 @@ class Controller:
         self._lease_namespace = None if mode == "observe" else lease_namespace
         self._lease = lease.Lease(api, lease_namespace)
         self._events = Events(api, self.registry)
-        self._expects_holds = hold
+        self._is_hold_on = hold
         self._hold = Hold(api, self._ovn, self._events, self._outcomes)
         self._egress = EgressCheck(self._ovn, self._events)
         self._reconciler = Reconciler(
@@ -137,7 +138,7 @@ class Controller:
         check_permissions(
             self._api,
             self._lease_namespace,
-            holds=self._expects_holds,
+            holds=bool(self._is_hold_on),
             selects=self._selects,
         )
         self._cluster.list_all()
@@ -220,21 +221,28 @@ class Controller:
             self._queue.add(key, delay)
 
     def _reconcile(self, key: str) -> float | None:
-        if not self._is_ours(key):
+        delays, is_ours = [], self._is_ours(key)
+        if is_ours:
+            delays.append(self._reconciler.reconcile(key))
+        else:
             self._reconciler.forget(key)
             self._egress.forget(key)
-            if not self.in_charge:
-                return None
-            why = "the controller does not look after its namespace"
-            return self._hold.review(self._cluster.cached(key), why)
-        delays = [self._reconciler.reconcile(key)]
         vm = self._cluster.cached(key)
-        if self._mode == "observe":
-            delays.append(self._hold.review(vm, "mode observe does not wait for flows"))
-        else:
-            delays.append(self._hold.review(vm))
-        delays.append(self._egress.review(vm))
+        # A removal may follow at once, so even a standby ends a hold that is turned off.
+        if self.in_charge or self._is_hold_on is False:
+            delays.append(self._hold.review(vm, self._why_not_wait(key)))
+        if is_ours:
+            delays.append(self._egress.review(vm))
         return min((delay for delay in delays if delay is not None), default=None)
+
+    def _why_not_wait(self, key: str) -> str | None:
+        if self._is_hold_on is False:
+            return "the hold is turned off"
+        if self._mode == "observe":
+            return "mode observe does not wait for flows"
+        if not self._cluster.selects(key):
+            return "the controller does not look after its namespace"
+        return None
 
     def _is_ours(self, key: str) -> bool:
         return self.in_charge and self._cluster.selects(key)

@@ -65,7 +65,7 @@ class Hold:
         self._events = events
         self._outcomes = outcomes
 
-    def review(self, vm: Vm, why_not_wait: str | None = None) -> float | None:
+    def review(self, vm: Vm, why_not_wait: str | None) -> float | None:
         """Release the launchers that may go on, and report those that went on unreleased.
 
         With `why_not_wait`, all may go on. Returns the seconds until it wants another

@@ -19,8 +19,10 @@ upgrade:
 fixes:
   - |
     A launcher that is held is released in every mode, and whether or not the controller's
-    ``hold`` is on, so turning the hold on or off no longer lets holds run out. A launcher
+    ``hold`` is set, so turning the hold on or off no longer lets holds run out. A launcher
     that nothing holds is no longer annotated.
+  - |
+    ``chassis interfaces`` refuses a node that has no pod.
   - |
     A guest with masquerade binding no longer waits for ovn-northd once KubeVirt reports it
     on its target. ``explain PORT`` works in a pod that has no token.

@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.ovn import reports
 from tests.kubelet.commands import PATIENCE
@@ -85,18 +83,23 @@ def test_turning_the_hold_off_strands_no_pod(release, tenant):
     assert [name for name in release.objects() if name.startswith("mutating")] == []
 
 
-@pytest.mark.parametrize(
-    "turned_off", [False, True], ids=["at once", "after turning off"]
-)
-def test_the_removal_releases_a_held_pod(release, tenant, turned_off):
+def test_the_manuals_removal_releases_a_held_pod(release, tenant):
     release.install(mode="assist", hold=HOLD_ON)
     tenant.await_policy()
     move = tenant.migrate(plugged=False).held()
-    if turned_off:
-        release.upgrade(hold={"enabled": False})
+    release.upgrade(hold={"enabled": False})
     release.uninstall()
     assert move.is_released, "no controller is left, so it will wait for its deadline"
     assert move.ending() == "released"
+
+
+def test_an_uninstall_alone_leaves_a_held_pod_to_its_deadline(release, tenant):
+    """helm takes the controller's rights away before its pods are told to stop."""
+    release.install(mode="assist", hold=HOLD_ON | {"timeout": 15})
+    tenant.await_policy()
+    move = tenant.migrate(plugged=False).held()
+    release.uninstall()
+    assert move.ending() == "ran out"
 
 
 def test_the_removal_leaves_nothing_that_acts(network, release, tenant):

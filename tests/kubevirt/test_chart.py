@@ -171,13 +171,18 @@ def test_the_agent_starts_with_the_charts_configuration(
 
 def test_the_right_to_release_outlasts_the_hold_by_one_upgrade(kube):
     confinement = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+    config = "/api/v1/namespaces/kube-system/configmaps/ovn-migration"
     seen = []
     with installed(kube, **HOLD) as upgrade:
         for _ in range(2):
             upgrade(mode="assist")
             may_release = "pods/status" in str(kube.call("GET", ROLE)["rules"])
-            seen.append((may_release, len(kube.call("GET", confinement)["items"])))
-    assert seen == [(True, 1), (False, 0)]
+            policies = len(kube.call("GET", confinement)["items"])
+            is_off = (
+                "hold = false" in kube.call("GET", config)["data"]["controller.conf"]
+            )
+            seen.append((may_release, policies, is_off))
+    assert seen == [(True, 1, True), (False, 0, False)]
 
 
 def test_it_renders_with_the_values_of_the_first_release(tmp_path):

@@ -162,7 +162,7 @@ def test_no_flow_is_missing_at_the_release(real, start, holds):
     )
     real.lab.add_load(vm.net.ports[1], 20_000)
     real.lab.settle()
-    real.controller(hold=holds)
+    real.controller(hold=holds or None)
     target, migration = real.lab.chassis["b"], real.prepared(vm)
     for port in vm.net.ports:  # In turn, and at the earliest that the CNI can be done.
         target.plug(port)
@@ -298,11 +298,19 @@ def test_a_launcher_that_nothing_holds_is_not_touched(world):
 
 def test_the_controller_from_before_the_hold_waits_for_the_flows(world, start):
     vm = opted_in(world)
-    world.controller(hold=False, settings=Settings(peer_grace=0))
+    world.controller(settings=Settings(peer_grace=0))
     container = start(migration := claimed(world, vm))
     stays_held(container)
     acknowledge(world, migration)
     assert "has released" in container.wait()
+
+
+def test_even_a_standby_releases_at_once_when_the_hold_is_turned_off(world):
+    world.controller(hold=True)
+    migration = world.prepared(opted_in(world))
+    assert not released(migration)
+    assert not world.controller(hold=False).in_charge
+    assert "turned off" in world.told("Released")["note"]
 
 
 def test_an_observer_releases_at_once(world):

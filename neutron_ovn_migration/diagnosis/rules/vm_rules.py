@@ -255,7 +255,7 @@ def future_stalls(case: Case, vm: Vm) -> Iterator[Finding]:
 
 def egress(case: Case, vm: Vm) -> Iterator[Finding]:
     """Warn of traffic that leaves through another node, and stops when that is drained."""
-    if not vm.node:
+    if not vm.node or vm.has_own_gateway:
         return
     for port in case.ports_of(vm):
         for node in port.egress_nodes:

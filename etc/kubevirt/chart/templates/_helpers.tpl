@@ -55,6 +55,8 @@ namespace: {{ include "namespace" . | quote }}
   {{- /* So that a hold that runs out is reported, with who lagged. */}}
   {{- $_ := set $engine "ready_timeout" (int .Values.hold.timeout) }}
   {{- $_ := set $kubevirt "hold" true }}
+{{- else if include "mayHold" . }}
+  {{- $_ := set $kubevirt "hold" false }}
 {{- end }}
 {{- with .Values.namespaceSelector }}
   {{- $terms := list }}
