@@ -38,7 +38,7 @@ def beside_stock() -> list[Result]:
     for name, with_us, target in (("Stock", False, None), ("With us", True, 0)):
         attempts = _attempts(with_us)
         moved = [each for each in attempts if each.moved]
-        hung = sum(each.awaited for each in attempts)
+        hung = sum(each.given_up for each in attempts)
         lost = sum(len(each.lost) for each in moved)
         held = sum(len(each.connections) for each in moved)
         results += [

@@ -24,7 +24,15 @@ from neutron_ovn_migration import MigrationError
 from neutron_ovn_migration.lab import LabError, wait_until
 from neutron_ovn_migration.ovsdb.operations import as_map
 from tests.faults.guests import Guest, Traffic
-from tests.faults.oracle import IDLE, KEPT_ON_STOCK, Attempt, Delivery, History, judge
+from tests.faults.oracle import (
+    IDLE,
+    KEPT_ON_STOCK,
+    Attempt,
+    Delivery,
+    History,
+    Strike,
+    judge,
+)
 from tests.faults.switches import Switches
 from tests.support.command import Background
 from tests.support.http import Recorder
@@ -40,6 +48,8 @@ RECOVERY = 10
 #: Seconds in which a connection must go on: with no fault, and under any.
 _AT_ONCE, _IN_THE_END = 15, 180
 _REPAIR_EVERY = 10
+#: Open vSwitch 3.1.0 can abort so under real TCP, with the chassis agent or without.
+_KNOWN_CRASH = "assertion conn->conn_type == CT_CONN_TYPE_DEFAULT failed"
 
 
 def command_with(sabotage):
@@ -119,7 +129,6 @@ class Campaign:
                 names = [fault.__name__ for fault in together]
                 print(time.strftime("%T"), len(self.finished), *names, flush=True)
                 self._strike(together, dice, longest)
-                self.counts.update(names)
                 if enough(turn):
                     break
         return self._report()
@@ -220,35 +229,39 @@ class Campaign:
     def _strike(self, together, dice, longest):
         if self.manager.faults_that_hide_a_loss.intersection(together):
             self.calm()
-        start = time.monotonic()
-        self.history.faults.append(spell := [start, math.inf])
-        with contextlib.ExitStack() as stack:
+        with (
+            self._noted(*(f.__name__ for f in together)),
+            contextlib.ExitStack() as stack,
+        ):
             for fault in together:
                 stack.enter_context(fault(self, dice))
                 time.sleep(dice.uniform(longest / 4, longest))
-        spell[1] = time.monotonic() + RECOVERY
+
+    @contextlib.contextmanager
+    def _noted(self, *names, ago=0):
+        strike = Strike(frozenset(names), time.monotonic() - ago)
+        self.history.strikes.append(strike)
+        self.counts.update(names)
+        yield
+        strike.stop = time.monotonic() + RECOVERY
 
     def restart_switch(self, host):
-        with (
-            self._restarting,
-            host.controller.frozen(),
-        ):  # So the monitor misses no flow.
+        # ovn-controller is frozen, so that the monitor misses no flow.
+        with self._restarting, host.controller.frozen():
             host.vswitchd.kill()
             host.vswitchd.start()
             if host.name in HOSTS:
                 self.switches.attach(host.name)
 
     def _restart_crashed(self):
-        """Open vSwitch 3.1.0 can abort under real TCP. That counts as one more fault."""
+        """Count one known crash as a fault. Any other leaves the switch dead."""
         while not self._ended.wait(0.2):
             for host in self.lab.chassis.values():
-                if host.vswitchd._child.poll() == -signal.SIGABRT:
-                    self.history.faults.append(
-                        spell := [time.monotonic() - 1, math.inf]
-                    )
-                    self.restart_switch(host)
-                    self.counts["crashed switch"] += 1
-                    spell[1] = time.monotonic() + RECOVERY
+                if host.vswitchd._child.poll() != -signal.SIGABRT:
+                    continue
+                if _KNOWN_CRASH in host.vswitchd.log.read_text()[-300:]:
+                    with self._noted("crashed switch", ago=1):
+                        self.restart_switch(host)
 
     # The guests.
 
@@ -314,7 +327,7 @@ class Campaign:
         self.manager.forget(attempt)
 
     def _if_undisturbed(self, attempt, kinds):
-        return frozenset() if self.history.met_a_fault(attempt) else kinds
+        return frozenset() if self.history.met_a_network_fault(attempt) else kinds
 
     def _try_connections(self, guest, attempt, traffic):
         attempt.lost |= self._broken(guest, attempt, traffic, traffic.kinds - {IDLE})
@@ -329,7 +342,7 @@ class Campaign:
 
         def still_wanted():
             nonlocal look_at
-            if not self.history.met_a_fault(attempt):
+            if not self.history.met_a_network_fault(attempt):
                 return kinds if time.monotonic() < soon else frozenset()
             if time.monotonic() > look_at:
                 self._await_idle(guest)  # A restore can undo the finish.
@@ -366,7 +379,7 @@ class Campaign:
                 wait_until(answer, timeout=gives_up_in or self._patience) == "completed"
             )
         except LabError:
-            attempt.awaited = gives_up_in is None
+            attempt.given_up = gives_up_in is None
             return False
         finally:
             self._awaiting.discard(number)

@@ -63,9 +63,16 @@ def restart_switch(campaign, dice):
         yield
 
 
+def kill_running(service):
+    assert service.process.poll() is None, (
+        f"it has ended by itself: {service.log[-999:]}"
+    )
+    service.kill()
+
+
 @contextlib.contextmanager
 def kill_chassis_agent(campaign, dice):
-    campaign.agents[host := dice.choice(HOSTS)].kill()
+    kill_running(campaign.agents[host := dice.choice(HOSTS)])
     yield
     campaign.start_agent(host)
 

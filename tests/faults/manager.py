@@ -1,6 +1,7 @@
 """What a campaign needs of whoever owns the ports and runs the engine."""
 
 import abc
+import types
 
 
 class Manager(abc.ABC):
@@ -10,6 +11,8 @@ class Manager(abc.ABC):
     namespace `outside`. The campaign gives it its `history`.
     """
 
+    #: The engines that have a process of their own, by name.
+    engines = types.MappingProxyType({})
     #: Groups of faults. Those of one group never overlap.
     faults = ()
     #: These need the rest of the cloud to be up, or take long, so none goes on top.

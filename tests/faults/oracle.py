@@ -7,6 +7,7 @@ for that interface arrive in table 0.
 
 import collections
 import math
+import time
 from dataclasses import dataclass, field
 
 #: Seconds by which one of the harness's threads may note a thing later than another.
@@ -15,6 +16,16 @@ SLACK = 0.3
 ON_THE_WIRE = 1
 #: A destination had its flows in time if they came this long before a failure.
 IN_TIME = 5
+#: With no fault, an event comes within this long of the flow.
+LATE = 15
+#: The engine's default, before which it may fail no migration.
+READY_TIMEOUT = 120
+#: Seconds after the recovery from a fault by which the driver must hold events again.
+CLOSES_WITHIN = 30
+#: These faults touch no switch, no agent and no database's service.
+HARMLESS_TO_TRAFFIC = frozenset({"fail_nova", "compact"})
+#: Under these alone, the driver must not fail open.
+MERELY_SLOW = frozenset({"busy_nb", "busy_sb"})
 #: The sender of the events that are Neutron's own.
 NEUTRON = "neutron"
 #: A kind of connection that is silent until OVN has moved the floating IP.
@@ -43,8 +54,8 @@ class Attempt:
     flow: float = math.inf
     #: By each sender of ours, when that one should have known of the end.
     known_to: dict[str, float] = field(default_factory=dict)
-    #: Whether Nova waited for it to the end of its patience, and whether the guest moved.
-    awaited: bool = False
+    #: Whether Nova waited in vain to the end of its patience, and whether the guest moved.
+    given_up: bool = False
     moved: bool = False
     #: The kinds of connection that it had, and those of them that did not go on.
     connections: frozenset[str] = frozenset()
@@ -66,20 +77,36 @@ class Delivery:
 
 
 @dataclass
+class Strike:
+    """Faults that struck together. It lasts until the cloud has had time to recover."""
+
+    names: frozenset[str]
+    start: float
+    stop: float = math.inf
+
+
+@dataclass
 class History:
     """What a campaign has seen. A spell is a start and an end."""
 
     attempts: dict[int, Attempt] = field(default_factory=dict)
     deliveries: list[Delivery] = field(default_factory=list)
-    #: The spells of the faults, each with the time to recover from it.
-    faults: list[list[float]] = field(default_factory=list)
+    strikes: list[Strike] = field(default_factory=list)
     #: By sender, the spells in which it was frozen.
     frozen: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
     #: The spells in which the driver said that it had failed open.
     failed_open: list[tuple[float, float]] = field(default_factory=list)
 
+    def faults_between(self, start, stop):
+        during = (s.names for s in self.strikes if s.start < stop and start < s.stop)
+        return frozenset().union(*during)
+
     def met_a_fault(self, attempt):
-        return any(a < attempt.closed and attempt.opened < b for a, b in self.faults)
+        return bool(self.faults_between(attempt.opened, attempt.closed))
+
+    def met_a_network_fault(self, attempt):
+        met = self.faults_between(attempt.opened, attempt.closed)
+        return bool(met - HARMLESS_TO_TRAFFIC)
 
 
 def judge(history):
@@ -93,6 +120,17 @@ def judge(history):
         }
         for kind in kinds:
             findings[kind].append(number)
+    for start, stop in history.failed_open:
+        has_cause = (
+            history.faults_between(start, start) - MERELY_SLOW - HARMLESS_TO_TRAFFIC
+        )
+        ended = min(stop, time.monotonic())
+        if not (has_cause and history.faults_between(ended - CLOSES_WITHIN, ended)):
+            findings["open in vain"] += [
+                n
+                for n, each in attempts.items()
+                if each.opened < stop and start < each.closed
+            ]
     return dict(findings)
 
 
@@ -109,8 +147,12 @@ def _by_attempt(attempts, deliveries):
 
 
 def _of_events(history, attempt, deliveries):
-    if attempt.awaited and not any(each.accepted for each in deliveries):
+    if attempt.given_up:
         yield "lost"
+    heard = min((each.at for each in deliveries), default=-math.inf)
+    is_late = attempt.flow + LATE < heard <= attempt.ended
+    if is_late and not history.met_a_fault(attempt):
+        yield "late"
     for each in deliveries:
         if each.server != attempt.server:
             yield "stale"
@@ -118,7 +160,8 @@ def _of_events(history, attempt, deliveries):
             if each.sender != NEUTRON and _is_stale(history, attempt, each):
                 yield "stale"
         elif each.status == "failed":
-            in_vain = attempt.flow + IN_TIME < each.at
+            is_due = each.at > attempt.began + READY_TIMEOUT
+            in_vain = attempt.flow + IN_TIME < each.at or not is_due
             yield "failed in vain" if in_vain else "failed with no flows"
         elif attempt.flow > each.at + SLACK:
             spells = history.failed_open if each.sender == NEUTRON else ()
@@ -138,7 +181,7 @@ def _is_stale(history, attempt, delivery):
 def _of_traffic(history, attempt):
     if attempt.let_in:
         yield "let in"
-    if not history.met_a_fault(attempt):
+    if not history.met_a_network_fault(attempt):
         if attempt.lost:
             yield "connection lost"
     elif attempt.lost & KEPT_ON_STOCK:

@@ -37,7 +37,7 @@ _UNAWARE = 4
 def kill_engines(campaign, dice):
     replicas = dice.sample(REPLICAS, dice.randint(1, len(REPLICAS)))
     for replica in replicas:
-        campaign.manager.engines[replica].kill()
+        faults.kill_running(campaign.manager.engines[replica])
     yield
     for replica in replicas:
         campaign.manager.start_engine(replica)

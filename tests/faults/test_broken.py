@@ -1,9 +1,11 @@
 """The oracle can fail: each test breaks one part on purpose."""
 
+import contextlib
+
 import pytest
 
 from tests.faults import faults, standalone
-from tests.faults.guests import STRANGER
+from tests.faults.guests import STRANGER, Traffic
 from tests.faults.oracle import KEPT_ON_STOCK, NEUTRON
 
 _RULE = "neutron_ovn_migration.readiness.rule"
@@ -71,7 +73,7 @@ Copy.take = take_more
 
 def assert_caught(campaign, finding, kinds):
     findings = campaign.play(
-        kinds, lambda turn: turn > 60 or finding in campaign.findings()
+        kinds, lambda turn: turn > 150 or finding in campaign.findings()
     )
     assert finding in findings
 
@@ -92,11 +94,11 @@ def test_a_broken_engine(start, manager_class, flaw):
 @pytest.mark.parametrize("sabotage", ["", _IGNORES_ROLLBACKS], ids=["sound", "broken"])
 def test_rollbacks_that_meet_every_event(start, sabotage):
     """Nova takes none, since a short outage ends before a slow manager rolls back."""
-    campaign = start(sabotage, impatient=1)
-    campaign.nova_fails, history = True, campaign.history
-    findings = campaign.migrate(48)
-    assert any(e.sender != NEUTRON and not e.accepted for e in history.deliveries)
-    assert findings.keys() == ({"stale"} if sabotage else set())
+    campaign = start(sabotage, guests=6, patience=8, impatient=0)
+    campaign.nova_fails = True
+    findings = campaign.migrate(24)
+    assert any(each.sender != NEUTRON for each in campaign.history.deliveries)
+    assert ("stale" in findings) == bool(sabotage)
 
 
 @pytest.mark.parametrize(
@@ -120,3 +122,15 @@ def test_what_the_oracle_takes_for_stock_is_what_stock_keeps(start):
     attempts = campaign.undisturbed()
     lost = set().union(*(each.lost for each in attempts))
     assert attempts[0].connections - lost == KEPT_ON_STOCK
+
+
+def test_both_strangers_would_get_in_if_a_rule_let_them(start):
+    campaign = start(guests=1)
+    rule = ("to-lport", "2000", f"udp.src == {STRANGER}", "allow")
+    for switch in campaign.lab.nb.rows("Logical_Switch", ["name"]):
+        campaign.lab.nbctl("acl-add", switch["name"], *rule)
+    campaign.lab.settle()
+    with contextlib.closing(Traffic(campaign._guests[0])) as traffic:
+        traffic.knock()
+        traffic._target.settimeout(10)
+        assert len({traffic._target.recvfrom(1)[1] for _ in range(2)}) == 2

@@ -33,6 +33,9 @@ def test_no_event_is_wrong_and_no_connection_is_worse_off(start):
     assert findings.keys() <= HARMLESS
     assert campaign.undisturbed()
     assert len(campaign.history.failed_open) >= campaign.counts["lose_sb"]
-    assert [a for a in campaign.agents.values() if a.process.poll() is not None] == []
+    services = {**campaign.agents, **campaign.manager.engines}
+    assert [
+        name for name, each in services.items() if each.process.poll() is not None
+    ] == []
     agents = (log.read_text() for log in campaign.lab.folder.glob("hv*/agent*/stderr"))
     assert "Traceback" not in campaign.manager.logs() + "".join(agents)
