@@ -13,8 +13,10 @@ _CONNECTIONS = "neutron_ovn_migration.chassis.extensions.connections"
 _IGNORES_ROLLBACKS = f"""
 from {_RULE}.pending import PendingEvent
 PendingEvent.withdraw = lambda *_: None
-from neutron_ovn_migration.ml2.delivery import NovaEventSender
-NovaEventSender._still_wanted = lambda sender, events: events
+import importlib.util
+if importlib.util.find_spec("neutron"):  # The driver asks again before it sends.
+    from neutron_ovn_migration.ml2.delivery import NovaEventSender
+    NovaEventSender._still_wanted = lambda sender, events: events
 """
 #: What the oracle must find, the faults that expose the engine, and how it is broken.
 BROKEN_ENGINES = {
