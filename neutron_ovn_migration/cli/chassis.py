@@ -185,7 +185,7 @@ def _install_hook(arguments: argparse.Namespace) -> int:
             vars(done) | {"selinux_enforcing": install.selinux_is_enforcing(Path("/"))}
         )
         return 0
-    output.line(f"Wrote {done.path}" if done.changed else f"{done.path} is up to date")
+    _show({"hook": done}, arguments, "Wrote {}", "{} is up to date")
     if done.reload_needed:
         output.line(
             "It is libvirt's first QEMU hook, so reload libvirtd (or virtqemud)."
@@ -200,9 +200,7 @@ def _remove_hook(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"path": done.path, "changed": done.changed})
     else:
-        output.line(
-            f"Removed {done.path}" if done.changed else f"There is no {done.path}"
-        )
+        _show({"hook": done}, arguments, "Removed {}", "There is no {}")
     return 0
 
 

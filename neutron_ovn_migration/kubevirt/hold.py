@@ -4,8 +4,8 @@ The chart's init container keeps the target launcher Pending until the launcher 
 annotated with its migration's UID, or until that container's own deadline.
 """
 
-import time
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timezone
 
 from neutron_ovn_migration.core.outcomes import Outcome
 from neutron_ovn_migration.kubevirt.api import Api, path_of
@@ -80,7 +80,7 @@ class Hold:
                 continue
             is_moving = pod.migration_uid in in_flight
             if pod.hold_ended_at is not None:
-                if is_moving or time.time() < pod.hold_ended_at + _REPORTED_FOR:
+                if is_moving or _is_recent(pod.hold_ended_at):
                     self._report_expiry(vm, pod)
             elif is_moving:
                 if why := why_not_wait or self._why_released(vm, pod):
@@ -111,3 +111,10 @@ class Hold:
             f"migration went on without waiting for the flows"
         )
         self._events.record(vm, Reason.HOLD_EXPIRED, note, pod.migration_uid)
+
+
+def _is_recent(timestamp: str) -> bool:
+    if not timestamp:
+        return False
+    then = datetime.strptime(timestamp, "%Y-%m-%dT%H:%M:%S%z")
+    return (datetime.now(timezone.utc) - then).total_seconds() < _REPORTED_FOR

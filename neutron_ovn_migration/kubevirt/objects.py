@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from neutron_ovn_migration.kubevirt.vms import (
@@ -180,13 +179,11 @@ def _pod(found: Json) -> tuple[str, Pod]:
     )
 
 
-def _hold_ended_at(pod: Json) -> float | None:
+def _hold_ended_at(pod: Json) -> str | None:
     for container in _items(pod, "status", "initContainerStatuses"):
         ending = dig(container, "state", "terminated")
         if text(container, "name") == HOLD_CONTAINER and ending is not None:
-            if when := text(ending, "finishedAt"):
-                return datetime.strptime(when, "%Y-%m-%dT%H:%M:%S%z").timestamp()
-            return 0
+            return text(ending, "finishedAt")
     return None
 
 

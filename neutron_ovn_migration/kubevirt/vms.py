@@ -119,8 +119,8 @@ class Pod:
     #: Whether it has the hold's init container, and whether that is running.
     has_hold: bool = False
     held: bool = False
-    #: When that container ended, in seconds since the epoch; 0 if that is not reported.
-    hold_ended_at: float | None = None
+    #: When that container ended, as the kubelet writes it; empty if it does not say.
+    hold_ended_at: str | None = None
     #: Whether it has the annotation that lets that container end.
     released: bool = False
 

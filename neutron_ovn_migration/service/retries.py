@@ -24,8 +24,6 @@ def pause_after(error: BaseException | None, failures: int) -> float:
 
 def patiently(job: Callable[[], T], patience: float) -> T:
     """Run a job, and again after each UnreachableError in the next `patience` seconds."""
-    if not patience:
-        return job()
 
     def pause(retry_state: tenacity.RetryCallState) -> float:
         # tenacity 6 goes by that parameter's name.

@@ -1,0 +1,10 @@
+---
+fixes:
+  - |
+    ``drain`` no longer waits for ever. A migration of which Nova has said nothing for an hour
+    is ``stuck``, and an earlier run's program gets ``--fit-timeout`` to end. A server that
+    comes to the host late is checked like the others, and one whose other task has ended is
+    tried again.
+  - |
+    On the kernel's datapath, a carried TCP connection keeps its whole timeout. It could
+    expire after five idle minutes.
