@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output
 from neutron_ovn_migration.cli.common import (
+    DATABASE_FLAGS,
     Commands,
     add_command,
     add_kubeconfig_flag,
@@ -54,7 +55,7 @@ def register(commands: Commands) -> None:
     steps = hook.add_subparsers(title="steps", metavar="STEP", required=True)
     install_hook, remove_hook = (
         add_command(
-            steps, name, run, summary, f"chassis hook {name}", uses_databases=False
+            steps, name, run, summary, f"chassis hook {name}", unused=DATABASE_FLAGS
         )
         for name, run, summary in (
             ("install", _install_hook, "make incoming migrations wait for their flows"),

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from neutron_ovn_migration.core.errors import (
@@ -27,6 +27,11 @@ PROGRAM = "neutron-ovn-migration"
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"  # noqa: SLF001
 
 
+#: The common flags, for the commands that have no use for them.
+DATABASE_FLAGS = ("--nb", "--sb")
+CONFIG_FLAGS = ("--config-file", "--config-dir", *DATABASE_FLAGS)
+
+
 def add_command(
     commands: Commands,
     name: str,
@@ -34,7 +39,7 @@ def add_command(
     summary: str,
     example: str,
     *,
-    uses_databases: bool = True,
+    unused: Collection[str] = (),
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(
         name,
@@ -53,7 +58,7 @@ def add_command(
         ("--sb", "REMOTE", "store", "SB's remotes; else the config's, else OVN_SB_DB"),
     ):
         # Every command accepts them, so that a script can pass one set to all.
-        shown = text if uses_databases else argparse.SUPPRESS
+        shown = argparse.SUPPRESS if flag in unused else text
         shared.add_argument(flag, metavar=metavar, action=action, help=shown)
     shared.add_argument("--json", action="store_true", help="print one JSON document")
     return parser

@@ -5,7 +5,13 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output
-from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
+from neutron_ovn_migration.cli.common import (
+    CONFIG_FLAGS,
+    Commands,
+    add_command,
+    note,
+    print_json,
+)
 from neutron_ovn_migration.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -27,7 +33,7 @@ def register(commands: Commands) -> None:
         _run,
         "migrate a port in a private OVN, with and without the agent and the barrier",
         "demo --flows 80000",
-        uses_databases=False,
+        unused=CONFIG_FLAGS,
     )
     parser.add_argument(
         "--flows",

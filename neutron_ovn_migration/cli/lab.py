@@ -2,7 +2,13 @@
 
 import argparse
 
-from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
+from neutron_ovn_migration.cli.common import (
+    CONFIG_FLAGS,
+    Commands,
+    add_command,
+    note,
+    print_json,
+)
 
 
 def register(commands: Commands) -> None:
@@ -15,7 +21,7 @@ def register(commands: Commands) -> None:
         _fetch,
         "unpack Debian's OVN into your cache folder, unless OVN is already here",
         "lab fetch",
-        uses_databases=False,
+        unused=CONFIG_FLAGS,
     )
     parser.add_argument(
         "--kubernetes",

@@ -6,7 +6,13 @@ import os
 from typing import TYPE_CHECKING
 
 from neutron_ovn_migration.cli import output
-from neutron_ovn_migration.cli.common import Commands, add_command, note, print_json
+from neutron_ovn_migration.cli.common import (
+    CONFIG_FLAGS,
+    Commands,
+    add_command,
+    note,
+    print_json,
+)
 from neutron_ovn_migration.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -36,7 +42,7 @@ def register(commands: Commands) -> None:
         _run,
         "show what each migration cost its server, from the logs of Neutron or the agents",
         "timeline /var/log/neutron/server.log --since 2026-12-01 --summary",
-        uses_databases=False,
+        unused=CONFIG_FLAGS,
     )
     parser.add_argument("logs", nargs="+", metavar="LOG", help="a log, or - for stdin")
     parser.add_argument(

@@ -151,6 +151,8 @@ def plan_finish(state: PortState, to: str | None) -> Placement:
     port = state.binding.port
     if not candidates:
         raise RefusedError(f"no migration of port {port!r} was prepared")
+    if to and _is_stranded(state):
+        return _pin(state, to)
     if to:
         wanted = resolve(to, state.fleet)
         candidates = tuple(
@@ -167,6 +169,14 @@ def plan_rollback(state: PortState, to: str | None = None) -> Placement:
     destinations(state, to)
     chassis = state.placement.chassis
     return _pin(state, chassis[0]) if chassis else state.placement
+
+
+def _is_stranded(state: PortState) -> bool:
+    """Whether the port is pinned to one chassis, which SB no longer has."""
+    pin = state.placement.chassis
+    return len(pin) == 1 and not any(
+        pin[0] in (each.name, each.hostname) for each in state.fleet
+    )
 
 
 def _pin(state: PortState, name: str) -> Placement:

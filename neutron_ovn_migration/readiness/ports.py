@@ -71,7 +71,10 @@ def prepare_port(
 def finish_port(
     databases: Databases, port: str, *, to: str | None = None
 ) -> PortChange:
-    """Pin the port to its destination. If given, `to` must be that chassis."""
+    """Pin the port to its destination. If given, `to` must be that chassis.
+
+    A port whose only chassis is gone from SB is pinned to `to`, with no migration.
+    """
     return _change(databases, port, lambda state: plans.plan_finish(state, to))
 
 

@@ -8,3 +8,5 @@ fixes:
   - |
     On the kernel's datapath, a carried TCP connection keeps its whole timeout. It could
     expire after five idle minutes.
+  - |
+    ``port finish --to HOST`` pins a port whose old host is gone from SB. It used to be refused.

@@ -103,6 +103,12 @@ def test_a_refusal_writes_nothing(sim, port, to, cause):
     assert (options(sim), options(sim, "sub")) == ({"requested-chassis": "src"}, {})
 
 
+def test_a_port_can_leave_a_host_that_is_gone(sim):
+    sim.sbctl("chassis-del", "src")
+    step(sim, "finish", "p", "--to", "dst")
+    assert options(sim) == {"requested-chassis": "dst"}
+
+
 def test_odd_names_stay_text(sim):
     name = 'é "x"\x1b[2J\n$(y)'
     sim.add_ports(name, on="src")

@@ -305,9 +305,10 @@ def test_a_bad_selector_is_named(world, config):
 
 
 def test_the_commands_of_the_manual_and_of_events(world, cleanup, background, tmp_path):
-    """Each runs as written, but that there is no kubelet to exec through."""
+    """Each runs as written, but that there is no kubelet to exec through or wait for."""
     kube, vm = world.kube, world.vm("web-1")
     text = re.sub(r"\\\n *", "", (DOCS / "kubevirt.md").read_text())
+    text = text.replace(" --wait", "")
     blocks = "".join(re.findall(r"```(?:sh|console)\n(.*?)```", text, re.S))
     commands = re.findall(r"^(?:\$ )?((?:helm|kubectl) .*)", blocks, re.M)
     commands = [

@@ -83,11 +83,18 @@ def test_the_endings_pin_one_chassis_and_drop_the_strategy():
         ("a", "b", "not migrating to 'b'"),
         ("a,b,c", None, "several destinations"),
         ("a,gone", None, "no chassis is named 'gone'"),
+        ("a.example.org", "b", "not migrating to 'b'"),
+        ("gone,c", "b", "not migrating to 'b'"),
+        ("gone", "typo", "no chassis is named 'typo'"),
     ],
 )
 def test_finish_refuses(requested, to, message):
     with pytest.raises(RefusedError, match=message):
         placement.plan_finish(state(requested), to)
+
+
+def test_finish_pins_a_port_whose_host_is_gone():
+    assert placement.plan_finish(state("gone", on=None), "b") == Placement(("b",))
 
 
 def test_strategies():
