@@ -343,9 +343,9 @@ class NeutronAdapter:
 
     # Writing, as Neutron would.
 
-    def release_event(self, event: Mapping[str, str]) -> None:
+    def release_event(self, event: Mapping[str, str], *, unfiltered: bool) -> None:
         """Put a held event back into Neutron's own queue for Nova."""
-        self._queue(_ReleasedEvent(event))
+        self._queue(_ReleasedEvent(event) if unfiltered else dict(event))
 
     def bring_up(self, port: str) -> None:
         """Set the port ACTIVE if OVN has it up, with no event for Nova."""

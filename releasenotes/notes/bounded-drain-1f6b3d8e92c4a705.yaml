@@ -10,3 +10,6 @@ fixes:
     expire after five idle minutes.
   - |
     ``port finish --to HOST`` pins a port whose old host is gone from SB. It used to be refused.
+  - |
+    An event that the Neutron driver had put off could release the port's next migration early,
+    if that began within two seconds of the last one's clean-up.

@@ -28,13 +28,15 @@ class World:
         self.ports, self.sent, self.replayed = {}, [], []
         self.reads = self.questions = self.scans = 0
         self.engine = None
+        #: What happens while a released event waits in Neutron's queue.
+        self.meanwhile = lambda: None
         nova = session.Session(noauth.NoAuth(f"{recorder.url}/v2.1"))
         self.neutron = SimpleNamespace(
             compute=adapter.Adapter(nova, service_type="compute"),
             ports=self.read,
             migrating_ports=self.scan,
             ovn_port=lambda name: None,
-            release_event=self.sent.append,
+            release_event=self.release,
             replay_claim=self.replayed.append,
         )
         self.tracker = Tracker(
@@ -46,6 +48,10 @@ class World:
         for name in names:
             self.ports[name] = replace(port, id=name, device_id=server or name)
             self.recorder.pages[f"/v2.1/servers/{server or name}"] = self.answer
+
+    def release(self, event, *, unfiltered):
+        self.meanwhile()
+        self.sent += [event] if unfiltered else self.gate.keep([event])
 
     def read(self, ids):
         self.reads += 1
@@ -99,6 +105,17 @@ def test_a_database_that_fails_meanwhile_frees_nothing(world):
     assert not world.sent
     world.ports = {}
     wait_until(lambda: len(world.sent) == 2)
+
+
+def test_an_event_of_one_migration_does_not_free_the_next(world):
+    world.add(UNMARKED, "a")
+    world.says = lambda: "migrating"
+    assert not world.gate.keep(STOPPED[:1])
+    wait_until(lambda: world.questions)
+    world.meanwhile = lambda: world.add(UNMARKED, "a")
+    world.ports = {}
+    wait_until(lambda: world.sent or world.questions > 1)
+    assert not world.sent
 
 
 def test_one_port_that_fails_holds_up_no_other(world):
