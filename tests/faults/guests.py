@@ -139,8 +139,12 @@ def _exchange(first, second, token):
         speaker.send(token)
         sent_at = time.monotonic()
         while token not in _receive(hearer):
-            if speaker.type == UDP and time.monotonic() > sent_at + _RESEND_AFTER:
-                speaker.send(token)
+            if time.monotonic() > sent_at + _RESEND_AFTER:
+                if speaker.type == UDP:
+                    speaker.send(token)
+                elif hearer is first:
+                    # A switch that has restarted meanwhile must hear it speak first again.
+                    first.send(b".")
                 sent_at = time.monotonic()
             yield
 
