@@ -221,18 +221,17 @@ class Controller:
             self._queue.add(key, delay)
 
     def _reconcile(self, key: str) -> float | None:
-        delays, is_ours = [], self._is_ours(key)
-        if is_ours:
+        delays = []
+        if self._is_ours(key):
             delays.append(self._reconciler.reconcile(key))
+            delays.append(self._egress.review(self._cluster.cached(key)))
         else:
             self._reconciler.forget(key)
             self._egress.forget(key)
-        vm = self._cluster.cached(key)
         # A removal may follow at once, so even a standby ends a hold that is turned off.
         if self.in_charge or self._is_hold_on is False:
+            vm = self._cluster.cached(key)
             delays.append(self._hold.review(vm, self._why_not_wait(key)))
-        if is_ours:
-            delays.append(self._egress.review(vm))
         return min((delay for delay in delays if delay is not None), default=None)
 
     def _why_not_wait(self, key: str) -> str | None:

@@ -68,7 +68,7 @@ def resolve(name: str, fleet: Sequence[Chassis]) -> str:
     """Return the name of the one chassis with this name or host name."""
     if not name or "," in name:
         raise RefusedError(f"{name!r} cannot be an entry of requested-chassis")
-    matches = sorted(c.name for c in fleet if name in (c.name, c.hostname))
+    matches = sorted(c.name for c in fleet if c.is_named(name))
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -138,7 +138,7 @@ def destinations(state: PortState, to: str | None) -> tuple[str, ...]:
         return (to,)
     wanted = resolve(to, state.fleet)
     (chassis,) = (c for c in state.fleet if c.name == wanted)
-    if ours := tuple(n for n in requested if n in (chassis.name, chassis.hostname)):
+    if ours := tuple(n for n in requested if chassis.is_named(n)):
         return ours
     raise RefusedError(
         f"port {state.binding.port!r} is migrating to {','.join(requested)!r}, "
@@ -174,9 +174,7 @@ def plan_rollback(state: PortState, to: str | None = None) -> Placement:
 def _is_stranded(state: PortState) -> bool:
     """Whether the port is pinned to one chassis, which SB no longer has."""
     pin = state.placement.chassis
-    return len(pin) == 1 and not any(
-        pin[0] in (each.name, each.hostname) for each in state.fleet
-    )
+    return len(pin) == 1 and not any(c.is_named(pin[0]) for c in state.fleet)
 
 
 def _pin(state: PortState, name: str) -> Placement:

@@ -22,6 +22,10 @@ class Chassis:
     def __str__(self) -> str:
         return named(self.name, self.hostname)
 
+    def is_named(self, entry: str) -> bool:
+        """Whether an entry of `requested-chassis` means it, as northd reads one."""
+        return entry in (self.name, self.hostname)
+
 
 def named(chassis: str, host: str) -> str:
     """Name a chassis in a sentence, with its host, since its own name is often a UUID."""

@@ -211,7 +211,7 @@ def _has_its_guest(migration: Migration) -> bool:
 
 
 def _is(state: PortState, entry: str, chassis: str) -> bool:
-    return any(c.name == chassis and entry in (c.name, c.hostname) for c in state.fleet)
+    return any(c.name == chassis and c.is_named(entry) for c in state.fleet)
 
 
 def _has_arrived(state: PortState) -> bool:
