@@ -10,7 +10,7 @@ import importlib
 import inspect
 import json
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from importlib import metadata
 from types import SimpleNamespace
 from typing import Any
@@ -18,12 +18,13 @@ from typing import Any
 from keystoneauth1 import adapter
 from neutron_lib import context
 from neutron_lib.db import api as db_api
+from neutron_lib.db import standard_attr
 from neutron_lib.plugins import directory
 from oslo_config import cfg
 
 from neutron_ovn_migration.core.errors import MigrationError, UnreachableError
 from neutron_ovn_migration.ml2.policy import PLUGGED, HostBinding, NeutronPort
-from neutron_ovn_migration.ml2.record import OvnPort, Trunk
+from neutron_ovn_migration.ml2.record import NovaEvent, OvnPort, Trunk
 from neutron_ovn_migration.ovn.events import RequestedChassisEvent
 from neutron_ovn_migration.ovn.placement import REQUESTED
 from neutron_ovn_migration.ovn.rows import ACTIVATED, binding_of
@@ -38,8 +39,6 @@ LOG = get_logger(__name__)
 OLDEST, NEWEST = 22, 29
 #: The first release that can have Nova make a port's TAP before its guest comes.
 FIRST_WITH_TAP = 28
-
-NovaEvent = dict[str, str]
 
 _MONITOR = "neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb.ovsdb_monitor"
 _METHODS = {
@@ -70,10 +69,6 @@ _SB_COLUMNS = {
 
 class IncompatibleNeutronError(MigrationError):
     """This Neutron is not one that the driver can attach to."""
-
-
-class _ReleasedEvent(NovaEvent):
-    """An event that was held, and passes the filter this time."""
 
 
 def release() -> int:
@@ -145,6 +140,8 @@ class NeutronAdapter:
             self._port_model = port
             self._binding_model = binding
             self._joined = (binding, binding.port_id == port.id)
+            attributes = standard_attr.StandardAttribute
+            self._attributes = (attributes, attributes.id == port.standard_attr_id)
             self._levels = (
                 level,
                 (level.port_id == port.id) & (level.host == binding.host),
@@ -154,7 +151,8 @@ class NeutronAdapter:
                 port.status,
                 port.device_id,
                 port.device_owner,
-                binding.status,
+                attributes.revision_number,
+                binding.status.label("binding_status"),
                 binding.host,
                 binding.vif_type,
                 binding.vnic_type,
@@ -178,10 +176,8 @@ class NeutronAdapter:
         """
 
         def send(batch: list[NovaEvent]) -> None:
-            released = [e for e in batch if isinstance(e, _ReleasedEvent)]
-            new = [e for e in batch if not isinstance(e, _ReleasedEvent)]
             try:
-                batch = [*released, *keep(new)]
+                batch = keep(batch)
             except Exception:
                 LOG.exception("Cannot tell which ports migrate, so none is held back")
             if batch:
@@ -253,19 +249,20 @@ class NeutronAdapter:
         hosts take such a port from each other for as long as its parent migrates.
         """
         with _compatible():
-            client = self._ovn._ovn_client
-            if not (stock := getattr(client, "update_lsp_host_info", None)):
+            # Threads that start together each make a client, and the last one stays.
+            clients = type(self._ovn._ovn_client)
+            if not (stock := getattr(clients, "update_lsp_host_info", None)):
                 return  # This release does not look for a port's host.
-            _require_call(stock, "context", "port", up=True)
+            _require_call(stock, "client", "context", "port", up=True)
 
-        def update(admin: Any, port: Any, up: bool = True) -> None:
+        def update(client: Any, admin: Any, port: Any, up: bool = True) -> None:
             has_host = any(binding.host for binding in port.port_bindings)
             row = self._ovn.nb_ovn.lookup(PORTS, port.id, default=None)
             if has_host or not (up and row and row.type == "virtual"):
-                stock(admin, port, up=up)
+                stock(client, admin, port, up=up)
 
-        client.update_lsp_host_info = update
-        self._undo.callback(delattr, client, "update_lsp_host_info")
+        clients.update_lsp_host_info = update
+        self._undo.callback(setattr, clients, "update_lsp_host_info", stock)
 
     def replay_claim(self, port: str) -> None:
         """Have Neutron handle a claim that stands, as if it had just come."""
@@ -343,9 +340,9 @@ class NeutronAdapter:
 
     # Writing, as Neutron would.
 
-    def release_event(self, event: Mapping[str, str], *, unfiltered: bool) -> None:
+    def release_event(self, event: NovaEvent) -> None:
         """Put a held event back into Neutron's own queue for Nova."""
-        self._queue(_ReleasedEvent(event) if unfiltered else dict(event))
+        self._queue(event)
 
     def bring_up(self, port: str) -> None:
         """Set the port ACTIVE if OVN has it up, with no event for Nova."""
@@ -388,52 +385,41 @@ class NeutronAdapter:
         admin = context.get_admin_context()
         with db_api.CONTEXT_READER.using(admin):
             query = admin.session.query(*self._columns).select_from(self._port_model)
-            query = query.join(*self._joined).outerjoin(*self._levels)
-            rows = query.filter(condition).all()
-        drivers: dict[tuple[Any, ...], list[str]] = {}  # There is a row for each level.
-        for *row, driver in rows:
-            drivers.setdefault(tuple(row), []).extend(filter(None, [driver]))
-        bindings = {row: _binding(levels, *row[5:]) for row, levels in drivers.items()}
+            query = query.join(*self._attributes).join(*self._joined)
+            rows = query.outerjoin(*self._levels).filter(condition).all()
+        levels: dict[tuple[str, str], list[Any]] = {}  # A binding has a row for each.
+        for row in rows:
+            levels.setdefault((row.id, row.host), []).append(row)
+        active = []
         inactive: dict[str, list[HostBinding]] = {}
-        for row, binding in bindings.items():
-            if row[4] != "ACTIVE":
-                inactive.setdefault(row[0], []).append(binding)
+        for (port, _), rows in levels.items():
+            if rows[0].binding_status == "ACTIVE":
+                active.append((rows[0], _binding(rows)))
+            else:
+                inactive.setdefault(port, []).append(_binding(rows))
         return {
-            port: NeutronPort(
-                id=port,
-                status=status,
-                device_id=device_id,
-                device_owner=device_owner,
+            row.id: NeutronPort(
+                id=row.id,
+                status=row.status,
+                device_id=row.device_id,
+                device_owner=row.device_owner,
+                revision=row.revision_number,
                 active=binding,
-                inactive=tuple(inactive.get(port, ())),
+                inactive=tuple(inactive.get(row.id, ())),
             )
-            for (
-                port,
-                status,
-                device_id,
-                device_owner,
-                state,
-                *_,
-            ), binding in bindings.items()
-            if state == "ACTIVE"
+            for row, binding in active
         }
 
 
-def _binding(
-    drivers: list[str],
-    host: str,
-    vif_type: str,
-    vnic_type: str,
-    details: str,
-    profile: str,
-) -> HostBinding:
+def _binding(levels: list[Any]) -> HostBinding:
+    row = levels[0]
     return HostBinding(
-        host=host,
-        vif_type=vif_type,
-        vnic_type=vnic_type,
-        create_tap=json.loads(details or "{}").get("ovs_create_tap") is True,
-        migrating_to=json.loads(profile or "{}").get("migrating_to"),
-        drivers=tuple(drivers),
+        host=row.host,
+        vif_type=row.vif_type,
+        vnic_type=row.vnic_type,
+        create_tap=json.loads(row.vif_details or "{}").get("ovs_create_tap") is True,
+        migrating_to=json.loads(row.profile or "{}").get("migrating_to"),
+        drivers=tuple(level.driver for level in levels if level.driver),
     )
 
 

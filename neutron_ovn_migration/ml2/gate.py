@@ -7,9 +7,15 @@ worker decide alike. What they keep back goes into the port's record.
 import time
 from collections.abc import Callable, Collection
 
-from neutron_ovn_migration.ml2.adapter import NeutronAdapter, NovaEvent
-from neutron_ovn_migration.ml2.policy import PLUGGED, Treatment, is_stopped, treatment
-from neutron_ovn_migration.ml2.record import HeldEvent
+from neutron_ovn_migration.ml2.adapter import NeutronAdapter
+from neutron_ovn_migration.ml2.policy import (
+    PLUGGED,
+    NeutronPort,
+    Treatment,
+    is_stopped,
+    treatment,
+)
+from neutron_ovn_migration.ml2.record import HeldEvent, NovaEvent, ReleasedEvent
 from neutron_ovn_migration.ml2.tracker import Tracker
 from neutron_ovn_migration.service.logs import get_logger
 
@@ -36,7 +42,7 @@ class Gate:
         now = time.monotonic()
         for event in batch:
             port = ports.get(event["tag"]) if _frees_a_guest(event) else None
-            if not (port and is_stopped(port)):
+            if not (port and is_stopped(port)) or _is_still_released(event, port):
                 kept.append(event)
                 continue
             if is_replaced := treatment(port) is Treatment.HOLD:
@@ -68,3 +74,8 @@ class Gate:
 
 def _frees_a_guest(event: NovaEvent) -> bool:
     return event.get("name") == PLUGGED and event.get("status") != "failed"
+
+
+def _is_still_released(event: NovaEvent, port: NeutronPort) -> bool:
+    # It has waited in Neutron's queue for seconds, in which a migration can begin.
+    return isinstance(event, ReleasedEvent) and event.revision == port.revision

@@ -36,6 +36,8 @@ class NeutronPort:
     status: str = "ACTIVE"
     device_id: str = ""
     device_owner: str = "compute:nova"
+    #: Neutron raises it at each change of the port or of a binding.
+    revision: int = 0
     active: HostBinding
     inactive: tuple[HostBinding, ...] = ()
 

@@ -12,6 +12,15 @@ from neutron_ovn_migration.ovn.state import Binding
 
 #: The server's task, if it has one; or why Nova did not say.
 Task = str | Exception | None
+NovaEvent = dict[str, str]
+
+
+class ReleasedEvent(NovaEvent):
+    """An event that was held, and may go to Nova while its port is at this revision."""
+
+    def __init__(self, body: Mapping[str, str], revision: int | None) -> None:
+        super().__init__(body)
+        self.revision = revision
 
 
 class Answer(NamedTuple):

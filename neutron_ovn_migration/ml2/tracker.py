@@ -12,12 +12,7 @@ from neutron_ovn_migration.core.outcomes import MigrationEvent
 from neutron_ovn_migration.core.settings import Settings
 from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.plan import plan
-from neutron_ovn_migration.ml2.policy import (
-    NeutronPort,
-    Treatment,
-    is_stopped,
-    treatment,
-)
+from neutron_ovn_migration.ml2.policy import NeutronPort, Treatment, treatment
 from neutron_ovn_migration.ml2.record import (
     Action,
     Announce,
@@ -25,6 +20,7 @@ from neutron_ovn_migration.ml2.record import (
     Do,
     Ending,
     Record,
+    ReleasedEvent,
     Say,
     Seen,
     Task,
@@ -181,10 +177,8 @@ class Tracker:
             server = seen.port.device_id if seen.port else ""
             self._ask_later(record.held.server if record.held else server, name)
         elif action is Do.RELEASE_EVENT and record.held:
-            # Neutron's queue takes seconds, in which another migration can begin. So
-            # only an event that the gate would stop again goes round it.
-            unfiltered = is_stopped(seen.port)
-            self._neutron.release_event(record.held.body, unfiltered=unfiltered)
+            revision = seen.port.revision if seen.port else None
+            self._neutron.release_event(ReleasedEvent(record.held.body, revision))
         elif action is Do.REPLAY_CLAIM:
             self._neutron.replay_claim(name)
         elif action is Do.BRING_UP:

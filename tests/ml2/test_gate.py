@@ -49,9 +49,9 @@ class World:
             self.ports[name] = replace(port, id=name, device_id=server or name)
             self.recorder.pages[f"/v2.1/servers/{server or name}"] = self.answer
 
-    def release(self, event, *, unfiltered):
+    def release(self, event):
         self.meanwhile()
-        self.sent += [event] if unfiltered else self.gate.keep([event])
+        self.sent += self.gate.keep([event])
 
     def read(self, ids):
         self.reads += 1
@@ -114,6 +114,18 @@ def test_an_event_of_one_migration_does_not_free_the_next(world):
     wait_until(lambda: world.questions)
     world.meanwhile = lambda: world.add(UNMARKED, "a")
     world.ports = {}
+    wait_until(lambda: world.sent or world.questions > 1)
+    assert not world.sent
+
+
+def test_novas_word_on_a_leftover_does_not_free_a_migration_that_follows(world):
+    def begin():
+        world.add(replace(UNMARKED, revision=UNMARKED.revision + 1), "a")
+        world.says = lambda: "migrating"
+
+    world.add(UNMARKED, "a")
+    world.meanwhile = begin
+    assert not world.gate.keep(STOPPED[:1])
     wait_until(lambda: world.sent or world.questions > 1)
     assert not world.sent
 

@@ -164,6 +164,20 @@ def test_marks_do_not_stop_another_tasks_event(cloud, boot, marked):
     assert eventually(server.heard)
 
 
+def test_a_new_binding_raises_the_ports_revision(cloud, boot):
+    """The gate tells by it whether a migration has begun since it released an event."""
+    server = boot()
+
+    def revision():
+        return cloud.api("GET", f"ports/{server.ports[0]}")["port"]["revision_number"]
+
+    for _ in range(2):
+        before = revision()
+        server.bind()
+        assert revision() > before
+        server.unbind(server.dst)
+
+
 def assert_released_unverified(cloud, server):
     before, known = cloud.lab.generation, len(cloud.log)
     server.begin()

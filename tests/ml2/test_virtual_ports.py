@@ -10,6 +10,13 @@ from tests.ml2.server import eventually
 
 #: Neutron logs this once it has slept in vain in its event thread.
 IN_VAIN = "No hosting information found for port {}"
+#: Neutron makes its client with no lock, so threads that start together make several.
+NEW_CLIENTS = """
+from neutron.plugins.ml2.drivers.ovn.mech_driver import mech_driver
+mech_driver.OVNMechanismDriver._ovn_client = property(
+    lambda self: mech_driver.ovn_client.OVNClient(self.nb_ovn, self.sb_ovn)
+)
+"""
 
 
 @pytest.mark.parametrize(
@@ -22,6 +29,20 @@ IN_VAIN = "No hosting information found for port {}"
     indirect=["cloud"],
 )
 def test_neutron_does_not_wait_for_its_host(cloud, boot, stalls):
+    assert waits_in_vain(cloud, boot) == stalls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cloud", [on("legacy")], indirect=True)
+def test_nor_when_neutron_has_made_its_client_again(cloud, boot):
+    cloud.restart(prelude=NEW_CLIENTS)
+    try:
+        assert not waits_in_vain(cloud, boot)
+    finally:
+        cloud.restart()
+
+
+def waits_in_vain(cloud, boot):
     server, lab = boot(), cloud.lab
     vip = cloud.create("port", network_id=cloud.network)
     pairs = [{"ip_address": vip["fixed_ips"][0]["ip_address"]}]
@@ -38,5 +59,6 @@ def test_neutron_does_not_wait_for_its_host(cloud, boot, stalls):
     for number, host in enumerate((server.src, server.dst, server.src), 1):
         lab.simulated.bind(server.chassis(host), vip["id"])
         assert eventually(lambda n=number: reports() >= n, 30)
-    assert bool(eventually(lambda: IN_VAIN.format(vip["id"]) in cloud.log, 8)) == stalls
+    has_waited = eventually(lambda: IN_VAIN.format(vip["id"]) in cloud.log, 8)
     cloud.api("DELETE", f"ports/{vip['id']}")
+    return bool(has_waited)
