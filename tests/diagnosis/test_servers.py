@@ -35,6 +35,11 @@ def test_a_server_stands_for_all_its_ports(sim, cli):
     )
 
 
+def test_a_servers_name_needs_a_login(sim):
+    error = the_one_error(run("explain", "web-1", *remotes(sim)), 2)
+    assert "Nova was not asked: there is no login" in error
+
+
 def test_a_name_must_be_one_servers_exactly(cli, recorder):
     listed = recorder.pages["/v2.1/servers/detail"]["servers"]
     listed.append(listed[0] | {"id": OTHER, "name": "web-10"})

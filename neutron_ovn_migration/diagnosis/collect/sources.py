@@ -178,16 +178,12 @@ class Sources:
                 servers[name] = server.id
                 if not (found := ovn.ports_of_servers([server.id])):
                     raise RefusedError(f"server {name!r} has no port in this OVN")
+            if not found and nova:
+                raise no_such("logical switch port or server", name, ovn.port_names())
             if not found:
-                what = (
-                    "logical switch port or server" if nova else "logical switch port"
-                )
-                error = no_such(what, name, ovn.port_names())
-                raise (
-                    RefusedError(f"{error} (Nova was not asked: {why})")
-                    if why
-                    else error
-                )
+                error = no_such("logical switch port", name, ovn.port_names())
+                why = why or "there is no login, which a server's name needs"
+                raise RefusedError(f"{error} (Nova was not asked: {why})")
             ports |= found
         return ports | siblings, servers
 
