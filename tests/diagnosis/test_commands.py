@@ -243,7 +243,7 @@ def test_an_unknown_port_names_its_near_matches(sim):
     sim.add_ports(UUID, "web-1")
     for wrong, meant in ((UUID[:8], UUID), ("web1", "web-1")):
         line = the_one_error(run("explain", wrong, *remotes(sim)), 2)
-        assert line.endswith(f"did you mean {meant!r}?")
+        assert f"; did you mean {meant!r}?" in line
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
