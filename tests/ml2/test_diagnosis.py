@@ -16,7 +16,10 @@ from tests.support.diagnosis import answer
 
 def ask(cloud, *question):
     flags = ["--json", "--observe", 0.3, "--config-file", cloud.config]
-    return answer(command.run(*question, *flags))
+    report = answer(command.run(*question, *flags))
+    # Neutron bumps when its agents are listed, and no simulated chassis answers that.
+    report["codes"] = [code for code in report["codes"] if code != "chassis-behind"]
+    return report
 
 
 @pytest.mark.parametrize("cloud", [on("stock")], indirect=True)
