@@ -22,8 +22,14 @@ def test_a_trunk_comes_up_though_the_activations_down_lands_last(cloud, boot):
     assert eventually(
         lambda: server.is_active() and trunk_status(cloud, server) == "ACTIVE"
     )
-    cloud.sql("UPDATE trunks SET status = 'DOWN' WHERE id = %s", server.trunk["id"])
-    assert eventually(lambda: f"Trunk {server.trunk['id']} follows" in cloud.log, 40)
+    trunk = server.trunk["id"]
+
+    def is_raised_by_the_driver():
+        # Each time, since Neutron raises the trunk too while its parent still settles.
+        cloud.sql("UPDATE trunks SET status = 'DOWN' WHERE id = %s", trunk)
+        return f"Trunk {trunk} follows" in cloud.log
+
+    assert eventually(is_raised_by_the_driver, 40)
     assert eventually(lambda: trunk_status(cloud, server) == "ACTIVE")
 
 
