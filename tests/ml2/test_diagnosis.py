@@ -40,6 +40,9 @@ def test_neutrons_own_answers_are_understood(cloud, boot):
     cloud.lab.request([port], server.src, server.dst)
     assert ask(cloud, "explain", port)["codes"][0] == "left-multichassis"
     cloud.lab.request([port], server.src)
+    assert ask(cloud, "explain", port)["codes"] == ["host-mismatch", "leftover-binding"]
+    server.unbind(server.src)
+    cloud.lab.request([port], server.src)
     assert ask(cloud, "explain", port)["codes"] == ["host-mismatch"]
 
 
