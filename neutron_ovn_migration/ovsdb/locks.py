@@ -44,9 +44,15 @@ class Locks:
         return "error" not in result
 
     def is_free(self, name: str) -> bool:
-        """Test a lock. Only a yes is evidence, since others' tests hold it for a turn."""
+        """Whether nobody holds a lock, other than to test it.
+
+        A test holds the lock for one turn. One that began before this one also ends
+        before it, and then the server passes the lock on.
+        """
+        grant = ("locked", name)
+        self.client.lock_news.discard(grant)
         answer, _ = self.client.call_all(("lock", name), ("unlock", name))
-        return bool(answer["locked"])
+        return self._take_news({grant}) or bool(answer["locked"])
 
     def was_stolen(self, *names: str) -> bool:
         """Whether any of these locks was stolen since this was last asked."""

@@ -2,7 +2,6 @@
 
 import math
 import time
-from fractions import Fraction
 
 from neutron_ovn_migration.service.logs import get_logger
 
@@ -11,11 +10,9 @@ LOG = get_logger(__name__)
 #: Seconds without a working engine after which the driver fails open.
 FAIL_OPEN_AFTER = 12
 _COMPLAIN_EVERY = 60
-#: Tests in a row that must find a READY lock taken, before an engine is presumed.
+#: Tests in a row that must find a READY lock taken, before an engine is presumed. A new
+#: leader holds them for a moment, whether or not its engine will work.
 _TAKEN_TESTS = 4
-#: The same where many such tests may only have met each other's: on a server that takes
-#: this many seconds for one, and once an engine has been missed for longer than a takeover.
-_BUSY_TESTS, _BUSY_FROM, _TAKEOVER_WITHIN = 24, 0.05, 5
 
 
 class Absence:
@@ -29,9 +26,7 @@ class Absence:
         #: When a working engine was last seen, here or elsewhere. A start counts as one.
         self.seen_at = time.monotonic()
         self._since: float | None = None
-        self._missing_for = 0.0
-        #: What the tests since the last sign have added up to. An engine is presumed at 1.
-        self._belief = Fraction(0)
+        self._taken_tests = 0
         self._is_extended = False
         self._complained_at = -math.inf
 
@@ -40,9 +35,8 @@ class Absence:
         now = time.monotonic()
         if self._since is None:
             self._since = now
-        self._missing_for = asked_at - self._since
-        self._belief = Fraction(0)
-        if self._missing_for <= FAIL_OPEN_AFTER:
+        self._taken_tests = 0
+        if asked_at <= self._since + FAIL_OPEN_AFTER:
             return
         if now >= self._complained_at + _COMPLAIN_EVERY:
             self._complained_at = now
@@ -53,25 +47,21 @@ class Absence:
             )
         self.is_lasting = True
 
-    def note_taken(self, asked_at: float) -> None:
-        """Record that a test which began at `asked_at` found a READY lock taken."""
-        is_busy = time.monotonic() > asked_at + _BUSY_FROM
-        is_doubtful = is_busy and self._missing_for > _TAKEOVER_WITHIN
-        self._belief += Fraction(1, _BUSY_TESTS if is_doubtful else _TAKEN_TESTS)
-        if self._belief >= 1:
+    def note_taken(self) -> None:
+        """Record that a test found a READY lock taken."""
+        self._taken_tests += 1
+        if self._taken_tests >= _TAKEN_TESTS:
             self.note_engine()
 
     def note_reconnect(self) -> None:
         """Allow time for an election now that NB is back, but only once if it flaps."""
         if self._since is not None and not (self.is_lasting or self._is_extended):
             self._since = None
-            self._missing_for = 0
             self._is_extended = True
 
     def note_engine(self) -> None:
         was_lasting, self.is_lasting = self.is_lasting, False
         self._since = None
-        self._missing_for = 0
         self._is_extended = False
         self.seen_at = time.monotonic()
         self._complained_at = -math.inf

@@ -1,8 +1,7 @@
 """Elects one process to run the engine, and tells all of them whether one works.
 
 It writes nothing. Each process has one connection to NB's leader, since a lock is
-local to a server. On a busy server the processes' tests of a lock get in each other's
-way, so finding one taken proves little, and never unseats a leader. The locks are:
+local to a server. The locks are:
 
     LEADER  Its holder runs the engine. The others queue for it, so it passes on as
             soon as the holder's connection closes.
@@ -13,7 +12,7 @@ way, so finding one taken proves little, and never unseats a leader. The locks a
             gets none steals this one, and does so ever more seldom until it is left alone.
     THIEF   Watchers lose patience at about the same time, and its holder goes first.
     READY   The leader holds all of these while its engine works. Finding any one free
-            proves that none does. There are several, so that tests seldom collide.
+            proves that none does. There are several, so that tests seldom queue.
 
 "Long enough" is counted in the watcher's own round trips, which a slow server stretches
 as much as it does the leader's.
@@ -156,7 +155,7 @@ class Election:
             locks.steal(LEADER)
             self._begin_term(locks)
             return
-        # Processes that test in step would each find the other's test in the way.
+        # Processes that started together should not all ask at once.
         pause = _TICK * random.uniform(0.9, 1)
         if locks.await_change(LEADER, pause) and self._queued and locks.holds(LEADER):
             self._begin_term(locks)
@@ -167,7 +166,7 @@ class Election:
             _require_leader(locks)
             self._absence.note_missing(asked_at)
         else:
-            self._absence.note_taken(asked_at)
+            self._absence.note_taken()
 
     def _watch_leader(self, locks: Locks) -> None:
         seat = self._seat
