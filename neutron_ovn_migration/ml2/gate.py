@@ -1,6 +1,6 @@
 """Keeps Neutron from telling Nova of a migrating port, while an engine works.
 
-These run on Neutron's own threads, so they only read its database, which makes every
+These run on Neutron's own threads, and go by its database and by NB, which makes every
 worker decide alike. What they keep back goes into the port's record.
 """
 
@@ -42,7 +42,13 @@ class Gate:
         now = time.monotonic()
         for event in batch:
             port = ports.get(event["tag"]) if _frees_a_guest(event) else None
-            if not (port and is_stopped(port)) or _is_still_released(event, port):
+            if not port or _is_still_released(event, port):
+                kept.append(event)
+                continue
+            # Neutron repeats the event as a migration ends. One that is slow on its
+            # way to Nova would free the guest in its next migration.
+            is_trailing = self._tracker.has_just_moved(port)
+            if not (is_trailing or is_stopped(port)):
                 kept.append(event)
                 continue
             if is_replaced := treatment(port) is Treatment.HOLD:
@@ -52,7 +58,7 @@ class Gate:
                     port.id,
                     port.migrating_to,
                 )
-            held = HeldEvent(event, port.device_id, now, is_replaced)
+            held = HeldEvent(event, port.device_id, now, is_replaced, is_trailing)
             self._tracker.note(port.id, held=held, claim_kept=True)
         return kept
 

@@ -19,6 +19,7 @@ from neutron_ovn_migration.ml2.policy import (
     treatment,
 )
 from neutron_ovn_migration.ml2.record import (
+    NOT_FOUND,
     Action,
     Announce,
     Do,
@@ -74,7 +75,7 @@ def _held_event(record: Record, seen: Seen) -> Plan:
         return Plan(record)
     if port and treatment(port) is Treatment.HOLD:
         held = replace(held, is_replaced=True)
-    if not (held.is_replaced or is_stopped(port)):
+    if not (held.is_replaced or held.is_trailing or is_stopped(port)):
         return Plan(replace(record, held=None), (Do.RELEASE_EVENT,))
     if held.is_replaced and held.is_live:
         return Plan(replace(record, held=None))
@@ -99,7 +100,9 @@ def _go_by_nova(
         if held.is_replaced:
             return None, [Say(f"{its_event} is dropped, {why}", warns=True)]
         return None, [Say(f"{its_event} goes out, {why}", warns=True), Do.RELEASE_EVENT]
-    if held.is_replaced and task in (None, LIVE):
+    if held.is_trailing and task in (None, LIVE):
+        return None, []
+    if held.is_replaced and task in (None, LIVE, NOT_FOUND):
         return None, []
     if held.is_replaced:
         # A failed rollback can leave the port like this, and a reboot must still work.

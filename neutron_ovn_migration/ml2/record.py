@@ -12,6 +12,8 @@ from neutron_ovn_migration.ovn.state import Binding
 
 #: The server's task, if it has one; or why Nova did not say.
 Task = str | Exception | None
+#: Stands for the task of a server that is gone, or that Nova hides from Neutron's user.
+NOT_FOUND = "server not found"
 NovaEvent = dict[str, str]
 
 
@@ -40,6 +42,8 @@ class HeldEvent:
     ask_at: float
     #: Whether the treatment has been HOLD. The engine's event then takes its place.
     is_replaced: bool = False
+    #: Whether it came just after a migration, when no live migration can await it.
+    is_trailing: bool = False
     #: Whether Nova has said that it is a live migration.
     is_live: bool = False
     failing_since: float = math.inf

@@ -14,6 +14,7 @@ from neutron_ovn_migration.ml2.adapter import NeutronAdapter
 from neutron_ovn_migration.ml2.plan import plan
 from neutron_ovn_migration.ml2.policy import NeutronPort, Treatment, treatment
 from neutron_ovn_migration.ml2.record import (
+    NOT_FOUND,
     Action,
     Announce,
     Answer,
@@ -37,6 +38,8 @@ LOG = get_logger(__name__)
 _TICK = 0.25
 #: Seconds for which a port whose guest may move is tried to be brought up.
 _BRING_UP_WITHIN = 60
+#: Seconds after a migration for which Neutron's events for the port may be its echo.
+_TRAILS_FOR = 60
 #: Seconds before a plan that has failed is made again.
 _RETRY_AFTER = 1
 
@@ -66,6 +69,8 @@ class Tracker:
         self._last_engine: EngineRunner | None = None
         self._was_open = False
         self._requested = set[str]()
+        #: When NB's request for a second chassis last came or went, by port.
+        self._moved_at: dict[str, float] = {}
         #: The ports that wait for Nova's word, by server.
         self._questions: dict[str, frozenset[str]] = {}
         self._ignored, self._timed_out = set[str](), set[str]()
@@ -82,8 +87,19 @@ class Tracker:
 
     def note_request(self, port: str) -> None:
         """Note that NB asks for a second chassis, or no longer does. SB may never say."""
+        now = time.monotonic()
+        # It is replaced and not changed, since the gate reads it on another thread.
+        self._moved_at = {
+            name: at for name, at in self._moved_at.items() if now < at + _TRAILS_FOR
+        } | {port: now}
         if self._engine():
             self.note(port, request_changed=True)
+
+    def has_just_moved(self, port: NeutronPort) -> bool:
+        """Whether its last migration has just ended, and its next one would be held."""
+        if port.migrating_to or not self._settings.ovs_create_tap:
+            return False
+        return time.monotonic() < self._moved_at.get(port.id, -math.inf) + _TRAILS_FOR
 
     def note_change(self, port: str) -> None:
         """Note that this worker has updated a port that migrates, or did until now."""
@@ -233,7 +249,7 @@ class Tracker:
         task: Task
         try:
             found = self._nova.server(server)
-            task = found.task_state if found else None
+            task = found.task_state if found else NOT_FOUND
         except Exception as error:
             task = error
             if not isinstance(error, MigrationError):

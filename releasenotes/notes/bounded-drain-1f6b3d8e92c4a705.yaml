@@ -11,5 +11,5 @@ fixes:
   - |
     ``port finish --to HOST`` pins a port whose old host is gone from SB. It used to be refused.
   - |
-    An event that the Neutron driver had put off could release the port's next migration early,
-    if that began within two seconds of the last one's clean-up.
+    With the Neutron driver, an event that Neutron sent as one migration ended could release
+    the port's next migration early, if that began within seconds.

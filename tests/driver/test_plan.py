@@ -10,6 +10,7 @@ from neutron_ovn_migration.core.errors import ConfigError, UnreachableError
 from neutron_ovn_migration.ml2.plan import ASK_AGAIN, NOVA_PATIENCE, plan
 from neutron_ovn_migration.ml2.policy import HostBinding, NeutronPort
 from neutron_ovn_migration.ml2.record import (
+    NOT_FOUND,
     Announce,
     Answer,
     Do,
@@ -91,6 +92,7 @@ RELEASED = [(0, Do.RELEASE_EVENT)]
     ("task", "if_marked", "if_unmarked"),
     [
         (None, [], RELEASED),
+        (NOT_FOUND, [], RELEASED),
         ("rebooting", RELEASED, RELEASED),
         ("resize_prep", RELEASED, RELEASED),
         (REFUSED, [], RELEASED),
@@ -100,6 +102,25 @@ def test_one_question_settles_a_held_event(task, if_marked, if_unmarked):
     for port, expected in ((MARKED, if_marked), (UNMARKED, if_unmarked)):
         player = holding(port, task)
         assert (player.run(), player.questions, player.is_done) == (expected, 1, True)
+
+
+@pytest.mark.parametrize("port", [at_rest(), UNMARKED])
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        (None, []),
+        ("migrating", []),
+        ("rebooting", RELEASED),
+        (NOT_FOUND, RELEASED),
+        (REFUSED, RELEASED),
+    ],
+)
+def test_an_event_that_trails_a_migration_goes_out_only_if_it_may_be_awaited(
+    port, task, expected
+):
+    held = HeldEvent({"tag": "p"}, "server", 0, is_trailing=True)
+    player = Player(Record(held=held), task, port=port)
+    assert (player.run(), player.questions, player.is_done) == (expected, 1, True)
 
 
 def test_a_live_migrations_event_is_dropped():

@@ -10,11 +10,11 @@ from keystoneauth1 import adapter, noauth, session
 
 from neutron_ovn_migration import Settings
 from neutron_ovn_migration.lab import wait_until
-from neutron_ovn_migration.ml2 import plan
+from neutron_ovn_migration.ml2 import plan, tracker
 from neutron_ovn_migration.ml2.gate import Gate
 from neutron_ovn_migration.ml2.tracker import Tracker
 from neutron_ovn_migration.service.supervisor import Supervisor
-from tests.driver.test_plan import MARKED, UNMARKED
+from tests.driver.test_plan import MARKED, UNMARKED, at_rest, migrating
 
 EVENTS = [{"name": "network-vif-plugged", "tag": tag} for tag in ("a", "b", "idle")]
 STOPPED, PASSING = EVENTS[:2], EVENTS[2:]
@@ -128,6 +128,27 @@ def test_novas_word_on_a_leftover_does_not_free_a_migration_that_follows(world):
     assert not world.gate.keep(STOPPED[:1])
     wait_until(lambda: world.sent or world.questions > 1)
     assert not world.sent
+
+
+@pytest.mark.parametrize("port", [at_rest(), migrating(tap=False)])
+def test_what_trails_a_migration_is_held_unless_another_has_begun(world, port):
+    world.add(port, "ab")
+    world.tracker.note_request("a")
+    assert world.gate.keep(STOPPED) == (STOPPED if port.migrating_to else STOPPED[1:])
+
+
+def test_a_server_that_nova_hides_gets_the_event_that_trails_its_migration(world):
+    world.ports["a"] = replace(at_rest(), id="a", device_id="hidden")
+    world.tracker.note_request("a")
+    assert not world.gate.keep(STOPPED[:1])
+    wait_until(lambda: world.sent == STOPPED[:1])
+
+
+def test_a_migration_is_forgotten_in_time(world, monkeypatch):
+    world.add(at_rest(), "ab")
+    world.tracker.note_request("a")
+    monkeypatch.setattr(tracker, "_TRAILS_FOR", 0)
+    assert world.gate.keep(STOPPED) == STOPPED
 
 
 def test_one_port_that_fails_holds_up_no_other(world):

@@ -164,6 +164,32 @@ def test_marks_do_not_stop_another_tasks_event(cloud, boot, marked):
     assert eventually(server.heard)
 
 
+@needs_tap
+def test_just_after_a_migration_nova_gets_only_an_event_that_it_awaits(cloud, boot):
+    """One that is slow on its way would free the guest in its next migration."""
+    server = boot(real=True).begin()
+    assert server.hears_all()
+    server.forget()
+    server.activate()
+    server.unplug("src")
+    server.unbind("src")
+    server.tell_nova(host="dst")
+
+    def plug_again():
+        assert eventually(server.is_active)
+        server.unplug("dst")
+        assert eventually(lambda: server.statuses() == {"DOWN"})
+        server.plug("dst")
+        assert eventually(server.is_active)
+
+    plug_again()
+    time.sleep(BATCH)
+    assert server.hears_nothing()
+    server.tell_nova("reboot_started_hard", host="dst")
+    plug_again()
+    assert server.hears_all()
+
+
 def test_a_new_binding_raises_the_ports_revision(cloud, boot):
     """The gate tells by it whether a migration has begun since it released an event."""
     server = boot()
