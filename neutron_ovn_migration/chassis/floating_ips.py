@@ -27,7 +27,7 @@ _REST = 10
 #: Seconds after the guest's arrival or the finish until that reading. They then double.
 _REREAD_AFTER = 2
 #: Seconds between looks at all tables. One takes a switch with many ACLs a tenth of a
-#: second, so the others are only at tables that have rules, or whose size has changed.
+#: second, so the others are only at tables that have had rules, or have a new size.
 _SCAN_EVERY = 30
 #: Seconds for which an obstacle may only be a flow or an uplink that has yet to come.
 _SETTLES_WITHIN = 1
@@ -51,6 +51,9 @@ class _Findings:
     logical_flows: dict[int, list[lookups.LogicalFlow]] = field(default_factory=dict)
     reread_at: float = 0
     addresses: tuple[FloatingIp, ...] = ()
+    #: Whether two searches in a row gave these. ovn-controller empties the switch when
+    #: it starts, which can be in the middle of one.
+    are_confirmed: bool = False
     hindered_since: float = math.inf
     are_all: bool = False
 
@@ -117,7 +120,8 @@ class FloatingIpFinder:
         is_same = all_exist and translations == before.translations
         is_same = is_same and after.logical_flows == before.logical_flows
         is_whole = before.are_all and not any(each.obstacle for each in addresses)
-        if not (is_same and is_whole and after.basis == before.basis):
+        is_same = is_same and is_whole and after.basis == before.basis
+        if not (is_same and before.are_confirmed):
             ports = {each.name for each in (migration.port, *migration.children)}
             addresses = pipeline.floating_ips(
                 bridge,
@@ -127,6 +131,7 @@ class FloatingIpFinder:
                 self._host.switch.uplinks,
             )
         after.addresses = tuple(pipeline.checked(bridge, each) for each in addresses)
+        after.are_confirmed = is_same and after.addresses == before.addresses
         if any(each.obstacle for each in addresses):
             after.hindered_since = min(before.hindered_since, now)
             after.are_all = (
@@ -165,9 +170,11 @@ def _scan(bridge: Bridge, migration: Migration, before: _Findings) -> _Findings:
         tables = {*changed, *before.tables_with_rules}
         after.scan_at = before.scan_at
     ofports = [each.ofport for each in migration.interfaces]
-    after.translations, after.tables_with_rules = pipeline.translations(
+    after.translations, found_in = pipeline.translations(
         bridge, after.inner, ofports, tables
     )
+    # A table that was emptied just now may be refilled to the size that we have noted.
+    after.tables_with_rules = before.tables_with_rules | found_in
     return after
 
 
