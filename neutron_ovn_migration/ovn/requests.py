@@ -1,15 +1,20 @@
-"""What NB says of the migrating ports, for an engine that reads SB through a relay.
+"""What NB says of the migrating ports, where SB can mislead the engine.
 
-A relay can lag by any time, and still call itself connected. It may then show an
-earlier attempt's claim and acknowledgement while a retry waits. NB does not lag
-with it, so an acknowledgement counts only if it is above the port's *floor*:
+SB can hide a rollback and its retry. A relay that reconnects sends only the net change,
+and so do an ovn-northd and an ovn-controller that were busy meanwhile. The claim then
+seems unbroken, but NB has a *renewed* request, and somebody waits for it.
+
+A relay can also lag by any time, and show an earlier attempt's acknowledgement while a
+retry waits. Behind one, an acknowledgement counts only if it is above the port's *floor*:
 NB's counter when we first saw the request that NB has now.
 """
 
 from collections.abc import Collection, Mapping
 
 from neutron_ovn_migration.ovn.connections import Connections
+from neutron_ovn_migration.ovn.placement import REQUESTED
 from neutron_ovn_migration.ovn.schema import PORTS, WITH_REQUESTS
+from neutron_ovn_migration.ovn.state import split_list
 from neutron_ovn_migration.ovsdb.compat import Row, current_session, mapping, single
 from neutron_ovn_migration.ovsdb.idl import between_batches
 
@@ -18,7 +23,7 @@ _NOT_MONITORED = "not monitored"
 
 
 class Requests:
-    """The floor of each migrating port, read from the engine's replica of NB."""
+    """The requests of chosen ports, read from the engine's replica of NB."""
 
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
@@ -27,53 +32,59 @@ class Requests:
         self._version: object = None
         self._rows: dict[str, Row] = {}
         self._session: int | None = None
-        #: Each port's `requested-chassis` as it was last read, and its floor.
-        self._requests: dict[str, str] = {}
-        self._floors: dict[str, int] = {}
+        self._renewed = set[str]()
+        #: Each port's `requested-chassis`, as it was last read.
+        self.pins: dict[str, str] = {}
+        #: The floors of those that NB has migrating.
+        self.floors: dict[str, int] = {}
 
-    def floors(self, ports: Collection[str]) -> dict[str, int] | None:
-        """The floors of those ports that NB has migrating; None if NB's lock is busy."""
+    def follow(self, ports: Collection[str]) -> bool:
+        """Catch up with NB for these ports. Returns False if NB's lock is busy."""
         if not (ports or self._ports):
-            return {}
+            return True
         nb = self._connections.nb
         with between_batches(nb, _LOCK_TIMEOUT) as readable:
             if not readable:
-                return None
+                return False
             if self._ports != ports:
                 self._ports = frozenset(ports)
                 self._connections.follow(nb, PORTS, ports)
             session = current_session(self._idl)
             version = (session, self._idl.change_seqno, self._ports)
-            if version != self._version:
-                self._version = version
-                # A reconnect can hide a rollback, so it makes every request a new one.
-                if session != self._session:
-                    self._session = session
-                    self._requests, self._floors = {}, {}
-                if session is not None:
-                    self._update_floors()
-            return dict(self._floors)
+            if session is None:
+                self.floors = {}
+            elif version != self._version:
+                self._update(has_reconnected=session != self._session)
+            self._session = session
+            self._version = version
+            return True
 
-    def _update_floors(self) -> None:
+    def take_renewed(self) -> set[str]:
+        """Return the ports whose request was made anew since the last call."""
+        renewed, self._renewed = self._renewed, set()
+        return renewed
+
+    def _update(self, has_reconnected: bool) -> None:
         roots = self._idl.tables["NB_Global"].rows.values()
         counter: int = max((single(row, "nb_cfg") for row in roots), default=0)
-        requests = self._read_requests()
-        floors = dict.fromkeys(requests, counter)
-        for port, request in requests.items():
+        pins = self._read_pins()
+        floors = {port: counter for port, pin in pins.items() if _may_be_request(pin)}
+        for port in floors.keys() & self.pins.keys():
             # Not `==`: a request that went and came back between two looks is equal,
             # but is a new string. A host's IDL tells us of no update that we could count.
-            if self._requests.get(port) is request:
-                floors[port] = min(self._floors[port], counter)
-        self._requests, self._floors = requests, floors
+            if self.pins[port] is pins[port] and not has_reconnected:
+                floors[port] = min(self.floors[port], counter)
+            else:
+                self._renewed.add(port)
+        self.pins, self.floors = pins, floors
 
-    def _read_requests(self) -> dict[str, str]:
+    def _read_pins(self) -> dict[str, str]:
         tables = self._idl.tables
         if WITH_REQUESTS.missing({name: tables[name].columns for name in tables}):
             return dict.fromkeys(self._ports, _NOT_MONITORED)  # A host's choice.
         return {
-            name: text
+            name: mapping(row, "options").get(REQUESTED, "")
             for name, row in self._find(tables[PORTS].rows).items()
-            if "," in (text := mapping(row, "options").get("requested-chassis", ""))
         }
 
     def _find(self, table: Mapping[object, Row]) -> dict[str, Row]:
@@ -86,3 +97,8 @@ class Requests:
             named = ((single(row, "name"), row) for row in table.values())
             self._rows = {name: row for name, row in named if name in self._ports}
         return self._rows
+
+
+def _may_be_request(pin: str) -> bool:
+    # Nova leaves "X,X" for a moment after a migration.
+    return pin is _NOT_MONITORED or len(set(split_list(pin))) > 1

@@ -9,6 +9,8 @@ from neutron_ovn_migration.ovn.reports import Report
 
 #: In an OwnPort, it stands for any name of this host.
 HERE = ""
+FINISHED = "the migration finished"
+ROLLED_BACK = "the migration was rolled back"
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,11 @@ class Binding:
 
     def why_not_standing(self, destination: str) -> str:
         if destination in (self.chassis, self.requested_chassis):
-            return "the migration finished"
+            return FINISHED
         if destination in self.requested:
             return "the destination withdrew its claim"
         if destination in self.claimed:
-            return "the migration was rolled back"
+            return ROLLED_BACK
         return "the migration ended, or the port or the chassis was deleted"
 
 

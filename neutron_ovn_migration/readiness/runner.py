@@ -75,6 +75,8 @@ class EngineRunner:
         self.connected = False
         #: The ports for which SB requests a destination, as of the latest step.
         self.migrating: dict[str, Binding] = {}
+        #: Those of them that have had an outcome. NB is watched for their retry.
+        self._announced = frozenset[str]()
         # Only the latest request counts; the barrier repeats it.
         self._bumps = collections.deque[int](maxlen=1)
         self._queries = collections.deque[PeerQuery](maxlen=1)
@@ -251,9 +253,13 @@ class EngineRunner:
         everything = southbound.take_reload() if connected else None
         self.migrating = southbound.migrating
         relay = connected and southbound.is_relay
-        floors = self._requests.floors(self.migrating.keys()) if relay else None
-        current = connected and not (relay and floors is None)
+        requests = self._requests
+        followed = self._announced.union(self.migrating if relay else ())
+        has_read_nb = requests.follow(followed)
+        current = connected and (has_read_nb or not relay)
         with self._deciding() as now:
+            self._announced = self._announced.intersection(self.migrating)
+            self._timeline.pins = requests.pins
             for observation in journal:
                 barrier.observe(observation, now)
                 self._steps += self._timeline.observe(observation, now)
@@ -266,7 +272,9 @@ class EngineRunner:
                 # A watcher sees only what changed after it was installed.
                 barrier.observe(southbound.look({n for n, _ in barrier.watches}), now)
             if current:
+                floors = requests.floors if relay else None
                 barrier.see_floors(floors, self._is_undelivered, now)
+                barrier.see_renewed(requests.take_renewed(), self._is_undelivered, now)
             self._outcomes += barrier.decide(now) if current else barrier.expire(now)
             watches = barrier.watches
             idle = not barrier.waiting
@@ -299,6 +307,8 @@ class EngineRunner:
                 for dispatcher in self._dispatchers:
                     dispatcher.post(outcomes, now)
             events = list(filter(None, (pending.event for pending in outcomes)))
+            if events:
+                self._announced |= {event.port for event in events}
             steps, self._steps = self._steps, []
             steps += [self._timeline.outcome(event, now) for event in events]
             transitions = self._barrier.take_transitions()

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from neutron_ovn_migration import prepare_port, rollback_port
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.readiness.rule import pacing
 from tests.support.steps import await_generation, claim, claimed_but_stalled
@@ -146,3 +147,46 @@ def test_a_northd_that_does_not_pass_the_bump_on_gets_another(sim, watch, monkey
         wait_until(lambda: sim.generation >= 12, timeout=20)
     with sim.simulated.acknowledging():
         assert inbox.holds_only(("p", "ready"))
+
+
+@pytest.mark.parametrize("datapath", ["system", "netdev"])
+def test_a_retry_that_sb_never_shows_gets_its_event(sim, watch, datapath):
+    """ovn-northd is busy meanwhile, and the destination keeps its claim."""
+    sim.simulated.add("slow", datapath_type=datapath)
+    inbox = watch(sim, skip_datapath_types=["netdev"])
+    told = ("p", "ready" if datapath == "system" else "unverified")
+    with sim.simulated.acknowledging():
+        claim(sim, "p", to="slow")
+        assert inbox.holds_only(told)
+        with sim.northd.frozen():
+            rollback_port(sim.databases, "p")
+            prepare_port(sim.databases, "p", to="slow")
+        assert inbox.holds_only(told, told)
+
+
+def test_so_does_one_that_a_reconnect_hides_in_nb_too(sim, watch):
+    link = sim.link(sim.nb.leader())
+    inbox = watch(sim, nb=link.remote)
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        assert inbox.holds_only(("p", "ready"))
+        link.cut()
+        with sim.northd.frozen():
+            rollback_port(sim.databases, "p")
+            prepare_port(sim.databases, "p", to="dst")
+        link.mend()
+        assert inbox.holds_only(("p", "ready"), ("p", "ready"))
+
+
+@pytest.mark.parametrize("change", ["other-option=1", "requested-chassis=dst,dst"])
+def test_no_other_change_in_nb_repeats_an_event(sim, watch, change):
+    inbox = watch(sim)
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        assert inbox.holds_only(("p", "ready"))
+        with sim.northd.frozen():
+            key, value = change.split("=")
+            sim.nbctl("set", "Logical_Switch_Port", "p", f'options:{key}="{value}"')
+            assert inbox.holds_only(("p", "ready"))
+        assert inbox.holds_only(("p", "ready"))
+    assert sim.generation == 11

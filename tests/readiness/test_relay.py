@@ -96,6 +96,17 @@ def test_nor_does_an_event_that_waited_for_its_receiver(sim, relay, behind):
     assert flaky.taken == []
 
 
+def test_a_retry_that_the_relay_never_shows_gets_its_event(sim, relay, behind):
+    inbox = behind()
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        assert inbox.holds_only(("p", "ready"))
+        with relay.cut_off():
+            roll_back_and_retry(sim)
+            assert inbox.holds_only(("p", "ready"))
+        assert inbox.holds_only(("p", "ready"), ("p", "ready"))
+
+
 def test_a_timeout_names_the_relay(sim, relay, behind):
     inbox = behind(ready_timeout=2)
     relay.lag()

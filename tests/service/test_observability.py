@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import socket
+import time
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from neutron_ovn_migration.lab import wait_until
 from tests.diagnosis.test_commands import ODD
 from tests.support.command import remotes, run, the_one_error
 from tests.support.http import SERVER
+from tests.support.inbox import QUIET
 from tests.support.steps import await_generation, claim
 
 ALERTS = Path(__file__).parents[2] / "etc/prometheus-alerts.yaml"
@@ -260,3 +262,25 @@ def test_the_last_line_sums_a_migration_up(sim, agent, report, said):
     assert [found[key] for key in keys] == [
         *(SERVER, "src", "hv1", "dst", "the migration finished", said)
     ]
+
+
+@pytest.mark.parametrize(
+    ("step", "ending"),
+    [
+        (finish_port, "the migration finished"),
+        (rollback_port, "the migration was rolled back"),
+    ],
+)
+def test_the_ending_is_known_though_sb_only_drops_the_row(sim, agent, step, ending):
+    """As when it sends ovn-northd's change and the destination's in one update."""
+    running = agent(sim)
+    with sim.simulated.acknowledging():
+        claim(sim, "p")
+        running.wait_for_log("notified")
+    with sim.northd.frozen():
+        step(sim.databases, "p")
+        time.sleep(QUIET)
+        columns = ("additional_chassis", "requested_additional_chassis")
+        sim.sbctl("clear", "Port_Binding", "p", *columns)
+        running.wait_for_log('"stage": "ended"')
+    assert last_migration(running)["ending"] == ending

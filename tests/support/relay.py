@@ -1,5 +1,6 @@
 """A real ovsdb-server relay for SB, whose uplink a test can hold back."""
 
+import contextlib
 import threading
 import time
 
@@ -20,6 +21,13 @@ class Relay:
         Daemon(lab._sandbox, folder, "ovsdb-server", arguments)
         wait = [programs.require("ovsdb-client"), "wait", self.remote]
         lab._sandbox.run([*wait, "OVN_Southbound", "connected"], folder)
+
+    @contextlib.contextmanager
+    def cut_off(self):
+        """Afterwards it reconnects, and its clients hear only of the net change."""
+        self._uplink.cut()
+        yield
+        self._uplink.mend()
 
     def lag(self):
         """From now on the relay hears nothing."""

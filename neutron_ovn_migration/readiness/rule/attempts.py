@@ -31,7 +31,7 @@ class State(enum.Enum):
 
 
 #: The way back to WAITING is for an acknowledgement that can no longer be trusted:
-#: after a reconnect, a fall of the counter, or a request that a relay has yet to show.
+#: after a reconnect, a fall of the counter, or a request that NB has and SB does not show.
 TRANSITIONS = {
     State.NEW: {State.WAITING},
     State.WAITING: {State.WAITING_FOR_PEERS, State.ANNOUNCED},

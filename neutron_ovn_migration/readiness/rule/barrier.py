@@ -25,7 +25,8 @@ too, but never times out for it.
 It takes a new baseline when the counter falls, after a reconnect, and when SB
 reaches a doubted acknowledgement. After a reconnect an announced attempt waits
 again, unless the guest has arrived: a claim withdrawn and made again while we
-were away looks unchanged. `attempts.py` has the states and their transitions.
+were away looks unchanged. So it does when NB shows a retry that SB has hidden.
+`attempts.py` has the states and their transitions.
 
 The caller passes in what it saw, in order (`observe`), and once per batch calls
 `decide`, installs `watches`, and only then makes the bump from `take_bump`. It
@@ -34,7 +35,7 @@ answers each `take_peer_query` through `peers_answered`.
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from neutron_ovn_migration.core.outcomes import (
     NO_TAP,
@@ -151,6 +152,17 @@ class Barrier:
                 outdated = value is not None and value <= self._floor(attempt)
                 if outdated and (pending is None or undelivered(pending)):
                     self._set_state(attempt, State.WAITING, now)
+
+    def see_renewed(
+        self, ports: Collection[str], undelivered: _Undelivered, now: float
+    ) -> None:
+        """Take the ports whose request NB has had anew, which SB may never show."""
+        if not ports:
+            return
+        for attempts in self._attempts.values():
+            for attempt in attempts.values():
+                if attempt.binding.port in ports:
+                    self._reconsider(attempt, undelivered, now)
 
     def bump_answered(self, baseline: int, committed: bool, now: float) -> None:
         self._limiter.answered(baseline, committed, now)

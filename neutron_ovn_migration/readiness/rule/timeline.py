@@ -16,7 +16,13 @@ from neutron_ovn_migration.ovn.reports import (
     arrival_in,
     short_name,
 )
-from neutron_ovn_migration.ovn.state import Binding, Observation
+from neutron_ovn_migration.ovn.state import (
+    FINISHED,
+    ROLLED_BACK,
+    Binding,
+    Observation,
+    split_list,
+)
 
 #: No stage: it says that the port's request is no live migration.
 EVACUATION = "evacuation"
@@ -74,10 +80,17 @@ class _Progress:
     #: SB's generation when its claim was last seen to come.
     baseline: int | None = None
 
-    def ending(self, binding: Binding, destination: str) -> str:
-        has_moved = destination in (binding.chassis, binding.requested_chassis)
-        if self.baseline is None and not has_moved:
+    def ending(self, binding: Binding, destination: str, pin: str) -> str:
+        """Say how it ended. SB may only drop the row, and then NB's `pin` has to tell."""
+        pinned = set(split_list(pin))
+        if destination in (binding.chassis, binding.requested_chassis):
+            return FINISHED
+        if pinned and pinned <= {destination, self.host}:
+            return FINISHED
+        if self.baseline is None:
             return "the migration ended before the destination claimed the port"
+        if pinned and pinned <= {self.route["source"], self.route["source_host"]}:
+            return ROLLED_BACK
         return binding.why_not_standing(destination)
 
     @property
@@ -114,6 +127,8 @@ class Timeline:
     """Turns observations and outcomes into Steps."""
 
     def __init__(self) -> None:
+        #: NB's `requested-chassis` by port, as far as the caller knows it.
+        self.pins: Mapping[str, str] = {}
         self._rows: dict[str, dict[str, _Progress]] = {}
         self._by_port: dict[tuple[str, str], _Progress] = {}
         self._unbumped: dict[tuple[str, str], None] = {}
@@ -189,7 +204,8 @@ class Timeline:
                     progress.since = None
         for name, progress in before.items():
             key = (progress.port, name)
-            step = self._step(*key, "ended", now, progress.ending(binding, name))
+            ending = progress.ending(binding, name, self.pins.get(progress.port, ""))
+            step = self._step(*key, "ended", now, ending)
             report = self._reports.get(name, Report())
             summary = progress.summary(report, self._generation)
             steps.append(step._replace(summary=summary))
