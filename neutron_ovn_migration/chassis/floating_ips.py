@@ -173,7 +173,10 @@ def _scan(bridge: Bridge, migration: Migration, before: _Findings) -> _Findings:
     after.translations, found_in = pipeline.translations(
         bridge, after.inner, ofports, tables
     )
-    # A table that was emptied just now may be refilled to the size that we have noted.
+    # A table that was emptied just now may be refilled to the size that it had.
+    if ALL_TABLES in tables:
+        steady = after.table_sizes.items() & bridge.channel.table_sizes().items()
+        after.table_sizes = dict(steady)
     after.tables_with_rules = before.tables_with_rules | found_in
     return after
 

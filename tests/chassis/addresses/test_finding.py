@@ -61,7 +61,8 @@ def test_it_is_found_again_wherever_a_restart_cuts_the_search(
     (address,) = settled.addresses
     assert address.flows
     assert not address.obstacle
-    _, questions = look(settled, 0, math.inf)
-    for earlier, cut in itertools.product((0, math.inf), range(questions)):
-        found, _ = look(settled, earlier, cut, math.inf)
-        assert found.addresses == (address,), (earlier, cut)
+    _, questions = look(_Findings(), math.inf)
+    starts = {"first": _Findings(), "settled": settled, "empty": look(settled, 0)[0]}
+    for start, cut in itertools.product(starts, range(questions)):
+        found, _ = look(starts[start], cut, math.inf)
+        assert found.addresses == (address,), (start, cut)
