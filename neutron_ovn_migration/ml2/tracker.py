@@ -96,7 +96,7 @@ class Tracker:
             self.note(port, request_changed=True)
 
     def has_just_moved(self, port: NeutronPort) -> bool:
-        """Whether its last migration has just ended, and its next one would be held."""
+        """Whether its last migration has just ended, in a cloud that has the barrier."""
         if port.migrating_to or not self._settings.ovs_create_tap:
             return False
         return time.monotonic() < self._moved_at.get(port.id, -math.inf) + _TRAILS_FOR

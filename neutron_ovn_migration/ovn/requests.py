@@ -32,8 +32,8 @@ class Requests:
         self._version: object = None
         self._rows: dict[str, Row] = {}
         self._session: int | None = None
-        self._renewed = set[str]()
-        #: Each port's `requested-chassis`, as it was last read.
+        self._renewed: dict[str, tuple[str, ...]] = {}
+        #: Each port's `requested-chassis`, as it was last read; empty if that is out of date.
         self.pins: dict[str, str] = {}
         #: The floors of those that NB has migrating.
         self.floors: dict[str, int] = {}
@@ -46,36 +46,38 @@ class Requests:
         with between_batches(nb, _LOCK_TIMEOUT) as readable:
             if not readable:
                 return False
+            session = current_session(self._idl)
+            if session != self._session:
+                # A reconnect can hide a rollback, so it makes every request a new one.
+                self._session = session
+                self.pins = dict.fromkeys(self._ports, "")
+                self.floors = {}
             if self._ports != ports:
                 self._ports = frozenset(ports)
                 self._connections.follow(nb, PORTS, ports)
-            session = current_session(self._idl)
             version = (session, self._idl.change_seqno, self._ports)
-            if session is None:
-                self.floors = {}
-            elif version != self._version:
-                self._update(has_reconnected=session != self._session)
-            self._session = session
-            self._version = version
+            if session is not None and version != self._version:
+                self._version = version
+                self._update()
             return True
 
-    def take_renewed(self) -> set[str]:
-        """Return the ports whose request was made anew since the last call."""
-        renewed, self._renewed = self._renewed, set()
+    def take_renewed(self) -> dict[str, tuple[str, ...]]:
+        """Return the destinations of each request that was renewed since the last call."""
+        renewed, self._renewed = self._renewed, {}
         return renewed
 
-    def _update(self, has_reconnected: bool) -> None:
+    def _update(self) -> None:
         roots = self._idl.tables["NB_Global"].rows.values()
         counter: int = max((single(row, "nb_cfg") for row in roots), default=0)
-        pins = self._read_pins()
+        pins = dict.fromkeys(self.pins.keys() & self._ports, "") | self._read_pins()
         floors = {port: counter for port, pin in pins.items() if _may_be_request(pin)}
         for port in floors.keys() & self.pins.keys():
             # Not `==`: a request that went and came back between two looks is equal,
             # but is a new string. A host's IDL tells us of no update that we could count.
-            if self.pins[port] is pins[port] and not has_reconnected:
+            if self.pins[port] is pins[port]:
                 floors[port] = min(self.floors[port], counter)
             else:
-                self._renewed.add(port)
+                self._renewed[port] = split_list(pins[port])[1:]
         self.pins, self.floors = pins, floors
 
     def _read_pins(self) -> dict[str, str]:

@@ -75,8 +75,8 @@ class EngineRunner:
         self.connected = False
         #: The ports for which SB requests a destination, as of the latest step.
         self.migrating: dict[str, Binding] = {}
-        #: Those of them that have had an outcome. NB is watched for their retry.
-        self._announced = frozenset[str]()
+        #: Those of them that have had an outcome, and those whose retry NB is watched for.
+        self._announced = self._watched = frozenset[str]()
         # Only the latest request counts; the barrier repeats it.
         self._bumps = collections.deque[int](maxlen=1)
         self._queries = collections.deque[PeerQuery](maxlen=1)
@@ -173,6 +173,8 @@ class EngineRunner:
     # The loops.
 
     def _run(self) -> float:
+        # Not in the step, which also runs just before a delivery and must be quick then.
+        self._watched = self._announced
         current = self._step()
         now = time.monotonic()
         for dispatcher in self._dispatchers:
@@ -254,7 +256,7 @@ class EngineRunner:
         self.migrating = southbound.migrating
         relay = connected and southbound.is_relay
         requests = self._requests
-        followed = self._announced.union(self.migrating if relay else ())
+        followed = self._watched.union(self.migrating if relay else ())
         has_read_nb = requests.follow(followed)
         current = connected and (has_read_nb or not relay)
         with self._deciding() as now:

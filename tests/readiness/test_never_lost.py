@@ -178,7 +178,25 @@ def test_so_does_one_that_a_reconnect_hides_in_nb_too(sim, watch):
         assert inbox.holds_only(("p", "ready"), ("p", "ready"))
 
 
-@pytest.mark.parametrize("change", ["other-option=1", "requested-chassis=dst,dst"])
+def test_so_does_one_whose_first_attempt_was_told_with_nb_away(sim, watch):
+    link = sim.link(sim.nb.leader())
+    inbox = watch(sim, nb=link.remote)
+    claim(sim, "p")
+    await_generation(sim, 11)
+    link.cut()
+    with sim.simulated.acknowledging():
+        assert inbox.holds_only(("p", "ready"))
+        with sim.northd.frozen():
+            rollback_port(sim.databases, "p")
+            prepare_port(sim.databases, "p", to="dst")
+        link.mend()
+        assert inbox.holds_only(("p", "ready"), ("p", "ready"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["other-option=1", "requested-chassis=dst,dst", "requested-chassis=src,other"],
+)
 def test_no_other_change_in_nb_repeats_an_event(sim, watch, change):
     inbox = watch(sim)
     with sim.simulated.acknowledging():

@@ -154,14 +154,19 @@ class Barrier:
                     self._set_state(attempt, State.WAITING, now)
 
     def see_renewed(
-        self, ports: Collection[str], undelivered: _Undelivered, now: float
+        self,
+        destinations: Mapping[str, Collection[str]],
+        undelivered: _Undelivered,
+        now: float,
     ) -> None:
-        """Take the ports whose request NB has had anew, which SB may never show."""
-        if not ports:
+        """Take the requests that NB has had anew, by port. SB may never show them."""
+        if not destinations:
             return
         for attempts in self._attempts.values():
             for attempt in attempts.values():
-                if attempt.binding.port in ports:
+                entries = destinations.get(attempt.binding.port, ())
+                if any(map(attempt.chassis.is_named, entries)):
+                    attempt.overdue = False
                     self._reconsider(attempt, undelivered, now)
 
     def bump_answered(self, baseline: int, committed: bool, now: float) -> None:

@@ -82,7 +82,8 @@ class _Progress:
 
     def ending(self, binding: Binding, destination: str, pin: str) -> str:
         """Say how it ended. SB may only drop the row, and then NB's `pin` has to tell."""
-        pinned = set(split_list(pin))
+        is_dropped = not (binding.chassis or binding.requested_chassis)
+        pinned = set(split_list(pin)) if is_dropped else set()
         if destination in (binding.chassis, binding.requested_chassis):
             return FINISHED
         if pinned and pinned <= {destination, self.host}:
