@@ -18,7 +18,7 @@ def sb_load() -> list[Result]:
     """The floor makes the same writes and no query, so the difference is ours."""
     seconds = {"driver": [], "floor": []}
     with Lab(()) as lab:
-        lab.simulated.add(*(f"hv{n}" for n in range(_CHASSIS)))
+        lab.simulated.add("src", *(f"hv{n}" for n in range(_CHASSIS)))
         fill(lab, _PORTS - _CHASSIS)
         rows = _one_port_on_each_chassis(lab)
         for turn in range(3):
