@@ -101,6 +101,7 @@ class Report:
     preparing: tuple[str, ...] = ()
     #: Each key that starts with ARRIVED, with its value.
     arrivals: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    has_agent: bool = field(default=False, compare=False)
 
 
 def report_in(external_ids: Mapping[str, str], acks_enabled: bool) -> Report:
@@ -109,6 +110,7 @@ def report_in(external_ids: Mapping[str, str], acks_enabled: bool) -> Report:
         external_ids.get(WAITING, ""),
         tuple(external_ids.get(PREPARING, "").split()),
         tuple(item for item in external_ids.items() if item[0].startswith(ARRIVED)),
+        VERSION in external_ids,
     )
     if REPORT in abilities and VERIFY not in abilities and not acks_enabled:
         return Report(True, number_in(external_ids, REPORTED), *rest)

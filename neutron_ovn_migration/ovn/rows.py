@@ -23,11 +23,12 @@ def binding_of(idl: Any, port: str) -> Row | None:
 def copy_binding(row: Row) -> Binding:
     ids = mapping(row, "external_ids")
     requested = map(_copy_chassis, members(row, "requested_additional_chassis"))
+    holder = next(iter(members(row, "chassis")), None)
     return Binding(
         row=str(row.uuid),
         port=single(row, "logical_port"),
-        chassis=next(iter(_names(row, "chassis")), None),
-        host=next((single(each, "hostname") for each in members(row, "chassis")), ""),
+        chassis=single(holder, "name") if holder else None,
+        host=single(holder, "hostname") if holder else "",
         requested_chassis=next(iter(_names(row, "requested_chassis")), None),
         requested={chassis.name: chassis for chassis in requested},
         claimed=frozenset(_names(row, "additional_chassis")),

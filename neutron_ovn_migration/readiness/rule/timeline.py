@@ -197,23 +197,22 @@ class Timeline:
                 stages.append("activated")
             progress.claimed, progress.activated = claimed, activated
             for stage in stages:
-                step = self._step(*key, stage, now)
-                if stage == "requested":  # It may never get a line for its end.
-                    step = step._replace(summary=progress.route)
-                steps.append(step)
+                # It may never get a line for its end.
+                route = progress.route if stage == "requested" else None
+                steps.append(self._step(*key, stage, now, summary=route))
                 if unseen:
                     progress.since = None
         for name, progress in before.items():
             key = (progress.port, name)
             ending = progress.ending(binding, name, self.pins.get(progress.port, ""))
-            step = self._step(*key, "ended", now, ending)
             report = self._reports.get(name, Report())
             summary = progress.summary(report, self._generation)
-            steps.append(step._replace(summary=summary))
-            awaited = ARRIVED + short_name(binding.row)
-            self._ended.pop((name, awaited), None)
-            earlier = dict(report.arrivals).get(awaited)
-            self._ended[name, awaited] = _Ended(progress, now, earlier)
+            steps.append(self._step(*key, "ended", now, ending, summary=summary))
+            if report.has_agent:
+                awaited = ARRIVED + short_name(binding.row)
+                self._ended.pop((name, awaited), None)
+                earlier = dict(report.arrivals).get(awaited)
+                self._ended[name, awaited] = _Ended(progress, now, earlier)
             if self._by_port.get(key) is progress:
                 del self._by_port[key]
                 self._unbumped.pop(key, None)
@@ -227,8 +226,10 @@ class Timeline:
         now: float,
         detail: str = "",
         host: str = "",
+        summary: Mapping[str, object] | None = None,
     ) -> Step:
         progress = self._by_port.get((port, chassis)) or _Progress(port)
         since, progress.since = progress.since, now
         seconds = None if since is None else now - since
-        return Step(port, chassis, stage, seconds, detail, host or progress.host)
+        host = host or progress.host
+        return Step(port, chassis, stage, seconds, detail, host, summary)
