@@ -11,6 +11,7 @@ import inspect
 import json
 import threading
 from collections.abc import Callable, Collection, Iterator
+from datetime import datetime, timezone
 from importlib import metadata
 from types import SimpleNamespace
 from typing import Any
@@ -152,6 +153,7 @@ class NeutronAdapter:
                 port.device_id,
                 port.device_owner,
                 attributes.revision_number,
+                attributes.created_at,
                 binding.status.label("binding_status"),
                 binding.host,
                 binding.vif_type,
@@ -404,11 +406,17 @@ class NeutronAdapter:
                 device_id=row.device_id,
                 device_owner=row.device_owner,
                 revision=row.revision_number,
+                created_at=_seconds(row.created_at),
                 active=binding,
                 inactive=tuple(inactive.get(row.id, ())),
             )
             for row, binding in active
         }
+
+
+def _seconds(utc: datetime | None) -> float:
+    # A port from before Neutron kept these times has none.
+    return utc.replace(tzinfo=timezone.utc).timestamp() if utc else 0
 
 
 def _binding(levels: list[Any]) -> HostBinding:

@@ -47,7 +47,7 @@ class Gate:
                 continue
             # Neutron repeats the event as a migration ends. One that is slow on its
             # way to Nova would free the guest in its next migration.
-            is_trailing = self._tracker.has_just_moved(port)
+            is_trailing = self._tracker.may_have_just_moved(port)
             if not (is_trailing or is_stopped(port)):
                 kept.append(event)
                 continue

@@ -38,6 +38,8 @@ class NeutronPort:
     device_owner: str = "compute:nova"
     #: Neutron raises it at each change of the port or of a binding.
     revision: int = 0
+    #: In seconds since 1970.
+    created_at: float = 0
     active: HostBinding
     inactive: tuple[HostBinding, ...] = ()
 

@@ -71,6 +71,7 @@ class Tracker:
         self._requested = set[str]()
         #: When NB's request for a second chassis last came or went, by port.
         self._moved_at: dict[str, float] = {}
+        self.note_start()
         #: The ports that wait for Nova's word, by server.
         self._questions: dict[str, frozenset[str]] = {}
         self._ignored, self._timed_out = set[str](), set[str]()
@@ -85,6 +86,10 @@ class Tracker:
         self._notes.append((port, fields))
         self._loop.wake()
 
+    def note_start(self) -> None:
+        """Note that this worker sees NB's requests from now on."""
+        self._started_at = int(time.time())  # In whole seconds, as Neutron has times.
+
     def note_request(self, port: str) -> None:
         """Note that NB asks for a second chassis, or no longer does. SB may never say."""
         now = time.monotonic()
@@ -95,10 +100,13 @@ class Tracker:
         if self._engine():
             self.note(port, request_changed=True)
 
-    def has_just_moved(self, port: NeutronPort) -> bool:
-        """Whether its last migration has just ended, in a cloud that has the barrier."""
-        if port.migrating_to or not self._settings.ovs_create_tap:
+    def may_have_just_moved(self, port: NeutronPort) -> bool:
+        """Whether a migration of it may have just ended, in a cloud with the barrier."""
+        if port.migrating_to or port.is_foreign or not self._settings.ovs_create_tap:
             return False
+        is_new_worker = time.time() < self._started_at + _TRAILS_FOR
+        if is_new_worker and port.created_at < self._started_at:
+            return True  # It has not seen what the port did before.
         return time.monotonic() < self._moved_at.get(port.id, -math.inf) + _TRAILS_FOR
 
     def note_change(self, port: str) -> None:

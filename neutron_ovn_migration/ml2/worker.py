@@ -66,6 +66,7 @@ class Worker:
         self.gate = Gate(neutron, self.tracker, is_open)
 
     def start(self) -> None:
+        self.tracker.note_start()  # A forked worker can be much younger than its parent.
         self._supervisor.start(self._keeper, self._election.loop, *self.tracker.loops)
 
     def _is_ready(self) -> bool:

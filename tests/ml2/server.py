@@ -46,11 +46,10 @@ class Server:
             self.trunk = cloud.create("trunk", port_id=self.ports[0], sub_ports=members)
         self.lab._wait_for_bindings(self.ports + self.subports)
         self.run_on(self.src)
-        # Neutron announces a boot twice, and on a busy machine seconds apart.
-        wait_until(
-            lambda: all(self.heard().count(port) >= 2 for port in self.ports),
-            "the boot's events",
-        )
+        wait_until(lambda: set(self.heard()) == set(self.ports), "the boot's events")
+        # Neutron announces a boot twice, and on a busy machine seconds apart. A worker
+        # that has only just started can merge the two.
+        eventually(lambda: all(self.heard().count(p) >= 2 for p in self.ports), 30)
         # And once more for each further worker that first announced the port down.
         eventually(lambda: self._told("plugged") >= self._told("unplugged") + ports)
         wait_until(self.is_active, "the ports to be ACTIVE")

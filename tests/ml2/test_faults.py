@@ -43,12 +43,12 @@ def a_restart_before_migrating_to_does_not_free_the_guest(cloud, boot):
     server.tell_nova("migrating", "MIGRATING", ["preparing"])
     server.bind()
     # Nova needs Neutron to describe a server, so at first it cannot.
-    path, failures = f"/v2.1/servers/{server.id}", [(500, {})] * 2
+    path = f"/v2.1/servers/{server.id}"
     page = cloud.nova.pages[path]
-    cloud.nova.pages[path] = lambda: failures.pop() if failures else page
+    answers = [(500, {}), (500, {}), page]
+    cloud.nova.pages[path] = lambda: answers.pop(0) if answers else page
     cloud.restart()
-    put_off = f"for port {server.ports[0]}: Nova prepares a live migration"
-    wait_until(lambda: server.heard() or put_off in cloud.log, "the port's replay")
+    wait_until(lambda: server.heard() or not answers, "the port's replay")
     server.mark()
     server.await_request(f"{server.src},{server.dst}")
     server.claim()

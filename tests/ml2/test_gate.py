@@ -73,12 +73,18 @@ class World:
 
 
 @pytest.fixture
-def world(recorder, monkeypatch):
+def new_worker(recorder, monkeypatch):
     monkeypatch.setattr(plan, "LOOK_EVERY", 0.02)
     world, supervisor = World(recorder), Supervisor()
     supervisor.start(*world.tracker.loops)
     yield world
     supervisor.stop()
+
+
+@pytest.fixture
+def world(new_worker):
+    new_worker.tracker._started_at -= tracker._TRAILS_FOR
+    return new_worker
 
 
 def test_a_slow_nova_holds_up_no_other_event_and_no_claim(world):
@@ -135,6 +141,29 @@ def test_what_trails_a_migration_is_held_unless_another_has_begun(world, port):
     world.add(port, "ab")
     world.tracker.note_request("a")
     assert world.gate.keep(STOPPED) == (STOPPED if port.migrating_to else STOPPED[1:])
+
+
+def test_a_new_worker_takes_any_event_for_one_that_may_trail_a_migration(new_worker):
+    new_worker.add(at_rest(), "ab")
+    tasks = iter(["migrating", "spawning"])
+    new_worker.says = lambda: next(tasks)
+    assert not new_worker.gate.keep(STOPPED[:1])
+    wait_until(lambda: new_worker.questions)
+    assert not new_worker.gate.keep(STOPPED[1:])
+    wait_until(lambda: new_worker.sent)
+    assert new_worker.sent == STOPPED[1:]
+
+
+def test_a_new_worker_lets_the_boot_of_a_newer_port_pass(new_worker):
+    new_worker.add(replace(at_rest(), created_at=int(time.time())), "ab")
+    assert new_worker.gate.keep(STOPPED) == STOPPED
+
+
+def test_the_events_of_another_drivers_port_never_count_as_trailing(world):
+    """Its agent can report it plugged before Nova sets `migrating_to`."""
+    world.add(at_rest(drivers=("openvswitch",)), "ab")
+    world.tracker.note_request("a")
+    assert world.gate.keep(STOPPED) == STOPPED
 
 
 def test_a_server_that_nova_hides_gets_the_event_that_trails_its_migration(world):

@@ -165,7 +165,10 @@ def test_marks_do_not_stop_another_tasks_event(cloud, boot, marked):
 
 
 @needs_tap
-def test_just_after_a_migration_nova_gets_only_an_event_that_it_awaits(cloud, boot):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_just_after_a_migration_nova_gets_only_an_event_that_it_awaits(
+    cloud, boot, restarts
+):
     """One that is slow on its way would free the guest in its next migration."""
     server = boot(real=True).begin()
     assert server.hears_all()
@@ -174,6 +177,8 @@ def test_just_after_a_migration_nova_gets_only_an_event_that_it_awaits(cloud, bo
     server.unplug("src")
     server.unbind("src")
     server.tell_nova(host="dst")
+    if restarts:
+        cloud.restart()
 
     def plug_again():
         assert eventually(server.is_active)

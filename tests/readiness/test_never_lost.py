@@ -149,6 +149,12 @@ def test_a_northd_that_does_not_pass_the_bump_on_gets_another(sim, watch, monkey
         assert inbox.holds_only(("p", "ready"))
 
 
+def retry_behind_northds_back(sim, to="dst"):
+    with sim.northd.frozen():
+        rollback_port(sim.databases, "p")
+        prepare_port(sim.databases, "p", to=to)
+
+
 @pytest.mark.parametrize("datapath", ["system", "netdev"])
 def test_a_retry_that_sb_never_shows_gets_its_event(sim, watch, datapath):
     """ovn-northd is busy meanwhile, and the destination keeps its claim."""
@@ -158,9 +164,7 @@ def test_a_retry_that_sb_never_shows_gets_its_event(sim, watch, datapath):
     with sim.simulated.acknowledging():
         claim(sim, "p", to="slow")
         assert inbox.holds_only(told)
-        with sim.northd.frozen():
-            rollback_port(sim.databases, "p")
-            prepare_port(sim.databases, "p", to="slow")
+        retry_behind_northds_back(sim, to="slow")
         assert inbox.holds_only(told, told)
 
 
@@ -171,9 +175,7 @@ def test_so_does_one_that_a_reconnect_hides_in_nb_too(sim, watch):
         claim(sim, "p")
         assert inbox.holds_only(("p", "ready"))
         link.cut()
-        with sim.northd.frozen():
-            rollback_port(sim.databases, "p")
-            prepare_port(sim.databases, "p", to="dst")
+        retry_behind_northds_back(sim)
         link.mend()
         assert inbox.holds_only(("p", "ready"), ("p", "ready"))
 
@@ -186,9 +188,7 @@ def test_so_does_one_whose_first_attempt_was_told_with_nb_away(sim, watch):
     link.cut()
     with sim.simulated.acknowledging():
         assert inbox.holds_only(("p", "ready"))
-        with sim.northd.frozen():
-            rollback_port(sim.databases, "p")
-            prepare_port(sim.databases, "p", to="dst")
+        retry_behind_northds_back(sim)
         link.mend()
         assert inbox.holds_only(("p", "ready"), ("p", "ready"))
 

@@ -84,15 +84,14 @@ class _Progress:
         """Say how it ended. SB may only drop the row, and then NB's `pin` has to tell."""
         is_dropped = not (binding.chassis or binding.requested_chassis)
         pinned = set(split_list(pin)) if is_dropped else set()
-        if destination in (binding.chassis, binding.requested_chassis):
-            return FINISHED
-        if pinned and pinned <= {destination, self.host}:
+        why = binding.why_not_standing(destination)
+        if why == FINISHED or (pinned and pinned <= {destination, self.host}):
             return FINISHED
         if self.baseline is None:
             return "the migration ended before the destination claimed the port"
         if pinned and pinned <= {self.route["source"], self.route["source_host"]}:
             return ROLLED_BACK
-        return binding.why_not_standing(destination)
+        return why
 
     @property
     def route(self) -> dict[str, str]:
