@@ -317,6 +317,18 @@ def test_a_wait_that_has_timed_out_is_not_cancelled_too():
     assert d.port(requested=False) == []
 
 
+def test_a_retry_after_a_timeout_is_not_late():
+    d = Driver()
+    d.barrier = Barrier(Settings(peer_grace=0), late_for=600)
+    d.reconnect()
+    d.port()
+    d.see(generation=11)
+    assert d.see(now=120) == [("p", "timed_out")]
+    d.barrier.see_renewed({"p": ["dst"]}, lambda _: False, d.now)
+    assert d.see(ack=11) == [("p", "ready")]
+    assert not d.announced[-1].late
+
+
 def test_what_comes_of_a_claim_after_its_ports_timeout_is_late():
     d = Driver()
     d.barrier = Barrier(Settings(peer_grace=0), hints=Hints(timed_out={"p"}))
