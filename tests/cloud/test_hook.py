@@ -35,5 +35,8 @@ def test_it_holds_novas_migration_until_the_flows_are_in(cloud, boot, driver):
     assert log.read_text().count(": carried ") == 2
     assert max(silences.values()) < OUTAGE
     assert max(stalls.values()) < math.inf
-    endings = cloud.ctl.log("neutron").read_text().count(f'"server": "{server.id}"')
-    assert endings == (2 if driver else 0)
+    lines = cloud.ctl.log("neutron").read_text().splitlines()
+    endings = [
+        line for line in lines if '"stage": "ended"' in line and server.id in line
+    ]
+    assert len(endings) == (2 if driver else 0)
