@@ -18,10 +18,11 @@ def nic(port):
 
 
 def steps(agent):
-    """Each of its timeline's lines, as the port, the stage and the detail."""
+    """The hook's lines of the agent's timeline, as the port, the stage and the detail."""
     found = [x.partition("timeline {")[2] for x in agent.log.splitlines()]
     lines = [json.loads("{" + x[: x.rindex("}") + 1]) for x in found if x]
-    return [(x["port"], x["stage"], x.get("detail")) for x in lines]
+    hooks = [x for x in lines if x["stage"] != "measured"]
+    return [(x["port"], x["stage"], x.get("detail")) for x in hooks]
 
 
 class Hook:
