@@ -61,6 +61,7 @@ _FLOOD = (0x8000).to_bytes(4, "big")
 _TRACKED = 0x20
 _REPLY = 0x08
 _INVALID = 0x10
+_IS_INVALID = Field.CT_STATE(_TRACKED | _INVALID, mask=_TRACKED | _INVALID)
 
 _RESIDENT = re.compile(r' && is_chassis_resident\("(.*?)"\)')
 _ADDRESS = re.compile(r"\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f:]+")
@@ -396,6 +397,7 @@ class _StandIn:
     def served(self) -> FloatingIp:
         flows = (
             *self._inbound(),
+            *self._one_way(),
             *self._turning_back(),
             *self._translating(),
             *self._next_hop(),
@@ -440,6 +442,20 @@ class _StandIn:
         fields = self._from_outside + Field.ETH_DST(self._rule.mac)
         yield _in_place_of(admission, fields, actions)
 
+    def _one_way(self) -> Iterable[Flow]:
+        """Translate what comes in here while the guest's answers leave by the other host.
+
+        The kernel has then seen no SYN-ACK, and takes the rest for invalid. The port's
+        own ACLs still judge it.
+        """
+        outer = self._address.ip.packed
+        fields = self._from_outside + _sent_to(outer) + _IS_INVALID
+        rewrite = set_field(_destination(outer)(self._rule.inner))
+        for dnat in self._logical:
+            if dnat.stage == "lr_in_dnat":
+                table = INGRESS_TABLE + dnat.table + 1
+                yield _flow(table, _HIGH, fields, rewrite + resubmit(table))
+
     def _from_neighbours(self) -> Flow:
         may_loop_back = load(Field.REG10, 0, 1, 1)  # They may be on the same router.
         return _flow(
@@ -483,10 +499,8 @@ class _StandIn:
         not_replies = Field.CT_STATE(0, mask=_REPLY)
         yield _flow(table, snat.priority - 1, by_rule + not_replies, translate)
         # An answer to a question that came in through the other host has no entry here.
-        strays = Field.CT_STATE(_TRACKED | _INVALID, mask=_TRACKED | _INVALID)
-        yield _flow(
-            table + 1, _HIGH, by_rule + strays, self._rewrite() + resubmit(table + 1)
-        )
+        strays = by_rule + _IS_INVALID
+        yield _flow(table + 1, _HIGH, strays, self._rewrite() + resubmit(table + 1))
 
     def _translation(self, snat: LogicalFlow, then: int) -> bytes:
         outer = self._address.ip
@@ -613,6 +627,15 @@ def _going_out(rule: Translation) -> bytes:
 
 def _source(address: bytes) -> Field:
     return Field.IPV4_SRC if len(address) == 4 else Field.IPV6_SRC
+
+
+def _destination(address: bytes) -> Field:
+    return Field.IPV4_DST if len(address) == 4 else Field.IPV6_DST
+
+
+def _sent_to(address: bytes) -> bytes:
+    kind = 0x0800 if len(address) == 4 else 0x86DD
+    return Field.ETH_TYPE(kind) + _destination(address)(address)
 
 
 def _sent_by(address: bytes, count: int = 1) -> bytes:

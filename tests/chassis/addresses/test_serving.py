@@ -132,6 +132,7 @@ def test_a_rule_that_is_given_to_another_port_is_let_go(world):
 
 
 def test_a_neighbour_reaches_a_guest_that_has_resumed_on_its_source(world):
+    """The destination sees only one direction, which the kernel's datapath minds."""
     world.lab.add_ports("near", on="dst")
     world.route(neighbour := world.lab.chassis["dst"].guest("near"))
     world.add_floating_ip("near")
