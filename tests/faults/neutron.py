@@ -45,6 +45,10 @@ _SPELL = re.compile(
 class _ClusteredCloud(Cloud):
     """Its servers reach RAFT clusters through links that a fault can cut."""
 
+    #: Nova has no limit by default. A request that is given up on would still take
+    #: effect, after the rollback or in the next attempt.
+    api_timeout = 600
+
     def __init__(self, sabotage, driver):
         super().__init__(
             plugin=driver,

@@ -89,6 +89,9 @@ on_timeout = fail
 
 
 class Cloud:
+    #: Seconds for which a request may go unanswered.
+    api_timeout = 60
+
     def __init__(
         self,
         *,
@@ -124,7 +127,7 @@ class Cloud:
             f"{url or self.url}/v2.0/{path}",
             json=body,
             headers={"X-Roles": "admin,service"},
-            timeout=60,
+            timeout=self.api_timeout,
         )
         if not response.ok:
             raise requests.HTTPError(response.text, response=response)

@@ -73,6 +73,17 @@ def test_a_port_that_is_never_claimed_times_out_but_a_leftover_does_not(cloud, b
 
 
 @needs_tap
+def test_a_retry_gets_its_event_though_migrating_to_is_left_over(cloud, boot):
+    """A request that Nova gave up on can take effect after the rollback."""
+    server = boot(real=True)
+    server.mark()
+    server.await_request("src,dst")
+    server.forget()
+    server.begin()
+    assert server.hears_all()
+
+
+@needs_tap
 def test_a_claim_by_the_ports_own_host_is_left_to_neutron(cloud, boot):
     """In an evacuation, Nova may have moved the binding before northd follows."""
     server = boot()
