@@ -44,6 +44,8 @@ LOOK_EVERY, SELDOM = 2.0, 30.0
 NOVA_PATIENCE = 60.0
 #: Seconds for which Nova's word stands. A drain can queue hundreds of servers.
 ASK_AGAIN = 300.0
+#: Seconds between the events for a claim that is left from an earlier attempt.
+REPEAT_EVERY = 10.0
 #: Seconds that the worker which made a change has before the leader looks at it too.
 _HEAD_START = 3
 #: Seconds that Neutron's own threads have to put a fault right.
@@ -55,7 +57,7 @@ _CHECK_FOR = 60
 def plan(record: Record, seen: Seen, settings: Settings) -> Plan:
     """Decide what to do for a port now. An infinite pause lets its record go."""
     parts = [_wait(record, seen, settings)]
-    for part in (_kept_claim, _status, _ending, _held_event):
+    for part in (_kept_claim, _leftover_claim, _status, _ending, _held_event):
         parts.append(part(parts[-1].record, seen))
     return Plan(
         replace(parts[-1].record, request_changed=False),
@@ -133,6 +135,34 @@ def _kept_claim(record: Record, seen: Seen) -> Plan:
     if is_held or (seen.ovn and seen.ovn.is_requested):
         return Plan(record, pause=SELDOM)
     return Plan(replace(record, claim_kept=False))
+
+
+def _leftover_claim(record: Record, seen: Seen) -> Plan:
+    """Repeat the event for a retry that finds a failed rollback's claim still standing.
+
+    Such a retry only makes an inactive binding. Nova begins to listen at any time after
+    that, and changes nothing then, since the TAP and `migrating_to` are there.
+    """
+    port = seen.port
+    no_leftover = replace(record, repeat_at=None)
+    if not (port and port.migrating_to and seen.request):
+        return Plan(no_leftover)
+    if not port.destination:
+        repeat_at = seen.now if seen.request.standing else None
+        return Plan(replace(record, repeat_at=repeat_at), pause=LOOK_EVERY)
+    is_awaited = seen.request.standing and treatment(port) is Treatment.HOLD
+    if record.repeat_at is None or not is_awaited:
+        return Plan(no_leftover)
+    if seen.now < record.repeat_at:
+        return Plan(record, pause=LOOK_EVERY)
+    if not record.answer or record.answer.asked_at < record.repeat_at:
+        return Plan(record, (Do.ASK_NOVA,), LOOK_EVERY)
+    later = replace(record, repeat_at=seen.now + REPEAT_EVERY)
+    if isinstance(record.answer.task, Exception):
+        return Plan(later, pause=LOOK_EVERY)
+    if record.answer.task != LIVE:
+        return Plan(no_leftover)
+    return Plan(later, (Do.RENEW,), LOOK_EVERY)
 
 
 def _wait(record: Record, seen: Seen, settings: Settings) -> Plan:

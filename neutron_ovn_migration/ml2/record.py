@@ -81,6 +81,8 @@ class Record:
     #: Whether Neutron was kept from a claim, or from an event that stands for one.
     claim_kept: bool = False
     wait: Wait | None = None
+    #: When its event is next due, if its claim is left from an earlier attempt.
+    repeat_at: float | None = None
     #: Until when it is to be made ACTIVE, since Nova has been told.
     bring_up_until: float = -math.inf
     ending: Ending | None = None
@@ -137,6 +139,8 @@ class Do(enum.Enum):
     RELEASE_EVENT = enum.auto()
     #: Have Neutron handle the claim, as it would without the driver.
     REPLAY_CLAIM = enum.auto()
+    #: Have the engine judge the claim again, and tell Nova again.
+    RENEW = enum.auto()
     BRING_UP = enum.auto()
     BRING_TRUNK_UP = enum.auto()
     #: Have Neutron write the port to OVN again.

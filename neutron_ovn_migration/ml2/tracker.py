@@ -205,6 +205,8 @@ class Tracker:
             self._neutron.release_event(ReleasedEvent(record.held.body, revision))
         elif action is Do.REPLAY_CLAIM:
             self._neutron.replay_claim(name)
+        elif action is Do.RENEW and seen.request and (engine := self._engine()):
+            engine.renew(name, seen.request.standing)
         elif action is Do.BRING_UP:
             self._neutron.bring_up(name)
         elif action is Do.BRING_TRUNK_UP and seen.trunk:

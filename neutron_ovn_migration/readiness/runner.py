@@ -5,7 +5,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from neutron_ovn_migration.core.errors import MigrationError
 from neutron_ovn_migration.core.outcomes import Outcome
@@ -145,6 +145,12 @@ class EngineRunner:
         """Deliver an outcome that needed no wait."""
         with self._deciding():
             self._outcomes.append(outcome)
+
+    def renew(self, port: str, chassis: Collection[str]) -> None:
+        """Judge these claims of a port again, for a retry that neither database shows."""
+        with self._deciding() as now:
+            self._barrier.see_renewed({port: chassis}, self._is_undelivered, now)
+        self._engine.wake()
 
     def expire_all(self) -> None:
         """End every wait now, so that its outcome says who lagged."""

@@ -6,3 +6,6 @@ fixes:
     The engine now follows such ports in the Northbound database. An application that
     lends the engine its connections should monitor ``name`` and ``options`` of
     ``Logical_Switch_Port``.
+  - |
+    With the Neutron driver, a retry got no event if a failed rollback had left both
+    ``migrating_to`` and the destination's TAP behind.

@@ -214,6 +214,42 @@ def test_a_port_that_is_not_claimed_times_out_once(task, seen, expected):
     assert outcomes(player) == expected
 
 
+def with_leftover(request, task="migrating"):
+    port = replace(MARKED, inactive=())
+    player = Player(Record(), task, port=port, leads=True, request=request)
+    assert (player.run(101), player.questions) == ([], 0)
+    return player
+
+
+def test_a_leftover_claim_is_renewed_for_as_long_as_nova_migrates():
+    player = with_leftover(CLAIMED)
+    assert player.run(25, port=MARKED) == [(at, Do.RENEW) for at in (101, 111, 121)]
+    player.task = None
+    assert (player.run(), player.questions) == ([], 4)
+
+
+def test_a_leftover_claim_outlasts_an_outage_of_nova():
+    player = with_leftover(CLAIMED, DOWN)
+    assert player.run(25, port=MARKED) == []
+    player.task = "migrating"
+    assert player.run(10) == [(132, Do.RENEW)]
+
+
+def test_a_claim_that_came_with_the_retry_is_not_renewed():
+    assert with_leftover(REQUESTED).run(port=MARKED, request=CLAIMED) == []
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [{"request": REQUESTED}, {"request": None}, {"port": UNMARKED}],
+    ids=["withdrawn", "not requested", "unmarked"],
+)
+def test_a_leftover_claim_that_was_cleaned_up_is_not_renewed(meanwhile):
+    player = with_leftover(CLAIMED)
+    player.run(1, **meanwhile)
+    assert player.run(port=MARKED, request=CLAIMED) == []
+
+
 def test_a_withdrawn_claim_starts_the_wait_again():
     player = Player(Record(), "migrating", port=MARKED, leads=True, request=CLAIMED)
     player.run(100)

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.ml2.plan import LOOK_EVERY, REPEAT_EVERY
 from neutron_ovn_migration.ovsdb.operations import update
 from tests.ml2.cloud import BATCH, READY_TIMEOUT
 from tests.ml2.conftest import needs_tap, on
@@ -81,6 +82,23 @@ def test_a_retry_gets_its_event_though_migrating_to_is_left_over(cloud, boot):
     server.forget()
     server.begin()
     assert server.hears_all()
+
+
+@needs_tap
+def test_a_retry_gets_its_event_though_the_claim_is_left_over_too(cloud, boot):
+    """The retry changes nothing in OVN, and Nova does not set `migrating_to` again."""
+    server = boot(real=True).begin()
+    assert server.hears_all()
+    server.unbind(server.dst)
+    server.tell_nova()
+    time.sleep(2 * LOOK_EVERY)
+    server.forget()
+    server.tell_nova("migrating", "MIGRATING", ["queued"])
+    server.bind()
+    time.sleep(2 * LOOK_EVERY)
+    server.forget()  # Nova does not listen while the migration is queued.
+    server.tell_nova("migrating", "MIGRATING", ["preparing"])
+    assert server.hears_all(2 * REPEAT_EVERY)
 
 
 @needs_tap
