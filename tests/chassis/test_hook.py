@@ -22,6 +22,11 @@ INCOMING = ("migrate", "prepare", "start", "started")
 QUIET = (0, "")
 
 
+def end_of_hold(agent):
+    """The stage that ended the one hold. The log is queued, so it can trail the answer."""
+    return wait_until(lambda: steps(agent)[1:], "the hold's last step")[-1][1]
+
+
 def test_five_migrations_with_two_ports_each_wait_for_the_switch(
     lab, chassis_agent, tmp_path, tcp_port
 ):
@@ -175,7 +180,7 @@ def test_a_slow_northd_is_waited_for(lab, chassis_agent, tmp_path):
         time.sleep(3)
         assert held.poll() is None
     assert finish(held) == QUIET
-    assert steps(agent)[-1][1] == "acknowledged"
+    assert end_of_hold(agent) == "acknowledged"
 
 
 def test_a_port_that_stays_pinned_elsewhere_can_abort_it(lab, chassis_agent, tmp_path):
@@ -199,7 +204,7 @@ def test_a_hold_outlasts_a_chassis_that_registers_anew(lab, chassis_agent, tmp_p
             time.sleep(3)
             assert held.poll() is None
     assert finish(held) == QUIET
-    assert steps(agent)[-1][1] == "acknowledged"
+    assert end_of_hold(agent) == "acknowledged"
     assert "rolled back" not in agent.log
 
 
@@ -213,8 +218,7 @@ def test_it_does_not_wait_for_a_socket_that_was_never_there(
     inbox = watch(lab)
     claim(lab, "p")
     assert Hook(tmp_path, "p").call(*INCOMING) == QUIET
-    wait_until(lambda: steps(agent)[1:])
-    assert steps(agent)[-1][1] == "unverified"
+    assert end_of_hold(agent) == "unverified"
     assert is_healthy(tcp_port)
     assert (inbox.wait().outcome, "agent" in inbox.wait().reason) == ("ready", False)
 
