@@ -25,6 +25,7 @@ from neutron_ovn_migration.ml2.record import (
     Do,
     Ending,
     HeldEvent,
+    Leftover,
     Plan,
     Record,
     Say,
@@ -81,8 +82,8 @@ def _held_event(record: Record, seen: Seen) -> Plan:
         return Plan(replace(record, held=None), (Do.RELEASE_EVENT,))
     if held.is_replaced and held.is_live:
         return Plan(replace(record, held=None))
-    if record.answer and record.answer.asked_at >= held.ask_at:
-        kept, actions = _go_by_nova(held, record.answer.task, seen.now)
+    if answer := record.answer_since(held.ask_at):
+        kept, actions = _go_by_nova(held, answer.task, seen.now)
     else:
         kept, actions = held, [Do.ASK_NOVA] if seen.now >= held.ask_at else []
     pause = LOOK_EVERY if kept else math.inf
@@ -144,23 +145,24 @@ def _leftover_claim(record: Record, seen: Seen) -> Plan:
     that, and changes nothing then, since the TAP and `migrating_to` are there.
     """
     port = seen.port
-    no_leftover = replace(record, repeat_at=None)
+    no_leftover = replace(record, leftover=None)
     if not (port and port.migrating_to and seen.request):
         return Plan(no_leftover)
     if not port.destination:
-        repeat_at = seen.now if seen.request.standing else None
-        return Plan(replace(record, repeat_at=repeat_at), pause=LOOK_EVERY)
+        found = Leftover(port.migrating_to, seen.now) if seen.request.standing else None
+        return Plan(replace(record, leftover=found), pause=LOOK_EVERY)
+    leftover = record.leftover
     is_awaited = seen.request.standing and treatment(port) is Treatment.HOLD
-    if record.repeat_at is None or not is_awaited:
+    if not (leftover and leftover.host == port.migrating_to and is_awaited):
         return Plan(no_leftover)
-    if seen.now < record.repeat_at:
+    if seen.now < leftover.repeat_at:
         return Plan(record, pause=LOOK_EVERY)
-    if not record.answer or record.answer.asked_at < record.repeat_at:
+    if not (answer := record.answer_since(leftover.repeat_at)):
         return Plan(record, (Do.ASK_NOVA,), LOOK_EVERY)
-    later = replace(record, repeat_at=seen.now + REPEAT_EVERY)
-    if isinstance(record.answer.task, Exception):
+    later = replace(record, leftover=Leftover(leftover.host, seen.now + REPEAT_EVERY))
+    if isinstance(answer.task, Exception):
         return Plan(later, pause=LOOK_EVERY)
-    if record.answer.task != LIVE:
+    if answer.task != LIVE:
         return Plan(no_leftover)
     return Plan(later, (Do.RENEW,), LOOK_EVERY)
 
@@ -198,9 +200,9 @@ def _wait(record: Record, seen: Seen, settings: Settings) -> Plan:
     if seen.ovn and seen.ovn.requested_chassis == wait.host:
         return Plan(over, pause=SELDOM)  # Somebody has finished it in OVN.
     # What a failed rollback leaves behind looks the same, and must not fail a reboot.
-    if not record.answer or record.answer.asked_at < wait.began + limit:
+    if not (answer := record.answer_since(wait.began + limit)):
         return Plan(record, (Do.ASK_NOVA,), LOOK_EVERY)
-    task = record.answer.task
+    task = answer.task
     if task != LIVE and not isinstance(task, Exception):
         return Plan(over, pause=SELDOM)
     return Plan(announced, (_timeout(wait, task, seen, settings),), SELDOM)

@@ -60,6 +60,15 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class Leftover:
+    """A host's claim that still stands after a failed rollback."""
+
+    host: str
+    #: When the event is next due, if a retry to that host has begun.
+    repeat_at: float
+
+
+@dataclass(frozen=True)
 class Ending:
     """The time after an activation or a rollback, when Neutron is compared with OVN."""
 
@@ -81,14 +90,17 @@ class Record:
     #: Whether Neutron was kept from a claim, or from an event that stands for one.
     claim_kept: bool = False
     wait: Wait | None = None
-    #: When its event is next due, if its claim is left from an earlier attempt.
-    repeat_at: float | None = None
+    leftover: Leftover | None = None
     #: Until when it is to be made ACTIVE, since Nova has been told.
     bring_up_until: float = -math.inf
     ending: Ending | None = None
     #: Whether OVN's request for it has come or gone since the last look.
     request_changed: bool = False
     answer: Answer | None = None
+
+    def answer_since(self, moment: float) -> Answer | None:
+        """Nova's answer, unless it was asked for before this moment."""
+        return self.answer if self.answer and self.answer.asked_at >= moment else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -239,6 +239,13 @@ def test_a_claim_that_came_with_the_retry_is_not_renewed():
     assert with_leftover(REQUESTED).run(port=MARKED, request=CLAIMED) == []
 
 
+def test_a_leftover_claim_is_not_renewed_for_a_retry_to_another_host():
+    """Until OVN has followed Neutron, SB still shows the old host's claim."""
+    binding = HostBinding(host="other", vif_type="ovs", create_tap=True)
+    elsewhere = replace(migrating(to="other"), inactive=(binding,))
+    assert with_leftover(CLAIMED).run(port=elsewhere) == []
+
+
 @pytest.mark.parametrize(
     "meanwhile",
     [{"request": REQUESTED}, {"request": None}, {"port": UNMARKED}],

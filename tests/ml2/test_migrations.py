@@ -80,7 +80,9 @@ def test_a_retry_gets_its_event_though_migrating_to_is_left_over(cloud, boot):
     server.mark()
     server.await_request("src,dst")
     server.forget()
-    server.begin()
+    server.tell_nova("migrating", "MIGRATING", ["preparing"])
+    server.bind()
+    server.plug(server.dst)  # Nova does not set `migrating_to` again.
     assert server.hears_all()
 
 
