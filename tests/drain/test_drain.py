@@ -69,7 +69,8 @@ def test_nothing_starts_towards_a_destination_that_is_frozen_already(lab, nova, 
     short = ["--config-file", config("[ovn]\novsdb_connection_timeout = 2")]
     with lab.chassis["dst"].controller.frozen():
         document = drain(nova, "--to", "dst", *short, code=1)
-    assert document["findings"][0]["code"] == "chassis-behind"
+    errors = [f["code"] for f in document["findings"] if f["severity"] == "error"]
+    assert errors == ["chassis-behind"]
     assert nova.migrations == []
 
 
