@@ -51,7 +51,12 @@ def serving(
     class Server(socketserver.ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         allow_reuse_address = daemon_threads = True
-        timeout = 0.25
+
+        def accept(self) -> None:
+            # `handle_request` waits in poll(), which would stop a worker under eventlet.
+            self.socket.settimeout(0.25)
+            with contextlib.suppress(TimeoutError, ConnectionError):
+                self.process_request(*self.get_request())
 
         def handle_error(self, request: object, client_address: object) -> None:
             pass  # A client that hung up.
@@ -68,7 +73,7 @@ def serving(
     prometheus.ProcessCollector(registry=registry)
     supervisor = Supervisor()
     with server:
-        supervisor.start(Loop("serve HTTP", server.handle_request))
+        supervisor.start(Loop("serve HTTP", server.accept))
         try:
             yield
         finally:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import time
 
 import pytest
 import requests
@@ -82,3 +83,5 @@ def test_the_worker_that_runs_the_engine_serves_metrics_once_the_port_is_free(
     assert server.hears_all()
     server.activate()
     assert eventually(lambda: 'migrations_total{ending="finished"} 1.0' in page())
+    time.sleep(10)  # Long enough for a worker that its server blocks to be replaced.
+    assert "taking over" not in cloud.log[known:]
