@@ -56,6 +56,12 @@ def writers(lab):
             seen += [row["new"]["name"] for row in news["Chassis_Private"].values()]
 
 
+def missing_from(flows, lab):
+    """OVN's flows that came later. The agent's own counters may come at any time."""
+    later = demo._settled_flows(lab) - flows
+    return [flow for flow in later if "cookie=0x6f766e6d" not in flow]
+
+
 def test_no_flow_is_missing_and_only_the_destination_writes(
     ovn_lab_factory, chassis_agent, watch
 ):
@@ -73,8 +79,7 @@ def test_no_flow_is_missing_and_only_the_destination_writes(
         destination.plug("vm")
         assert inbox.wait().outcome == "ready"
         at_ready = destination.flows_right_now()
-    missing = demo._settled_flows(lab) - at_ready
-    assert [flow for flow in missing if "cookie=0x6f766e6d" not in flow] == []  # Ours.
+    assert missing_from(at_ready, lab) == []
     finish_port(lab.databases, "vm")
     wait_until(lambda: not lab.claimed_by("vm"))
     with writers(lab) as afterwards:
@@ -256,7 +261,7 @@ def test_a_switch_that_restarted_and_then_froze(
         inbox.holds_only()
     inbox.wait()
     at_ready = destination.flows_right_now()
-    assert demo._settled_flows(lab) - at_ready == set()
+    assert missing_from(at_ready, lab) == []
 
 
 def flows_or_none(host):
@@ -285,7 +290,7 @@ def test_a_restart_around_the_claim(
     destination.vswitchd.start()
     assert inbox.wait().outcome == "ready"
     at_ready = destination.flows_right_now()
-    assert demo._settled_flows(lab) - at_ready == set()
+    assert missing_from(at_ready, lab) == []
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
