@@ -99,7 +99,7 @@ class Campaign:
         #: The attempts that Nova is waiting for, and each attempt by its interface.
         self._awaiting, self._plugged = set(), {}
         if folder := os.environ.get("FAULTS_LOGS"):
-            stack.callback(self._keep, Path(folder))
+            stack.callback(self._keep, Path(folder, time.strftime("%Y%m%d-%H%M%S")))
         self.agents = {}
         if agents:
             for host in HOSTS:

@@ -176,6 +176,10 @@ def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads
                 os.kill(pid, signal.SIGKILL)
                 assert server.hears_all(AT_MOST)
     finally:
+        cloud._stop_api()
+        # Killed workers stay in Neutron's hash ring. New ones would cache it for a
+        # minute, and leave some of OVN's events to the dead.
+        cloud.sql("DELETE FROM ovn_hash_ring")
         restart(cloud, sb=breakable.remote)
 
 
