@@ -100,7 +100,10 @@ class Report(Extension):
             if name in migrations and migrations[name].awaited
         }
         if names and names[0] not in wanted:  # A new name can wait for the generation.
-            unprepared &= set(state.external_ids.get(keys.PREPARING, "").split())
+            listed = state.external_ids.get(keys.PREPARING, "").split()
+            # SB's copy may not show our last write yet.
+            listed += (self._written[0].get(keys.PREPARING) or "").split()
+            unprepared.intersection_update(listed)
         wanted[keys.PREPARING] = " ".join(sorted(unprepared)) or None
         wanted[keys.WAITING] = self._sign_of_life(why)
         self._write(wanted, state.external_ids)
