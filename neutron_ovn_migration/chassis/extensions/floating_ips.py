@@ -43,7 +43,7 @@ class ServeFloatingIps(Extension):
         super().__init__(host, tracker)
         self._installed: frozenset[Flow] = frozenset()
         self._renew_at = self._count_at = 0.0
-        self._logged: set[object] = set()
+        self._logged: set[tuple[object, ...]] = set()
         host.abilities[reports.FLOATING_IPS] = self._ability
 
     def _ability(self) -> str | None:
@@ -97,7 +97,9 @@ class ServeFloatingIps(Extension):
                 )
             else:
                 LOG.info("Serving floating IP %s of port %r", address.ip, address.port)
-        self._logged = set(now)
+        # A port's addresses are sought anew whenever its flows are proved again.
+        sought = {m.key for m in migrations.values() if not m.has_all_floating_ips}
+        self._logged = {each for each in self._logged if each[0] in sought}.union(now)
 
 
 def _flows(migration: Migration) -> set[Flow]:
