@@ -48,6 +48,9 @@ RECOVERY = 10
 #: Seconds in which a connection must go on: with no fault, and under any.
 _AT_ONCE, _IN_THE_END = 15, 180
 _REPAIR_EVERY = 10
+#: Seconds of a connection's silence after which the faults wait for it. TCP then resends
+#: so seldom that new faults could swallow every try.
+_BACKED_OFF = 15
 #: Open vSwitch 3.1.0 can abort so under real TCP, with the chassis agent or without.
 _KNOWN_CRASH = "assertion conn->conn_type == CT_CONN_TYPE_DEFAULT failed"
 
@@ -98,6 +101,8 @@ class Campaign:
         self.counts = collections.Counter()
         #: The attempts that Nova is waiting for, and each attempt by its interface.
         self._awaiting, self._plugged = set(), {}
+        #: By guest, since when its connections have been tried.
+        self._trying = {}
         if folder := os.environ.get("FAULTS_LOGS"):
             stack.callback(self._keep, Path(folder, time.strftime("%Y%m%d-%H%M%S")))
         self.agents = {}
@@ -126,6 +131,7 @@ class Campaign:
             for turn, together in enumerate(self._turns(kinds, dice), 1):
                 self._await_undisturbed(at_first + turn * between)
                 time.sleep(dice.uniform(0.3, longest))
+                self._await(self._none_has_backed_off, "silent connections")
                 names = [fault.__name__ for fault in together]
                 print(time.strftime("%T"), len(self.finished), *names, flush=True)
                 self._strike(together, dice, longest)
@@ -218,6 +224,10 @@ class Campaign:
 
     def _await_undisturbed(self, count):
         self._await(lambda: len(self.undisturbed()) >= count, "undisturbed migrations")
+
+    def _none_has_backed_off(self):
+        since = min(self._trying.copy().values(), default=math.inf)
+        return time.monotonic() < since + _BACKED_OFF
 
     def _await(self, is_due, what):
         for _ in range(6000):
@@ -349,7 +359,11 @@ class Campaign:
                 look_at = time.monotonic() + _REPAIR_EVERY
             return KEPT_ON_STOCK
 
-        return traffic.broken(kinds, _IN_THE_END, still_wanted)
+        self._trying[guest] = time.monotonic()
+        try:
+            return traffic.broken(kinds, _IN_THE_END, still_wanted)
+        finally:
+            del self._trying[guest]
 
     def _ovn_serves_floating_ip(self, guest):
         ovns = rf"cookie=0x[0-9a-f]{{1,8}},.*nat\(src={re.escape(guest.floating_ip)}\)"
