@@ -54,7 +54,6 @@ def serving(
 
         def accept(self) -> None:
             # `handle_request` waits in poll(), which would stop a worker under eventlet.
-            self.socket.settimeout(0.25)
             with contextlib.suppress(TimeoutError, ConnectionError):
                 self.process_request(*self.get_request())
 
@@ -65,6 +64,7 @@ def serving(
         server = Server(address, Handler.factory(registry))
     except (OSError, ValueError, TypeError) as error:
         raise ConfigError(f"cannot serve metrics on {address}: {error}") from None
+    server.socket.settimeout(0.25)
     gauge = prometheus.Gauge(
         "connected", "1 while connected.", ["peer"], PREFIX, registry=registry
     )

@@ -6,6 +6,7 @@ import pytest
 
 from neutron_ovn_migration import prepare_port
 from neutron_ovn_migration.lab import wait_until
+from tests.support.cookies import COUNTERS
 from tests.support.hook import SECRET, Hook
 from tests.support.meter import Meter
 from tests.support.steps import plug_all
@@ -29,7 +30,7 @@ def unmanaged(ovn_lab_factory, chassis_agent):
 
 def await_counters(host, interfaces=1):
     def counters():
-        return [flow for flow in host.flows() if "cookie=0x6f766e6d" in flow]
+        return [flow for flow in host.flows() if COUNTERS in flow]
 
     wait_until(lambda: len(counters()) == 3 * interfaces, "the agent's counters")
 

@@ -22,6 +22,7 @@ from neutron_ovn_migration.ovsdb.operations import mutate, update
 from neutron_ovn_migration.readiness.rule import pacing
 from neutron_ovn_migration.readiness.rule.attempts import AGENT_PATIENCE
 from tests.support.command import is_healthy
+from tests.support.cookies import COUNTERS
 from tests.support.diagnosis import ask
 from tests.support.host import Host
 from tests.support.inbox import Inbox
@@ -57,9 +58,9 @@ def writers(lab):
 
 
 def missing_from(flows, lab):
-    """OVN's flows that came later. The agent's own counters may come at any time."""
+    """The flows that came later, but for the agent's counters, which may come at any time."""
     later = demo._settled_flows(lab) - flows
-    return [flow for flow in later if "cookie=0x6f766e6d" not in flow]
+    return [flow for flow in later if COUNTERS not in flow]
 
 
 def test_no_flow_is_missing_and_only_the_destination_writes(

@@ -14,10 +14,9 @@ from neutron_ovn_migration.lab.guests.connection import Connection
 from neutron_ovn_migration.lab.guests.guest import ping
 from tests.chassis.connections.world import World
 from tests.chassis.provider import OUTSIDE, Provider, join, nb
+from tests.support.cookies import FLOATING_IPS
 
 ROUTER, VIP = "10.255.255.254", "10.0.7.7"
-#: Our flows for floating IPs.
-COOKIE = "cookie=0x6f766e6d00000006"
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class Internet(World):
             self.agents[host].send_signal(signal.SIGCONT)
 
     def our_flows(self, host="dst"):
-        return [flow for flow in self.lab.chassis[host].flows() if COOKIE in flow]
+        return [flow for flow in self.lab.chassis[host].flows() if FLOATING_IPS in flow]
 
     def cut_over(self, source="src", to="dst", unplug=True):
         """The guests say nothing but QEMU's RARP."""

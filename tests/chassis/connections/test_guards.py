@@ -23,6 +23,7 @@ from neutron_ovn_migration.core.errors import RefusedError
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.service.supervisor import in_background
 from tests.chassis.connections.world import QUIET_FOR, UDP, World
+from tests.support.cookies import SEGMENTS
 from tests.support.hook import Hook
 
 STAY = "The connections of port 'vm' stay on 'src': "
@@ -88,10 +89,7 @@ def test_a_rollback_leaves_nothing_even_on_a_port_that_stays_plugged(world):
     assert world.entry_of(connections[1])
     rollback_port(world.lab.databases, "vm")
     host = world.lab.chassis["dst"]
-    wait_until(
-        lambda: not any("cookie=0x6f766e6d00000004" in f for f in host.flows()),
-        timeout=5,
-    )
+    wait_until(lambda: not any(SEGMENTS in f for f in host.flows()), timeout=5)
     wait_until(lambda: not world.entries(), "the entries to go", 5)
     assert all(each.reaches_client(5) for each in connections)
 
