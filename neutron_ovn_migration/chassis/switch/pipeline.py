@@ -218,6 +218,16 @@ def checked(bridge: Bridge, address: FloatingIp) -> FloatingIp:
     return dataclasses.replace(address, has_ovns_flows=is_in)
 
 
+def would_leak(bridge: Bridge, address: FloatingIp) -> bool:
+    """Whether the guest's packets would now leave with the router's address instead."""
+    rule = address.rule
+    if bridge.channel.count(ALL_TABLES, COOKIE, _going_out(rule))[1]:
+        return False
+    if bridge.has_logical_flow(address.where_resident, rule.router):
+        return False
+    return exists(bridge, address)
+
+
 @dataclass(frozen=True)
 class _Nat:
     """A distributed NAT rule, in the words of its logical flows."""

@@ -9,11 +9,12 @@ from neutron_ovn_migration import rollback_port
 from neutron_ovn_migration.chassis.switch import openflow
 from neutron_ovn_migration.chassis.switch.messages import Field, Flow
 from neutron_ovn_migration.chassis.switch.pipeline import COOKIE, FLOWS_LAST
-from neutron_ovn_migration.lab import wait_until
+from neutron_ovn_migration.lab import programs, wait_until
 from neutron_ovn_migration.lab.guests.connection import Connection
 from neutron_ovn_migration.lab.guests.guest import ping
 from tests.chassis.addresses.world import Chatter
 from tests.chassis.provider import OUTSIDE
+from tests.support.cookies import OURS
 
 
 def arrived(world):
@@ -168,6 +169,34 @@ def test_it_outlasts_a_restart_of_the_controller_and_of_the_agent(world):
     assert any("metadata=0xabc" in flow for flow in world.our_flows())
 
 
+def test_a_guest_that_comes_to_a_refilled_switch_keeps_its_idle_connections(world):
+    """The answer to a probe could leave with the router's address, and draw a reset."""
+    floating = world.add_floating_ip("vm")
+    world.lab.settle()
+    world.start_agents()
+    inbound, outbound = world.both_ways(world.vm, floating)
+    world.begin()
+    world.wait()
+    world.vm.pause()
+    heard = world.provider.listen()
+    host = world.lab.chassis["dst"]
+    host.controller.kill()
+    bridge = f"unix:{host.folder}/br-int.mgmt"
+    host.namespace.run(
+        programs.require("ovs-ofctl"), "-OOpenFlow15", "del-flows", bridge
+    )
+    time.sleep(3)  # For the agent to look at the empty switch.
+    host.controller.start()
+    wait_until(lambda: any("ct_mark" in flow for flow in host.flows()), "OVN's flows")
+    world.vm.resume("dst")
+    time.sleep(1.5)
+    assert world.snat not in {each.source for each in heard()}
+    world.finish()
+    assert world.answers(floating)
+    assert inbound.reaches_server(10)
+    assert outbound.reaches_client(10)
+
+
 def test_a_rollback_takes_the_flows_out(world):
     floating = world.add_floating_ip("vm")
     world.start_agents()
@@ -198,7 +227,7 @@ def test_nothing_outlasts_a_killed_agent(world):
     flows = world.lab.chassis["dst"].flows
 
     def ours():
-        return [each for each in flows() if "cookie=0x6f766e6d" in each]
+        return [each for each in flows() if OURS in each]
 
     assert ours()
     wait_until(lambda: not ours(), "our flows to expire", FLOWS_LAST + 5)

@@ -21,6 +21,7 @@ from neutron_ovn_migration.chassis.switch.bridge import (
     mark_and_return,
 )
 from neutron_ovn_migration.chassis.switch.messages import Field, Flow
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp
 from neutron_ovn_migration.chassis.switch.openflow import Channel
 
 #: Seconds for which the source is still believed once the guest is here.
@@ -65,6 +66,8 @@ class Arrival:
         self.arrived_at = math.inf
         #: Whether it is here for good.
         self.is_settled = False
+        #: The port's, once they have been sought.
+        self.floating_ips: tuple[FloatingIp, ...] | None = None
         self._left_out = 0
         self._renew_at = 0.0
         self._second = 0
@@ -129,10 +132,10 @@ class Arrival:
             self._renew_at = now + _RENEW_EVERY
             self._watch_for_rarp()
         if self._repair and is_here:  # First, since the guest waits for it.
-            self._repair.step(now, True)
+            self._repair.step(now, True, self.floating_ips)
         self._copy.write(now, is_here, self.is_settled)
         if self._repair:
-            self._repair.step(now, is_here)
+            self._repair.step(now, is_here, self.floating_ips)
         if (
             self._has_given_up
             or now < self._ask_at

@@ -15,6 +15,7 @@ from neutron_ovn_migration.chassis.extensions.connections.wire import Kind, Mess
 from neutron_ovn_migration.chassis.switch import messages
 from neutron_ovn_migration.chassis.switch.bridge import COUNTER_PRIORITY, OUR_COOKIES
 from neutron_ovn_migration.chassis.switch.messages import Field, Flow
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp
 from neutron_ovn_migration.chassis.switch.openflow import Channel
 from neutron_ovn_migration.core.errors import RefusedError
 
@@ -37,6 +38,8 @@ class Coming:
     #: Whether the guest has shown itself here, and whether it is here for good.
     is_here: bool
     is_settled: bool
+    #: Each floating IP that it has been seen to have. None until they have been sought.
+    floating_ips: tuple[FloatingIp, ...] | None
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,10 @@ class Carrier:
                     self._progress.give_up(route, str(error))
                     continue
                 self._arrivals[row] = Arrival(route, self._channel, self._table)
-            if row in self._arrivals and coming.is_here:
+            if row not in self._arrivals:
+                continue
+            self._arrivals[row].floating_ips = coming.floating_ips
+            if coming.is_here:
                 self._arrivals[row].arrive(now)
                 self._arrivals[row].is_settled = coming.is_settled
 

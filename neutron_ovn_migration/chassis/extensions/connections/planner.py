@@ -4,7 +4,7 @@ import math
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from neutron_ovn_migration.chassis.extensions.connections.arrival import LATE_FOR
 from neutron_ovn_migration.chassis.extensions.connections.carrier import Coming, Plan
@@ -16,6 +16,7 @@ from neutron_ovn_migration.chassis.extensions.connections.routes import (
 from neutron_ovn_migration.chassis.extensions.connections.wire import VERSION
 from neutron_ovn_migration.chassis.host import Host
 from neutron_ovn_migration.chassis.migration import Direction, Migration, Stage
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp, Translation
 from neutron_ovn_migration.ovn import lookups, reports
 from neutron_ovn_migration.ovn.addresses import ranges_in
 
@@ -37,6 +38,9 @@ class _Known:
     #: When its guest was last known to be elsewhere.
     absent_at: float = -math.inf
     has_begun: bool = False
+    #: All that were ever found, since a search of an emptied switch finds none.
+    floating_ips: dict[Translation, FloatingIp] = field(default_factory=dict)
+    has_all_floating_ips: bool = False
 
 
 class Planner:
@@ -113,6 +117,9 @@ class Planner:
     def _coming(self, migration: Migration, known: _Known) -> Coming | None:
         reached = migration.reached.keys()
         now = time.monotonic()
+        known.floating_ips |= {each.rule: each for each in migration.floating_ips}
+        if migration.has_all_floating_ips:
+            known.has_all_floating_ips = True
         is_here = bool(reached & _HERE)
         if not is_here and (migration.guest or not migration.interfaces):
             known.absent_at = now
@@ -124,11 +131,12 @@ class Planner:
         if not (route := self._route(migration, known)):
             return None
         known.has_begun = known.has_begun or Stage.CLAIMED in reached
-        return (
-            Coming(route, is_here, bool(reached & _SETTLED))
-            if known.has_begun
-            else None
-        )
+        if not known.has_begun:
+            return None
+        floating_ips = None
+        if known.has_all_floating_ips:
+            floating_ips = tuple(known.floating_ips.values())
+        return Coming(route, is_here, bool(reached & _SETTLED), floating_ips)
 
     def _obstacle(self, known: _Known) -> str | None:
         if known.has_begun:

@@ -3,10 +3,15 @@
 Only the guest knows them, and it answers a stray acknowledgement with one that has both.
 So nothing is written until it runs here. Meanwhile flows send us what it says on those
 connections. They are behind one flow that lasts a second, so they die with the agent.
+
+Those flows can miss an answer. If it then left with the router's address in place of a
+floating IP, the far end would reset the connection. So probes wait for that IP's flows.
 """
 
 import collections
 import dataclasses
+import functools
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from neutron_ovn_migration.chassis.extensions.connections import packets
@@ -21,14 +26,16 @@ from neutron_ovn_migration.chassis.extensions.connections.routes import Route
 from neutron_ovn_migration.chassis.extensions.connections.tables.switch import (
     SwitchTable,
 )
-from neutron_ovn_migration.chassis.switch import messages
+from neutron_ovn_migration.chassis.switch import messages, pipeline
 from neutron_ovn_migration.chassis.switch.bridge import (
     COUNTER_PRIORITY,
     LOGICAL_INPORT,
     OUR_COOKIES,
+    Bridge,
     mark_and_return,
 )
 from neutron_ovn_migration.chassis.switch.messages import Field, Flow
+from neutron_ovn_migration.chassis.switch.nat import FloatingIp
 from neutron_ovn_migration.chassis.switch.openflow import Channel
 
 _GATE_COOKIE = OUR_COOKIES | 3
@@ -139,11 +146,18 @@ class Repair:
             self._held += 1
             connection.held.append((ofport, frame))
 
-    def step(self, now: float, guest_is_here: bool) -> None:
+    def step(
+        self,
+        now: float,
+        guest_is_here: bool,
+        floating_ips: Collection[FloatingIp] | None,
+    ) -> None:
+        """Probe and write what is due. `floating_ips` is None while they are unknown."""
         if self.waiting and now >= self._renew_at:
             self._renew(now)
         if guest_is_here:
-            self._send_probes(now)
+            if floating_ips is not None:
+                self._send_probes(now, floating_ips)
             self._write([name for name, at in self._write_at.items() if now >= at])
 
     def close(self) -> None:
@@ -158,7 +172,12 @@ class Repair:
         assert key
         return tag, key
 
-    def _send_probes(self, now: float) -> None:
+    def _send_probes(self, now: float, floating_ips: Collection[FloatingIp]) -> None:
+        @functools.cache
+        def would_leak(source: bytes) -> bool:
+            own = (each for each in floating_ips if each.rule.inner == source)
+            return any(pipeline.would_leak(Bridge(self._channel), each) for each in own)
+
         for name, at in list(self._probed_at.items()):
             if now >= at + _OVERDUE:
                 del self._probed_at[name]
@@ -167,7 +186,11 @@ class Repair:
             self._unprobed[self._retries.popleft()[1]] = None
         while self._unprobed and len(self._probed_at) < _WINDOW:
             name, _ = self._unprobed.popitem()
-            if name in self.waiting and name not in self._probed_at:
+            if name not in self.waiting or name in self._probed_at:
+                continue
+            if would_leak(name[1].source):
+                self._retries.append((now + _RETRY_AFTER, name))
+            else:
                 self._probe(name, now)
 
     def _probe(self, name: _Name, now: float) -> None:
