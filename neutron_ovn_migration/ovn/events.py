@@ -77,7 +77,8 @@ class PortBindingChassisUpdateEvent(_WakingEvent):
             if event != _DELETE and is_vm_port(row):
                 self._record(copy_binding(row))
             else:
-                self._record(Binding(row=str(row.uuid), port=row.logical_port))
+                port = single(row, "logical_port")
+                self._record(Binding(row=str(row.uuid), port=port))
         return True
 
 

@@ -1,6 +1,5 @@
 """The engine's view of SB: a journal of observations, and the watchers."""
 
-import dataclasses
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -116,15 +115,10 @@ class Southbound:
     ) -> Observation:
         rows = {name: self._private_rows.get(name) for name in chassis}
         acks = {name: row and single(row, "nb_cfg") for name, row in rows.items()}
-        seen = self._observation(acks, bindings)
-        if not self._sees_reports:
-            return seen
-        reports = {
-            name: report_in(mapping(row, "external_ids"), seen.acks_enabled)
-            for name, row in rows.items()
-            if row
-        }
-        return dataclasses.replace(seen, reports=reports)
+        said = {}
+        if self._sees_reports:
+            said = {n: mapping(row, "external_ids") for n, row in rows.items() if row}
+        return self._observation(acks, bindings, said.items())
 
     def watch(self, wanted: set[tuple[str, int]]) -> None:
         """Keep one live watcher for each chassis and generation, and no other."""
@@ -155,13 +149,19 @@ class Southbound:
         return rows
 
     def _observation(
-        self, acks: Mapping[str, int | None], bindings: Iterable[Binding] = ()
+        self,
+        acks: Mapping[str, int | None],
+        bindings: Iterable[Binding] = (),
+        external_ids: Iterable[tuple[str, Mapping[str, str]]] = (),
     ) -> Observation:
+        """`external_ids` has those of Chassis_Private, each with its chassis."""
         row = next(iter(self._rows("SB_Global")), None)
+        are_enabled = acks_enabled(mapping(row, "options") if row else {})
         return Observation(
             generation=single(row, "nb_cfg") if row else 0,
-            acks_enabled=acks_enabled(mapping(row, "options") if row else {}),
+            acks_enabled=are_enabled,
             acks=acks,
+            reports={name: report_in(ids, are_enabled) for name, ids in external_ids},
             bindings=tuple(bindings),
         )
 
