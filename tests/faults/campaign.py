@@ -52,7 +52,9 @@ _REPAIR_EVERY = 10
 #: so seldom that new faults could swallow every try.
 _BACKED_OFF = 15
 #: Open vSwitch 3.1.0 can abort so under real TCP, with the chassis agent or without.
-_KNOWN_CRASH = "assertion conn->conn_type == CT_CONN_TYPE_DEFAULT failed"
+_SWITCHS_CRASH = b"assertion conn->conn_type == CT_CONN_TYPE_DEFAULT failed"
+#: OVN 23.03.1 aborts so if the switch restarts while it clears an `ovn-installed`.
+_CONTROLLERS_CRASH = b"assertion shash_is_empty(&mgr->ovn_uninstall_hash) failed"
 
 
 def command_with(sabotage):
@@ -70,6 +72,12 @@ def retry(probe):
         time.sleep(0.1)
 
     return wait_until(attempt, timeout=180)
+
+
+def _has_crashed(daemon, last_words):
+    if daemon._child.poll() != -signal.SIGABRT:
+        return False
+    return last_words in daemon.log.read_bytes()[-300:]
 
 
 class Campaign:
@@ -264,12 +272,13 @@ class Campaign:
                 self.switches.attach(host.name)
 
     def _restart_crashed(self):
-        """Count one known crash as a fault. Any other leaves the switch dead."""
+        """Count a known crash as a fault. Any other leaves its daemon dead."""
         while not self._ended.wait(0.2):
             for host in self.lab.chassis.values():
-                if host.vswitchd._child.poll() != -signal.SIGABRT:
-                    continue
-                if _KNOWN_CRASH in host.vswitchd.log.read_text()[-300:]:
+                if _has_crashed(host.controller, _CONTROLLERS_CRASH):
+                    with self._noted("crashed controller", ago=1):
+                        host.controller.start()
+                if _has_crashed(host.vswitchd, _SWITCHS_CRASH):
                     with self._noted("crashed switch", ago=1):
                         self.restart_switch(host)
 
