@@ -132,6 +132,21 @@ def test_a_rule_that_is_given_to_another_port_is_let_go(world):
     wait_until(lambda: not world.our_flows(), "our flows to go", 10)
 
 
+def test_a_rule_that_was_given_away_holds_up_no_connection(world):
+    floating = world.add_floating_ip("vm")
+    world.start_agents()
+    call = world.call_out()
+    world.begin()
+    world.wait()
+    (row,) = world.nb(
+        f"--bare --columns=_uuid find NAT external_ip={floating.ip}"
+    ).split()
+    world.nb(f"set NAT {row} logical_port=far logical_ip={world.far.address}")
+    wait_until(lambda: not world.our_flows(), "our flows to go", 10)
+    world.cut_over()
+    assert call.reaches_client(10)
+
+
 def test_a_neighbour_reaches_a_guest_that_has_resumed_on_its_source(world):
     """The destination sees only one direction, which the kernel's datapath minds."""
     world.lab.add_ports("near", on="dst")

@@ -57,6 +57,8 @@ _TRIES = 6
 _RETRY_AFTER = 0.55
 #: Seconds for which a guest's segments wait for an answer that has better numbers.
 _HOLD_FOR = 0.1
+#: Seconds for which probes wait for a floating IP, which may no longer be the port's.
+_SERVED_WITHIN = 3
 _MOST_HELD = 2048
 _LARGEST_FRAME = 60_000
 _PROBES_ACK = 0x6F766E6D
@@ -91,6 +93,7 @@ class Repair:
         self._probed_at: dict[_Name, float] = {}
         self._retries: collections.deque[tuple[float, _Name]] = collections.deque()
         self._write_at: dict[_Name, float] = {}
+        self._unserved_since: dict[bytes, float] = {}
         self._held = 0
         self._renew_at = 0.0
         self._count_at = 0.0
@@ -156,8 +159,7 @@ class Repair:
         if self.waiting and now >= self._renew_at:
             self._renew(now)
         if guest_is_here:
-            if floating_ips is not None:
-                self._send_probes(now, floating_ips)
+            self._send_probes(now, floating_ips)
             self._write([name for name, at in self._write_at.items() if now >= at])
 
     def close(self) -> None:
@@ -172,12 +174,10 @@ class Repair:
         assert key
         return tag, key
 
-    def _send_probes(self, now: float, floating_ips: Collection[FloatingIp]) -> None:
-        @functools.cache
-        def would_leak(source: bytes) -> bool:
-            own = (each for each in floating_ips if each.rule.inner == source)
-            return any(pipeline.would_leak(Bridge(self._channel), each) for each in own)
-
+    def _send_probes(
+        self, now: float, floating_ips: Collection[FloatingIp] | None
+    ) -> None:
+        must_wait = functools.cache(lambda ip: self._must_wait(ip, floating_ips, now))
         for name, at in list(self._probed_at.items()):
             if now >= at + _OVERDUE:
                 del self._probed_at[name]
@@ -188,10 +188,23 @@ class Repair:
             name, _ = self._unprobed.popitem()
             if name not in self.waiting or name in self._probed_at:
                 continue
-            if would_leak(name[1].source):
+            if must_wait(name[1].source):
                 self._retries.append((now + _RETRY_AFTER, name))
             else:
                 self._probe(name, now)
+
+    def _must_wait(
+        self, ip: bytes, floating_ips: Collection[FloatingIp] | None, now: float
+    ) -> bool:
+        """Whether the probes to one of the guest's addresses wait for a floating IP."""
+        bridge = Bridge(self._channel)
+        if floating_ips is None or any(
+            each.rule.inner == ip and pipeline.would_leak(bridge, each)
+            for each in floating_ips
+        ):
+            return now < self._unserved_since.setdefault(ip, now) + _SERVED_WITHIN
+        self._unserved_since.pop(ip, None)
+        return False
 
     def _probe(self, name: _Name, now: float) -> None:
         tag, key = name
