@@ -15,10 +15,11 @@ import pytest
 from neutron_ovn_migration import Engine, finish_port, prepare_port
 from neutron_ovn_migration.lab import wait_until
 from neutron_ovn_migration.lab.demos import demo
+from neutron_ovn_migration.ovn.reports import WAITING
 from neutron_ovn_migration.ovn.schema import SOUTHBOUND
 from neutron_ovn_migration.ovsdb.client import TransactionError
 from neutron_ovn_migration.ovsdb.cluster import connect
-from neutron_ovn_migration.ovsdb.operations import mutate, update
+from neutron_ovn_migration.ovsdb.operations import as_dict, mutate, update
 from neutron_ovn_migration.readiness.rule import pacing
 from neutron_ovn_migration.readiness.rule.attempts import AGENT_PATIENCE
 from tests.support.command import is_healthy
@@ -42,7 +43,7 @@ def marks(lab, name="dst"):
 
 @contextlib.contextmanager
 def writers(lab):
-    """The name of each Chassis_Private row that is written, once for each write."""
+    """Each write to Chassis_Private: the row's name, and the keys that it changed."""
     seen, obeys = [], tuple(map(int, lab.version.split(".")[:2])) >= (25, 9)
     columns = [
         "name",
@@ -54,7 +55,11 @@ def writers(lab):
         sb.call("monitor", sb.database, None, request)
         yield seen
         for news in sb._updates(time.monotonic() + 0.7):
-            seen += [row["new"]["name"] for row in news["Chassis_Private"].values()]
+            for row in news["Chassis_Private"].values():
+                new = as_dict(row["new"]["external_ids"])
+                old = as_dict((row["new"] | row["old"])["external_ids"])
+                changed = {key for key, _ in new.items() ^ old.items()}
+                seen.append((row["new"]["name"], changed))
 
 
 def missing_from(flows, lab):
@@ -85,8 +90,10 @@ def test_no_flow_is_missing_and_only_the_destination_writes(
     wait_until(lambda: not lab.claimed_by("vm"))
     with writers(lab) as afterwards:
         lab.set_generation(lab.generation + 1)
-    assert (idle, set(migrating), afterwards) == ([], {"dst"}, [])
-    assert len(migrating) <= 3  # The third ends the wait for its connections.
+    assert (idle, {name for name, _ in migrating}, afterwards) == ([], {"dst"}, [])
+    # While a slow switch holds the report back, the agent also says so every second.
+    reports = [changed for _, changed in migrating if changed != {WAITING}]
+    assert len(reports) <= 3  # The last ends the wait for its connections.
     agents[1].process.terminate()
     assert (agents[1].process.wait(5), marks(lab)["agent"]) == (0, "stopped")
 
