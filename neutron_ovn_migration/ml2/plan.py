@@ -2,7 +2,7 @@
 
 The engine judges a claim that stands. All that surrounds it is here: Neutron's own
 event, a claim while no engine works, a claim that never comes, the port's status,
-and the end, where Neutron's single events can be lost or overtaken.
+and the start and the end, where Neutron's single writes can be lost or overtaken.
 """
 
 import math
@@ -26,12 +26,14 @@ from neutron_ovn_migration.ml2.record import (
     Ending,
     HeldEvent,
     Leftover,
+    OvnPort,
     Plan,
     Record,
     Say,
     Seen,
     Task,
     Trunk,
+    Update,
     Wait,
 )
 
@@ -58,7 +60,7 @@ _CHECK_FOR = 60
 def plan(record: Record, seen: Seen, settings: Settings) -> Plan:
     """Decide what to do for a port now. An infinite pause lets its record go."""
     parts = [_wait(record, seen, settings)]
-    for part in (_kept_claim, _leftover_claim, _status, _ending, _held_event):
+    for part in (_request, _kept_claim, _leftover_claim, _status, _ending, _held_event):
         parts.append(part(parts[-1].record, seen))
     return Plan(
         replace(parts[-1].record, request_changed=False),
@@ -121,6 +123,49 @@ def _go_by_nova(
     if held.is_live:
         return kept, []
     return kept, [Say(f"Putting off {its_event}: Nova prepares a live migration")]
+
+
+# The start.
+
+
+def _request(record: Record, seen: Seen) -> Plan:
+    """Have Neutron write the port again if NB does not request the destination.
+
+    Neutron writes `migrating_to` to NB once. It skips that write if a change of status
+    has just written the port as it was before, under a later revision.
+    """
+    update = record.update
+    port = seen.port
+    now = seen.now
+    if not (update and port and port.migrating_to) or now > update.at + _CHECK_FOR:
+        return Plan(replace(record, update=None))
+    as_new = replace(record, update=Update(update.at))
+    pause = max((now - update.at) / 2, _CONFIRM_AFTER)
+    if not (seen.ovn and _is_bound_in_ovn(port)):
+        return Plan(as_new, pause=pause)
+    if port.migrating_to in seen.ovn.requested_chassis.split(","):
+        return Plan(as_new, pause=pause)
+    since = min(update.missing_since, now)
+    if now < since + _CONFIRM_AFTER:
+        suspect = replace(record, update=Update(update.at, since))
+        return Plan(suspect, pause=_CONFIRM_AFTER)
+    line = _disagreement(port, f"migrating to {port.migrating_to!r}", seen.ovn)
+    return Plan(as_new, (line, Do.REWRITE), pause)
+
+
+def _is_bound_in_ovn(port: NeutronPort) -> bool:
+    """Whether its `requested-chassis` must name the hosts that Neutron has for it."""
+    return (
+        port.active.bound and port.active.vnic_type == "normal" and not port.is_foreign
+    )
+
+
+def _disagreement(port: NeutronPort, place: str, ovn: OvnPort) -> Say:
+    text = (
+        f"Neutron has port {port.id} {place}, but OVN has "
+        f"requested-chassis={ovn.requested_chassis!r}; writing it again"
+    )
+    return Say(text, warns=True)
 
 
 # The claim.
@@ -263,7 +308,7 @@ def _ending(record: Record, seen: Seen) -> Plan:
     if now < ending.began:
         return Plan(replace(record, ending=ending), pause=ending.began - now)
     actions: list[Action] = []
-    if port.active.bound and port.active.vnic_type == "normal" and not port.is_foreign:
+    if _is_bound_in_ovn(port):
         ending, actions = _settle(ending, port, seen)
         if ending.is_ours and seen.trunk:
             ending, said = _report_subports(ending, port, seen.trunk, now)
@@ -292,11 +337,7 @@ def _fault(port: NeutronPort, seen: Seen) -> tuple[Say, Do] | None:
     ovn = seen.ovn
     trunk = seen.trunk
     if ovn and set(ovn.requested_chassis.split(",")) != {host}:
-        text = (
-            f"Neutron has port {port.id} on {host!r}, but OVN has "
-            f"requested-chassis={ovn.requested_chassis!r}; writing it again"
-        )
-        return Say(text, warns=True), Do.REWRITE
+        return _disagreement(port, f"on {host!r}", ovn), Do.REWRITE
     if port.status == "DOWN" and ovn and ovn.is_up_on(host):
         return Say(f"Port {port.id} is up on {host!r} after its migration"), Do.BRING_UP
     # Activation puts the trunk DOWN, which can land after its parent's rise.

@@ -50,6 +50,14 @@ class HeldEvent:
 
 
 @dataclass(frozen=True)
+class Update:
+    """This worker's update of a port, which must leave its `migrating_to` in NB."""
+
+    at: float
+    missing_since: float = math.inf
+
+
+@dataclass(frozen=True)
 class Wait:
     """Nova's wait for a port that no destination has claimed, which the engine misses."""
 
@@ -89,6 +97,7 @@ class Record:
     held: HeldEvent | None = None
     #: Whether Neutron was kept from a claim, or from an event that stands for one.
     claim_kept: bool = False
+    update: Update | None = None
     wait: Wait | None = None
     leftover: Leftover | None = None
     #: Until when it is to be made ACTIVE, since Nova has been told.

@@ -25,6 +25,7 @@ from neutron_ovn_migration.ml2.record import (
     Say,
     Seen,
     Task,
+    Update,
 )
 from neutron_ovn_migration.openstack.nova import NovaApi
 from neutron_ovn_migration.readiness.rule.hints import Hints
@@ -111,7 +112,8 @@ class Tracker:
 
     def note_change(self, port: str) -> None:
         """Note that this worker has updated a port that migrates, or did until now."""
-        self.note(port, ending=Ending(time.monotonic(), is_ours=True))
+        now = time.monotonic()
+        self.note(port, update=Update(now), ending=Ending(now, is_ours=True))
 
     def note_nova_told(self, port: str) -> None:
         self.note(port, bring_up_until=time.monotonic() + _BRING_UP_WITHIN)

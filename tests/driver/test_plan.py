@@ -21,6 +21,7 @@ from neutron_ovn_migration.ml2.record import (
     Say,
     Seen,
     Trunk,
+    Update,
 )
 from neutron_ovn_migration.ovn.state import Binding, Chassis
 
@@ -289,6 +290,55 @@ def test_a_port_is_brought_up_only_once_it_is_bound_again():
     assert (player.run(port=MARKED), player.is_done) == ([(5, Do.BRING_UP)], True)
     player = Player(Record(bring_up_until=60), port=unbound)
     assert (player.run(), player.is_done) == ([], True)
+
+
+def updated(**seen):
+    requested = in_ovn("src,dst", on="src")
+    return Player(Record(update=Update(0)), **{"port": MARKED, "ovn": requested} | seen)
+
+
+@pytest.mark.parametrize("requested", ["src", "src,dst2", ""])
+def test_a_request_that_nb_lacks_is_written_again_at_its_second_sight(requested):
+    player = updated(ovn=in_ovn(requested))
+    assert player.run(0.4) == [(0.3, Do.REWRITE)]
+    assert player.lines == [
+        "Neutron has port p migrating to 'dst', but OVN has "
+        f"requested-chassis={requested!r}; writing it again"
+    ]
+    assert player.run(ovn=in_ovn("src,dst")) == []
+    late = updated()
+    assert late.run(40) == []
+    assert late.run(0.4, ovn=in_ovn(requested)) == [(40.3, Do.REWRITE)]
+    passing = updated(ovn=in_ovn(requested))
+    assert passing.run(0.2) == passing.run(ovn=in_ovn("src,dst")) == []
+
+
+def test_a_request_that_cannot_be_written_is_tried_less_and_less_often():
+    player = updated(ovn=in_ovn("src"))
+    assert 3 < len(player.run()) < 15
+    assert player.is_done
+
+
+def marked(**binding):
+    return replace(MARKED, active=replace(MARKED.active, **binding), inactive=())
+
+
+@pytest.mark.parametrize(
+    "seen",
+    [
+        {},
+        {"ovn": None},
+        {"port": None, "ovn": None},
+        {"port": UNMARKED, "ovn": in_ovn("src")},
+        {"port": marked(vif_type="unbound"), "ovn": in_ovn("src")},
+        {"port": marked(vnic_type="direct"), "ovn": in_ovn("src")},
+        {"port": marked(drivers=("openvswitch",)), "ovn": in_ovn("src")},
+    ],
+)
+def test_an_update_that_needs_no_second_write_is_soon_forgotten(seen):
+    player = updated(**seen)
+    assert (player.run(100), player.is_done, player.lines) == ([], True, [])
+    assert player.looks < 20
 
 
 def ended(**seen):

@@ -149,6 +149,27 @@ def an_update_reaches_ovn_while_the_port_waits(cloud, boot):
     return groups() == before - 1 and server.requested() == f"{server.src},{server.dst}"
 
 
+def a_request_that_a_stale_write_overtakes_is_made_again(cloud, boot):
+    server = boot()
+    (port,) = server.ports
+    server.tell_nova("migrating", "MIGRATING", ["running"])
+    server.bind()
+    # A change of status can write the port as it was, under a later revision than the
+    # one with `migrating_to`. Neutron then skips its only write of the request.
+    revision = cloud.api("GET", f"ports/{port}")["port"]["revision_number"]
+    newer = f'external_ids:"neutron:revision_number"="{revision + 2}"'
+    cloud.lab.nbctl("set", "Logical_Switch_Port", port, newer)
+    known = len(cloud.log)
+    server.mark()
+    assert "is higher than the given resource" in cloud.log[known:]
+    pair = f"{server.src},{server.dst}"
+    if not eventually(lambda: server.requested() == pair):
+        return False
+    server.await_request(pair)
+    server.claim()
+    return server.hears_nothing() and server.hears_all()
+
+
 def the_port_is_active_again_after_a_rollback(cloud, boot):
     server = boot(real=True).begin()
     assert server.hears_all()
@@ -185,6 +206,7 @@ WAITS = [
     a_503_from_nova_loses_nothing,
     nova_hears_each_port_once,
     an_update_reaches_ovn_while_the_port_waits,
+    a_request_that_a_stale_write_overtakes_is_made_again,
 ]
 SCENARIOS = [
     *(pytest.param(scenario, marks=needs_tap) for scenario in WAITS),
