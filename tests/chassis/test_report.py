@@ -80,11 +80,13 @@ def test_no_flow_is_missing_and_only_the_destination_writes(
     inbox = watch(lab)
     with writers(lab) as idle:
         lab.set_generation(lab.generation + 1)
+    began = time.monotonic()
     with writers(lab) as migrating:
         prepare_port(lab.databases, "vm", to="dst")
         destination.plug("vm")
         assert inbox.wait().outcome == "ready"
         at_ready = destination.flows_right_now()
+    seconds = time.monotonic() - began
     assert missing_from(at_ready, lab) == []
     finish_port(lab.databases, "vm")
     wait_until(lambda: not lab.claimed_by("vm"))
@@ -94,6 +96,7 @@ def test_no_flow_is_missing_and_only_the_destination_writes(
     # While a slow switch holds the report back, the agent also says so every second.
     reports = [changed for _, changed in migrating if changed != {WAITING}]
     assert len(reports) <= 3  # The last ends the wait for its connections.
+    assert len(migrating) - len(reports) <= seconds + 1
     agents[1].process.terminate()
     assert (agents[1].process.wait(5), marks(lab)["agent"]) == (0, "stopped")
 

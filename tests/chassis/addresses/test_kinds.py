@@ -76,7 +76,7 @@ class Kinds(Internet):
         return guest, floating
 
     def respell(self, port, **columns):
-        (row,) = self.nb(f"--bare --columns=_uuid find NAT logical_port={port}").split()
+        row = self.nat_row(f"logical_port={port}")
         self.nb(*(f'set NAT {row} {key}="{text}"' for key, text in columns.items()))
 
     def an_address_that_sb_does_not_give(self):

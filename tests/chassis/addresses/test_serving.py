@@ -107,7 +107,7 @@ def test_one_that_is_added_or_replaced_in_mid_migration_is_served(world):
     assert not world.our_flows()
     first = world.add_floating_ip("vm")
     assert world.answers(first)
-    (row,) = world.nb(f"--bare --columns=_uuid find NAT external_ip={first.ip}").split()
+    row = world.nat_row(f"external_ip={first.ip}")
     world.nb(f"set NAT {row} external_ip=198.51.100.200")
     wait_until(lambda: seen_from_outside(world) == "198.51.100.200", "the new one", 10)
     world.nb(f"remove Logical_Router r nat {row}")
@@ -125,9 +125,7 @@ def test_another_ports_rule_for_the_same_address_is_left_alone(world):
 
 def test_a_rule_that_is_given_to_another_port_is_let_go(world):
     floating = arrived(world)
-    (row,) = world.nb(
-        f"--bare --columns=_uuid find NAT external_ip={floating.ip}"
-    ).split()
+    row = world.nat_row(f"external_ip={floating.ip}")
     world.nb(f"set NAT {row} logical_port=far")
     wait_until(lambda: not world.our_flows(), "our flows to go", 10)
 
@@ -138,9 +136,7 @@ def test_a_rule_that_was_given_away_holds_up_no_connection(world):
     call = world.call_out()
     world.begin()
     world.wait()
-    (row,) = world.nb(
-        f"--bare --columns=_uuid find NAT external_ip={floating.ip}"
-    ).split()
+    row = world.nat_row(f"external_ip={floating.ip}")
     world.nb(f"set NAT {row} logical_port=far logical_ip={world.far.address}")
     wait_until(lambda: not world.our_flows(), "our flows to go", 10)
     world.cut_over()

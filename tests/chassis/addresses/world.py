@@ -73,6 +73,10 @@ class Internet(World):
         self.nb(f"{flags} lr-nat-add {router} {rule}")
         return made
 
+    def nat_row(self, condition):
+        (row,) = self.nb(f"--bare --columns=_uuid find NAT {condition}").split()
+        return row
+
     def allow(self, guest, *addresses, own=False):
         """Add to its port security, as an address pair or as its own."""
         port = guest.port
