@@ -131,8 +131,8 @@ def _go_by_nova(
 def _request(record: Record, seen: Seen) -> Plan:
     """Have Neutron write the port again if NB does not request the destination.
 
-    Neutron writes `migrating_to` to NB once. It skips that write if a change of status
-    has just written the port as it was before, under a later revision.
+    With `ovs_create_tap`, Neutron writes `migrating_to` to NB once. It skips even that if
+    a change of status has just written the port as it was, under a later revision.
     """
     update = record.update
     port = seen.port
@@ -145,12 +145,14 @@ def _request(record: Record, seen: Seen) -> Plan:
         return Plan(as_new, pause=pause)
     if port.migrating_to in seen.ovn.requested_chassis.split(","):
         return Plan(as_new, pause=pause)
-    since = min(update.missing_since, now)
-    if now < since + _CONFIRM_AFTER:
-        suspect = replace(record, update=Update(update.at, since))
-        return Plan(suspect, pause=_CONFIRM_AFTER)
+    if update.write_at is None:
+        suspect = Update(update.at, now + _CONFIRM_AFTER)
+        return Plan(replace(record, update=suspect), pause=_CONFIRM_AFTER)
+    if now < update.write_at:
+        return Plan(record, pause=update.write_at - now)
     line = _disagreement(port, f"migrating to {port.migrating_to!r}", seen.ovn)
-    return Plan(as_new, (line, Do.REWRITE), pause)
+    written = replace(record, update=Update(update.at, now + pause))
+    return Plan(written, (line, Do.REWRITE), pause)
 
 
 def _is_bound_in_ovn(port: NeutronPort) -> bool:

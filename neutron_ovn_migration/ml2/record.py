@@ -54,7 +54,8 @@ class Update:
     """This worker's update of a port, which must leave its `migrating_to` in NB."""
 
     at: float
-    missing_since: float = math.inf
+    #: When the port is to be written again, if NB lacked it at the last look.
+    write_at: float | None = None
 
 
 @dataclass(frozen=True)

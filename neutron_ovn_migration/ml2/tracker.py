@@ -214,7 +214,11 @@ class Tracker:
         elif action is Do.BRING_TRUNK_UP and seen.trunk:
             self._neutron.bring_trunk_up(seen.trunk.id)
         elif action is Do.REWRITE:
-            self._neutron.rewrite(name)
+            try:
+                self._neutron.rewrite(name)
+            except Exception as error:
+                # The plan tries again, and its other actions must not wait for NB.
+                self._loop.report(error)
 
     def _announce(self, announce: Announce, port: NeutronPort) -> None:
         host = port.migrating_to or ""

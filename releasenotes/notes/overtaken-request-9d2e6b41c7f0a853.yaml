@@ -1,6 +1,6 @@
 ---
 fixes:
   - |
-    A live migration hung if the port's status changed just as Nova set ``migrating_to``,
-    since Neutron could then skip its only write of the request to OVN. The driver now
-    has the port written again.
+    With ``ovs_create_tap``, a live migration could hang if the port's status changed just
+    as Nova set ``migrating_to``, since Neutron then skipped its only write of the request
+    to OVN. The driver now has the port written again.

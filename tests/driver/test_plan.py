@@ -313,10 +313,12 @@ def test_a_request_that_nb_lacks_is_written_again_at_its_second_sight(requested)
     assert passing.run(0.2) == passing.run(ovn=in_ovn("src,dst")) == []
 
 
-def test_a_request_that_cannot_be_written_is_tried_less_and_less_often():
-    player = updated(ovn=in_ovn("src"))
-    assert 3 < len(player.run()) < 15
-    assert player.is_done
+@pytest.mark.parametrize("leads", [False, True])
+def test_a_write_that_does_not_help_is_repeated_less_and_less_often(leads):
+    done = updated(ovn=in_ovn("src"), leads=leads).run()
+    times = [at for at, action in done if action is Do.REWRITE]
+    assert 3 < len(times) < 15
+    assert times[-1] <= 60
 
 
 def marked(**binding):
