@@ -167,6 +167,10 @@ def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads
     servers = [boot().begin() for _ in range(2)]
     (pids,) = [each for each in cloud.workers if (cloud.leader in each) == leads]
     pids.sort(key=lambda pid: pid != cloud.leader)
+
+    def are_replaced():
+        return all(len(set(each) - set(pids)) == len(pids) for each in cloud.workers)
+
     try:
         with frozen(
             *(each.pid for each in cloud._masters)
@@ -175,6 +179,8 @@ def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads
                 server.claim()
                 os.kill(pid, signal.SIGKILL)
                 assert server.hears_all(AT_MOST)
+        # uWSGI does not end a worker that it starts just as it is told to stop.
+        wait_until(are_replaced, "new workers", 240)
     finally:
         cloud._stop_api()
         # Killed workers stay in Neutron's hash ring. New ones would cache it for a
