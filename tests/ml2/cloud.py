@@ -143,14 +143,16 @@ class Cloud:
         return (self.folder / "neutron.log").read_text()
 
     @property
+    def children(self):
+        """The PIDs of each server's child processes."""
+        paths = [Path(f"/proc/{p.pid}/task/{p.pid}/children") for p in self._masters]
+        return [[int(pid) for pid in path.read_text().split()] for path in paths]
+
+    @property
     def workers(self):
         """The PIDs of the API workers that have started, by server."""
         started = re.findall(_STARTED, self.log)
-        children = [Path(f"/proc/{p.pid}/task/{p.pid}/children") for p in self._masters]
-        return [
-            [int(pid) for pid in path.read_text().split() if pid in started]
-            for path in children
-        ]
+        return [[pid for pid in each if str(pid) in started] for each in self.children]
 
     @property
     def leader(self):

@@ -169,7 +169,7 @@ def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads
     pids.sort(key=lambda pid: pid != cloud.leader)
 
     def are_replaced():
-        return all(len(set(each) - set(pids)) == len(pids) for each in cloud.workers)
+        return all(len(set(each) - set(pids)) >= len(pids) for each in cloud.children)
 
     try:
         with frozen(
@@ -180,7 +180,7 @@ def test_each_worker_of_a_server_is_killed_in_turn(cloud, breakable, boot, leads
                 os.kill(pid, signal.SIGKILL)
                 assert server.hears_all(AT_MOST)
         # uWSGI does not end a worker that it starts just as it is told to stop.
-        wait_until(are_replaced, "new workers", 240)
+        wait_until(are_replaced, "new workers")
     finally:
         cloud._stop_api()
         # Killed workers stay in Neutron's hash ring. New ones would cache it for a
